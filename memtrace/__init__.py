@@ -1,0 +1,50 @@
+"""A memory tracer for CuPy and NumPy.
+
+The names below are the whole public interface. Each is imported at first use, so that switching
+the tracer on loads neither NumPy nor CuPy.
+"""
+
+TYPE_CHECKING = False  # the typing module would add milliseconds to every traced start
+if TYPE_CHECKING:
+    from memtrace._api import holders, trace
+    from memtrace._errors import MemtraceError
+    from memtrace._integrations.dask_plugin import DaskPlugin
+    from memtrace._read.trace import Timeline, Trace, read
+    from memtrace._record.regions import region, usage
+
+__all__ = [
+    "DaskPlugin",
+    "MemtraceError",
+    "Timeline",
+    "Trace",
+    "holders",
+    "read",
+    "region",
+    "trace",
+    "usage",
+]
+
+_HOMES = {
+    "DaskPlugin": "_integrations.dask_plugin",
+    "MemtraceError": "_errors",
+    "Timeline": "_read.trace",
+    "Trace": "_read.trace",
+    "holders": "_api",
+    "load_ipython_extension": "_integrations.ipython",
+    "read": "_read.trace",
+    "region": "_record.regions",
+    "trace": "_api",
+    "usage": "_record.regions",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'memtrace' has no attribute {name!r}")
+    value = getattr(__import__(f"memtrace.{_HOMES[name]}", fromlist=[name]), name)
+    globals()[name] = value
+    return value
+
+
+def __dir__() -> list[str]:
+    return __all__

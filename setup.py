@@ -1,0 +1,42 @@
+"""Builds the C extensions, and ships the start-up file that makes MEMTRACE=1 work."""
+
+from glob import glob
+from pathlib import Path
+
+from setuptools import Extension, setup
+from setuptools.command.build_py import build_py
+
+# Python runs this line of a .pth file at every start, so it imports nothing until it is asked to.
+START_UP_LINE = (
+    "import os; os.environ.get('MEMTRACE', '').strip().lower() in ('', '0', 'false', 'no', 'off')"
+    " or __import__('memtrace._startup')\n"
+)
+
+
+class BuildWithStartUpFile(build_py):
+    def run(self):
+        super().run()
+        # An editable wheel is made of install_lib and takes nothing from build_lib.
+        editable = getattr(self, "editable_mode", False)
+        folder = self.get_finalized_command("install").install_lib if editable else self.build_lib
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        Path(folder, "memtrace.pth").write_text(START_UP_LINE)
+
+
+C_FLAGS = ["-std=gnu11", "-O2", "-fvisibility=hidden"]
+
+setup(
+    cmdclass={"build_py": BuildWithStartUpFile},
+    ext_modules=[
+        Extension(
+            "memtrace._record._core",
+            sorted(glob("memtrace/_record/native/*.c")),
+            depends=sorted(glob("memtrace/_record/native/*.h")),
+            libraries=["dl"],
+            extra_compile_args=C_FLAGS,
+        ),
+        Extension(
+            "memtrace._report._rows", ["memtrace/_report/rows.c"], extra_compile_args=C_FLAGS
+        ),
+    ],
+)
