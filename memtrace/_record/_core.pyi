@@ -1,0 +1,47 @@
+"""The C core: all that runs once per event."""
+
+DEPTH_LIMIT: int
+
+class Recorder:
+    """Records into one trace file, from now until stopped. The file is made at the first event."""
+
+    def __new__(
+        cls, folder: bytes, spaces: int, depth: int, max_size: int, copies: bool, notes: bytes, /
+    ) -> Recorder: ...
+    def stop(self, last_notes: bytes, /) -> None: ...
+    def path(self) -> str | None: ...
+    def usage(self, space: int, /) -> tuple[int, int, int]:
+        """Live, peak and reserved bytes."""
+
+    def enter(self, region: bytes, /) -> Span: ...
+
+class Span:
+    """One visit to a region."""
+
+    def close(self) -> None: ...
+    def use(self, space: int, /) -> tuple[int, int]:
+        """Peak and retained bytes, above the level at entry."""
+
+def note(notes: bytes, /) -> None:
+    """Adds encoded notes to each running trace that does not have them yet."""
+
+def set_task(name: bytes, /) -> None:
+    """Names the task that this thread's allocations belong to; empty for none."""
+
+def pause_thread() -> None:
+    """Leaves this thread's allocations out, until a matching resume_thread()."""
+
+def resume_thread() -> None: ...
+def numpy_attach(api_capsule: object, /) -> None: ...
+def numpy_is_attached() -> bool: ...
+def cupy_attach(parts: dict[str, object], probe: object, /) -> None:
+    """Raises TypeError, having changed nothing, if CuPy is built in an unknown way."""
+
+def cupy_is_attached() -> bool: ...
+def cupy_adopt_pool(pool: object, device: int, reserved: int, /) -> None: ...
+def cupy_adopt_pinned(memory: object, /) -> None: ...
+def cupti_attach(library: bytes, /) -> None:
+    """Raises FileNotFoundError if the library does not load, and OSError if CUPTI refuses."""
+
+def cupti_flush() -> None: ...
+def cupti_detach() -> None: ...

@@ -1,0 +1,91 @@
+"""Attaches to CuPy, once it has been imported, without starting CUDA."""
+
+from __future__ import annotations
+
+import gc
+import sys
+
+from memtrace._record import _core
+from memtrace._record.gaps import note_gap, warn_of_gap
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_attached = False
+
+
+def attach() -> None:
+    global _attached
+    if _attached:
+        return
+    try:
+        cuda = sys.modules["cupy.cuda"]
+        probe = cuda.memory.BaseMemory()
+        probe.ptr, probe.size, probe.device_id = 1, 2, 3
+        _core.cupy_attach(_parts(cuda), probe)
+        _attached = True
+        _set_allocators_again(cuda.memory)
+        _adopt_reserves(cuda)
+    except Exception as error:
+        warn_of_gap(f"This CuPy cannot be traced, so its memory is missing ({error!r}).")
+
+
+def check() -> None:
+    if _attached and not _core.cupy_is_attached():
+        note_gap("Compiled code displaced memtrace from CuPy's allocator; Cuda may be too low.")
+
+
+def _parts(cuda: Any) -> dict[str, object]:
+    """What native/cupy_attach.c asks for by name."""
+    memory, pinned = cuda.memory, cuda.pinned_memory
+    return {
+        **vars(memory),
+        "PinnedMemory": pinned.PinnedMemory,
+        "PooledPinnedMemory": pinned.PooledPinnedMemory,
+        "pool_malloc": memory.MemoryPool.malloc,
+        "device_pool_malloc": memory.SingleDeviceMemoryPool.malloc,
+        "async_pool_malloc": memory.MemoryAsyncPool.malloc,
+        "async_pool_trim": memory.MemoryAsyncPool.free_all_blocks,
+        "pooled_free": memory.PooledMemory.free,
+        "pinned_pool_malloc": pinned.PinnedMemoryPool.malloc,
+        "pinned_init": pinned.PinnedMemory.__init__,
+        "pinned_del": pinned.PinnedMemory.__del__,
+        "pooled_pinned_free": pinned.PooledPinnedMemory.free,
+        "set_thread_allocator": memory._set_thread_local_allocator,
+        "get_thread_allocator": memory._get_thread_local_allocator,
+        "set_pinned_allocator": pinned.set_pinned_memory_allocator,
+        "current_stream": cuda.stream.get_current_stream,
+        "current_device": cuda.runtime.getDevice,
+        "pointer_attributes": cuda.runtime.pointerGetAttributes,
+    }
+
+
+def _set_allocators_again(memory: Any) -> None:
+    """Passes the allocators that are set already through the setters, which now wrap them."""
+    of_thread = memory._get_thread_local_allocator()
+    memory._set_thread_local_allocator(None)
+    memory.set_allocator(memory.get_allocator())
+    memory._set_thread_local_allocator(of_thread)
+
+
+def _adopt_reserves(cuda: Any) -> None:
+    """Counts what the pools took before now, since later blocks may be cut from it."""
+    pool_type, pinned_type = cuda.memory.MemoryPool, cuda.pinned_memory.PinnedMemory
+    for found in gc.get_objects():
+        if type(found) is pinned_type:
+            _core.cupy_adopt_pinned(found)
+        elif issubclass(type(found), pool_type):
+            for device, pool in _device_pools(found, cuda.memory.SingleDeviceMemoryPool):
+                _core.cupy_adopt_pool(found, device, pool.total_bytes())
+
+
+def _device_pools(pool: object, device_pool_type: type) -> list[tuple[int, Any]]:
+    """The pool's own methods would start CUDA, and tell of the current device only."""
+    found: list[tuple[int, Any]] = []
+    for part in gc.get_referents(pool):
+        if isinstance(part, tuple):
+            found += enumerate(part)
+        elif isinstance(part, dict):  # CuPy 13
+            found += part.items()
+    return [(device, item) for device, item in found if isinstance(item, device_pool_type)]

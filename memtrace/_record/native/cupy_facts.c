@@ -1,0 +1,117 @@
+#include "cupy_facts.h"
+
+#include <pthread.h>
+
+#define CUDA_ERROR_MEMORY_ALLOCATION 2
+#define CUDA_MEMORY_TYPE_HOST 1
+#define CUDA_MEMORY_TYPE_MANAGED 3
+#define CUDA_STREAM_PER_THREAD 2
+
+uint64_t fact_number(PyObject *number)
+{
+    PyObject *integer = number ? PyNumber_Index(number) : NULL;
+    uint64_t value = integer ? PyLong_AsUnsignedLongLong(integer) : UINT64_MAX;
+    Py_XDECREF(integer);
+    Py_XDECREF(number);
+    if (value != UINT64_MAX)
+        return value;
+    PyErr_Clear();
+    return 0;
+}
+
+uint64_t fact_attribute(PyObject *object, const char *name)
+{
+    return fact_number(object ? PyObject_GetAttrString(object, name) : NULL);
+}
+
+static Space space_of_address(uint64_t address)
+{
+    PyObject *attributes = PyObject_CallFunction(cupy.pointer_attributes, "K", address);
+    uint64_t type = fact_attribute(attributes, "type");
+    Py_XDECREF(attributes);
+    return type == CUDA_MEMORY_TYPE_MANAGED ? CUDA_UVM
+           : type == CUDA_MEMORY_TYPE_HOST  ? CUDA_HOST_PINNED
+                                            : CUDA;
+}
+
+Fields fact_block(PyObject *memory, Space space)
+{
+    Fields block = {0};
+    if (PyObject_TypeCheck(memory, cupy.base_memory)) {
+        const BaseMemory *base = (const BaseMemory *)memory;
+        block = (Fields){(uint64_t)base->ptr, base->size, .device = (uint8_t)base->device_id};
+    } else {
+        block.address = fact_attribute(memory, "ptr");
+        block.size = fact_attribute(memory, "size");
+    }
+    if (!block.address)
+        return (Fields){0};
+    block.space = space == ASK_CUDA ? space_of_address(block.address) : space;
+    if (block.space == CUDA_HOST_PINNED)
+        block.device = 0;
+    return block;
+}
+
+static bool equals(PyObject *string, const char *text)
+{
+    return string && PyUnicode_Check(string) && !PyUnicode_CompareWithASCIIString(string, text);
+}
+
+Space fact_pooled_space(PyObject *memory, bool *borrowed)
+{
+    PyObject *identity = PyObject_GetAttr(memory, cupy.name_identity);
+    Space space = ASK_CUDA;
+    if (!identity)
+        PyErr_Clear();
+    else if (equals(identity, "Memory") || equals(identity, "MemoryAsync"))
+        space = CUDA;
+    else if (equals(identity, "ManagedMemory") || equals(identity, "SystemMemory"))
+        space = CUDA_UVM;
+    else
+        *borrowed = equals(identity, "UnownedMemory");
+    Py_XDECREF(identity);
+    return space;
+}
+
+/* A pool keeps its allocator private, but must show it to the garbage collector. CuPy 13 has it
+ * four objects down: in the closure of the function that makes the pool of each device. */
+static int find_managed_allocator(PyObject *object, void *levels)
+{
+    if (object == cupy.malloc_managed)
+        return 1;
+    if (!levels || !PyObject_IS_GC(object) || PyType_Check(object) || PyDict_CheckExact(object) ||
+        PyModule_Check(object))
+        return 0;
+    return Py_TYPE(object)->tp_traverse(object, find_managed_allocator,
+                                        (void *)((uintptr_t)levels - 1));
+}
+
+Space fact_space_of_pool(PyObject *pool)
+{
+    return find_managed_allocator(pool, (void *)4) ? CUDA_UVM : CUDA;
+}
+
+int fact_current_device(void)
+{
+    return (int)(fact_number(PyObject_CallNoArgs(cupy.current_device)) % DEVICE_COUNT);
+}
+
+uint64_t fact_current_stream(void)
+{
+    PyObject *stream = PyObject_CallNoArgs(cupy.current_stream);
+    uint64_t handle = fact_attribute(stream, "ptr");
+    Py_XDECREF(stream);
+    return handle == CUDA_STREAM_PER_THREAD ? (uint64_t)pthread_self() : handle;
+}
+
+bool fact_out_of_memory(uint64_t *pool_limit)
+{
+    bool is_memory_error = PyErr_ExceptionMatches(PyExc_MemoryError);
+    PyObject *type, *value, *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
+    bool ran_out =
+        is_memory_error || fact_attribute(value, "status") == CUDA_ERROR_MEMORY_ALLOCATION;
+    *pool_limit = is_memory_error ? fact_attribute(value, "_limit") : 0;
+    PyErr_Restore(type, value, traceback);
+    return ran_out;
+}

@@ -1,0 +1,65 @@
+/* The public frame API would build an object per frame, cost several times as much, need the GIL,
+ * and on 3.11 run the garbage collector inside an allocator. So this file, alone, reads the
+ * interpreter's own frames through its internal headers. */
+#define Py_BUILD_CORE_MODULE
+#include "frames.h"
+
+#include "table.h"
+
+#if PY_VERSION_HEX >= 0x030E0000
+#include <internal/pycore_interpframe.h>
+#else
+#include <internal/pycore_frame.h>
+#endif
+
+#ifdef Py_GIL_DISABLED
+#error "memtrace does not support free-threaded Python"
+#endif
+
+#if PY_VERSION_HEX >= 0x030D0000
+#define INNERMOST(thread) ((thread)->current_frame)
+#define INSTRUCTION(frame) ((frame)->instr_ptr)
+#define CODE(frame) _PyFrame_GetCode(frame)
+#else
+#define INNERMOST(thread) ((thread)->cframe->current_frame)
+#define INSTRUCTION(frame) ((frame)->prev_instr)
+#define CODE(frame) ((frame)->f_code)
+#endif
+
+static inline _PyInterpreterFrame *running(_PyInterpreterFrame *frame)
+{
+#if PY_VERSION_HEX >= 0x030C0000 && PY_VERSION_HEX < 0x030D0000
+    while (frame && (frame->owner == FRAME_OWNED_BY_CSTACK || _PyFrame_IsIncomplete(frame)))
+#else
+    while (frame && _PyFrame_IsIncomplete(frame))
+#endif
+        frame = frame->previous;
+    return frame;
+}
+
+static inline _PyInterpreterFrame *innermost(void)
+{
+    PyThreadState *thread = PyGILState_GetThisThreadState();
+    return thread ? running(INNERMOST(thread)) : NULL;
+}
+
+uint64_t frames_key(int depth, uint64_t seed)
+{
+    uint64_t key = seed ^ UINT64_C(0x2545F4914F6CDD1D);
+    for (_PyInterpreterFrame *frame = innermost(); frame && depth-- > 0;
+         frame = running(frame->previous))
+        key = hash_mix(key, (uintptr_t)INSTRUCTION(frame));
+    return key ? key : 1;
+}
+
+int frames_list(Frame *frames, int depth)
+{
+    int count = 0;
+    for (_PyInterpreterFrame *frame = innermost(); frame && count < depth;
+         frame = running(frame->previous)) {
+        int line = PyCode_Addr2Line(CODE(frame),
+                                    _PyInterpreterFrame_LASTI(frame) * (int)sizeof(_Py_CODEUNIT));
+        frames[count++] = (Frame){CODE(frame), line > 0 ? line : CODE(frame)->co_firstlineno};
+    }
+    return count;
+}

@@ -1,0 +1,26 @@
+/* Reserved memory: the segments that CuPy has taken from CUDA.
+ *
+ * They are followed between traces too, since a trace that starts later inherits the pools'
+ * caches. All but the last two functions need the GIL and take the recorders' lock. */
+#pragma once
+
+#include "recorder.h"
+
+/* A segment's id is the number of the stream that it was reserved on, or 0. */
+void segment_reserve(uint64_t key, Fields segment);
+/* A block of another library's allocator, whose own cache cannot be seen. */
+void segment_borrow(uint64_t key, Fields block);
+bool segment_release(uint64_t key);
+bool segment_is_borrowed(uint64_t key);
+bool segments_contain(uint64_t address);
+uint32_t segment_stream_number(uint64_t stream);
+uint64_t segments_on_device(int device);
+uint64_t segments_in_space(Space space);
+
+/* Reserves that are known only as a total. */
+typedef enum { OLDER_POOLS = 1, ASYNC_POOL } Total;
+uint64_t segments_total(Total total, Space space, int device);
+void segments_set_total(Total total, Space space, int device, uint64_t size);
+
+void segments_introduce(Recorder *recorder);
+void segments_forget(void);

@@ -1,0 +1,46 @@
+/* Appends events to the trace through a sliding shared mapping, which outlives a killed process. */
+#pragma once
+
+#include "file.h"
+#include "format.h"
+
+typedef struct {
+    File file;
+    Event *window; /* slots [first, end) of the file; NULL where it cannot be mapped */
+    size_t first;
+    size_t next;
+    size_t end;
+    bool stopped; /* by an error, of which the user was told */
+} Sink;
+
+void sink_open(Sink *sink);
+void sink_stop(Sink *sink, int error);
+void sink_close(Sink *sink);
+/* For a forked child: lets go of the parent's file without touching it. */
+void sink_abandon(Sink *sink);
+
+bool sink_extend(Sink *sink);
+void sink_write_unmapped(Sink *sink, size_t slot, Event event);
+
+static inline void sink_write(Sink *sink, size_t slot, Event event)
+{
+    if (!sink->window || slot < sink->first) {
+        sink_write_unmapped(sink, slot, event);
+        return;
+    }
+    Event *target = &sink->window[slot - sink->first];
+    target->body = event.body;
+    __atomic_store_n(&target->tail, event.tail, __ATOMIC_RELAXED);
+    __atomic_store_n(&target->head, event.head, __ATOMIC_RELEASE);
+}
+
+static inline void sink_append(Sink *sink, Event event)
+{
+    /* One slot always stays empty: a file that ends without one was cut short. */
+    if (sink->next + 1 < sink->end || sink_extend(sink))
+        sink_write(sink, sink->next++, event);
+}
+
+/* Appends the bytes, then the event that owns them, with their length as its size. */
+void sink_append_payload(Sink *sink, Kind kind, uint64_t time, Fields fields, const void *bytes,
+                         size_t length);

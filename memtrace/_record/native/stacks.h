@@ -1,0 +1,10 @@
+/* Numbers the Python stacks, and writes each to the trace before its first use. */
+#pragma once
+
+#include "recorder.h"
+
+/* The id of the calling thread's stack; 0 if there is none. */
+uint32_t stack_id(Recorder *recorder);
+void stacks_watch_code(void);
+/* Names the task that this thread works on, or none. It becomes its stacks' outermost frame. */
+void stacks_set_task(const char *name);

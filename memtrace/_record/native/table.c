@@ -1,0 +1,82 @@
+#include "table.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define FIRST_CAPACITY 64
+
+uint64_t hash_bytes(const void *bytes, size_t length)
+{
+    uint64_t hash = hash_mix(UINT64_C(0x2545F4914F6CDD1D), length);
+    for (size_t at = 0; at < length; at += 8) {
+        uint64_t word = 0;
+        memcpy(&word, (const char *)bytes + at, length - at < 8 ? length - at : 8);
+        hash = hash_mix(hash, word);
+    }
+    return hash ? hash : 1;
+}
+
+static bool grow(Table *table)
+{
+    Table larger = {NULL, table->capacity ? 2 * table->capacity : FIRST_CAPACITY, table->count};
+    larger.entries = calloc(larger.capacity, sizeof(Entry));
+    if (!larger.entries)
+        return false;
+    for (size_t index = 0; index < table->capacity; index++)
+        if (table->entries[index].key)
+            *table_probe(&larger, table->entries[index].key) = table->entries[index];
+    free(table->entries);
+    *table = larger;
+    return true;
+}
+
+Fields *table_insert(Table *table, uint64_t key)
+{
+    if (2 * table->count >= table->capacity && !grow(table))
+        return NULL;
+    Entry *entry = table_probe(table, key);
+    if (!entry->key) {
+        *entry = (Entry){.key = key};
+        table->count++;
+    }
+    return &entry->value;
+}
+
+uint32_t table_number(Table *table, uint64_t key, bool *is_new)
+{
+    Fields *value = table->count < ID_LIMIT ? table_insert(table, key) : table_find(table, key);
+    *is_new = value && !value->id;
+    if (*is_new)
+        value->id = (uint32_t)table->count;
+    return value ? value->id : 0;
+}
+
+bool table_remove(Table *table, uint64_t key, Fields *removed)
+{
+    if (!table->count)
+        return false;
+    Entry *entries = table->entries;
+    size_t gap = (size_t)(table_probe(table, key) - entries);
+    if (!entries[gap].key)
+        return false;
+    *removed = entries[gap].value;
+
+    /* Closing the gap, instead of leaving a tombstone, keeps probes short for days. */
+    size_t mask = table->capacity - 1;
+    for (size_t index = (gap + 1) & mask; entries[index].key; index = (index + 1) & mask) {
+        size_t home = hash_mix(0, entries[index].key) & mask;
+        if (((index - home) & mask) >= ((index - gap) & mask)) {
+            entries[gap] = entries[index];
+            gap = index;
+        }
+    }
+    entries[gap].key = 0;
+    table->count--;
+    return true;
+}
+
+void table_clear(Table *table)
+{
+    free(table->entries);
+    *table = (Table){0};
+}

@@ -1,0 +1,49 @@
+/* A hash table from non-zero 64-bit keys to Fields. All zeros is an empty table. */
+#pragma once
+
+#include "format.h"
+
+typedef struct {
+    uint64_t key;
+    Fields value;
+} Entry;
+
+typedef struct {
+    Entry *entries;
+    size_t capacity; /* a power of two */
+    size_t count;
+} Table;
+
+static inline uint64_t hash_mix(uint64_t hash, uint64_t word)
+{
+    __uint128_t product = (__uint128_t)(hash ^ word) * UINT64_C(0x9E3779B97F4A7C15);
+    return (uint64_t)product ^ (uint64_t)(product >> 64);
+}
+
+/* A non-zero key that stands for these bytes. */
+uint64_t hash_bytes(const void *bytes, size_t length);
+
+/* The entry that has the key, or the empty one where it belongs. */
+static inline Entry *table_probe(const Table *table, uint64_t key)
+{
+    size_t mask = table->capacity - 1;
+    size_t index = hash_mix(0, key) & mask;
+    while (table->entries[index].key && table->entries[index].key != key)
+        index = (index + 1) & mask;
+    return &table->entries[index];
+}
+
+static inline Fields *table_find(const Table *table, uint64_t key)
+{
+    if (!table->count)
+        return NULL;
+    Entry *entry = table_probe(table, key);
+    return entry->key ? &entry->value : NULL;
+}
+
+/* The key's value, all zeros if it is new. NULL when there is no memory for it. */
+Fields *table_insert(Table *table, uint64_t key);
+/* Numbers keys from 1 in the order they come. 0 when ids or memory have run out. */
+uint32_t table_number(Table *table, uint64_t key, bool *is_new);
+bool table_remove(Table *table, uint64_t key, Fields *removed);
+void table_clear(Table *table);

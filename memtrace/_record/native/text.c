@@ -1,0 +1,104 @@
+#include "text.h"
+
+#include <fcntl.h>
+#include <stdbool.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define FILE_BYTES 4096
+#define FUNCTION_BYTES 1024
+#define SOURCE_BYTES 400
+
+static void add_byte(Text *text, unsigned byte)
+{
+    text->bytes[text->length++] = (char)byte;
+}
+
+/* UTF-8, with escaped bytes restored as the file system gave them. */
+static void add_string(Text *text, PyObject *string, size_t most)
+{
+    size_t limit = text->length + most - 4;
+    for (Py_ssize_t at = 0; at < PyUnicode_GET_LENGTH(string) && text->length < limit; at++) {
+        Py_UCS4 point = PyUnicode_READ_CHAR(string, at);
+        if (point < 0x80 || (point >= 0xDC80 && point <= 0xDCFF)) {
+            add_byte(text, point ? point : '?');
+            continue;
+        }
+        int trailing = point < 0x800 ? 1 : point < 0x10000 ? 2 : 3;
+        add_byte(text, 0xFF80u >> trailing | point >> 6 * trailing);
+        while (trailing-- > 0)
+            add_byte(text, 0x80 | (point >> 6 * trailing & 0x3F));
+    }
+}
+
+void text_name_frame(Text *text, Frame frame)
+{
+    text->length = (size_t)snprintf(text->bytes, 16, "%d", frame.line) + 1;
+    add_string(text, frame.code->co_filename, FILE_BYTES);
+    add_byte(text, '\0');
+    add_string(text, frame.code->co_qualname, FUNCTION_BYTES);
+    add_byte(text, '\0');
+}
+
+static bool add_from_file(Text *text, const char *path, int line)
+{
+    /* Reading a pipe or a terminal would take the program's input. */
+    struct stat status;
+    if (stat(path, &status) != 0 || !S_ISREG(status.st_mode))
+        return false;
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    if (descriptor < 0)
+        return false;
+    static char buffer[65536]; /* used under the recorder's lock; threads may have small stacks */
+    size_t limit = text->length + SOURCE_BYTES;
+    ssize_t count;
+    while (line > 0 && (count = read(descriptor, buffer, sizeof buffer)) > 0) {
+        char *at = buffer, *end = buffer + count;
+        while (line > 1 && (at = memchr(at, '\n', (size_t)(end - at)))) {
+            at++;
+            line--;
+        }
+        for (; line == 1 && at < end; at++)
+            if (*at == '\n' || text->length == limit)
+                line = 0;
+            else
+                add_byte(text, (unsigned char)*at);
+    }
+    close(descriptor);
+    return true;
+}
+
+static PyObject *item_of(PyObject *dict, const char *name)
+{
+    return dict && PyDict_Check(dict) ? PyDict_GetItemString(dict, name) : NULL;
+}
+
+/* Notebook cells have no file, but they register their lines in linecache. */
+static void add_from_linecache(Text *text, const char *path, int line)
+{
+    PyObject *module = item_of(PySys_GetObject("modules"), "linecache");
+    if (!module || !PyModule_Check(module))
+        return;
+    PyObject *entry = item_of(item_of(PyModule_GetDict(module), "cache"), path);
+    if (!entry || !PyTuple_Check(entry) || PyTuple_GET_SIZE(entry) != 4)
+        return;
+    PyObject *lines = PyTuple_GET_ITEM(entry, 2);
+    if (PyList_Check(lines) && line >= 1 && line <= PyList_GET_SIZE(lines) &&
+        PyUnicode_Check(PyList_GET_ITEM(lines, line - 1)))
+        add_string(text, PyList_GET_ITEM(lines, line - 1), SOURCE_BYTES);
+}
+
+static bool is_ascii(const char *path)
+{
+    while (*path && !(*path & 0x80))
+        path++;
+    return !*path;
+}
+
+void text_add_source(Text *text, Frame frame)
+{
+    const char *path = text->bytes + strlen(text->bytes) + 1;
+    /* A name that is not ASCII might fail to decode, and raising could run the collector. */
+    if (!add_from_file(text, path, frame.line) && PyGILState_Check() && is_ascii(path))
+        add_from_linecache(text, path, frame.line);
+}

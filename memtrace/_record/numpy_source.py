@@ -1,0 +1,28 @@
+"""Attaches to NumPy, once it has been imported."""
+
+import sys
+
+from memtrace._record import _core
+from memtrace._record.gaps import note_gap, warn_of_gap
+
+_attached = False
+
+
+def attach() -> None:
+    global _attached
+    try:
+        core = sys.modules.get("numpy._core._multiarray_umath")
+        if not hasattr(core, "_ARRAY_API"):
+            core = sys.modules["numpy.core._multiarray_umath"]
+        _core.numpy_attach(vars(core)["_ARRAY_API"])
+    except Exception as error:
+        warn_of_gap(f"This NumPy cannot be traced, so Host is missing ({error!r}).")
+        return
+    _attached = True
+    if vars(core)["get_handler_name"]() != "default_allocator":
+        note_gap("The program set a NumPy allocator of its own; its arrays are not in Host.")
+
+
+def check() -> None:
+    if _attached and not _core.numpy_is_attached():
+        note_gap("Another tool displaced memtrace from NumPy; Host may be too low.")

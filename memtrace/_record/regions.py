@@ -1,0 +1,109 @@
+"""What a program can ask, and mark, while it runs."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeVar, cast
+
+from memtrace._format import SPACES, encode_text, find_space
+from memtrace._record import _core
+from memtrace._record.session import running
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_LONGEST_NAME = 1000
+
+
+class Usage(NamedTuple):
+    live: int
+    peak: int
+    reserved: int
+
+
+def usage() -> dict[str, Usage]:
+    """The bytes of each space now, by the innermost running trace; zeros if tracing is off."""
+    figures = {}
+    for space, name in enumerate(SPACES):
+        live, peak, reserved = running[-1].recorder.usage(space) if running else (0, 0, 0)
+        figures[name] = Usage(live, peak, max(live, reserved))
+    return figures
+
+
+class region:
+    """Names a part of the program, as a `with` block or as a decorator. Regions nest.
+
+    A region measures the whole process, so it includes what other threads do meanwhile.
+    """
+
+    __module__ = "memtrace"
+
+    def __init__(self, name: str) -> None:
+        if not isinstance(name, str):
+            raise TypeError(f'a region needs a name, as in region("solve"), not {name!r}')
+        self._name = name
+        self._visits: list[list[_core.Span]] = []
+        self._latest: list[_core.Span] = []
+
+    def __enter__(self) -> region:
+        self._visits.append(self._enter())
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._leave(self._visits.pop())
+
+    def __call__(self, function: Function) -> Function:
+        if inspect.iscoroutinefunction(function):
+
+            async def wrapper(*args: Any, **kwargs: Any) -> Any:
+                with self._visit():
+                    return await function(*args, **kwargs)
+
+        elif inspect.isgeneratorfunction(function):
+
+            def wrapper(*args: Any, **kwargs: Any) -> Any:  # type: ignore[misc]
+                with self._visit():
+                    return (yield from function(*args, **kwargs))
+
+        else:
+
+            def wrapper(*args: Any, **kwargs: Any) -> Any:  # type: ignore[misc]
+                if not running:
+                    return function(*args, **kwargs)
+                with self._visit():
+                    return function(*args, **kwargs)
+
+        return cast(Function, functools.wraps(function)(wrapper))
+
+    def peak(self, space: str) -> int:
+        """The most bytes above the level at entry, in the latest visit."""
+        return self._use(space)[0]
+
+    def retained(self, space: str) -> int:
+        """The bytes above the level at entry when the latest visit ended, or now."""
+        return self._use(space)[1]
+
+    def _use(self, space: str) -> tuple[int, int]:
+        number = find_space(space)
+        return self._latest[-1].use(number) if self._latest else (0, 0)
+
+    def _enter(self) -> list[_core.Span]:
+        name = encode_text(self._name[:_LONGEST_NAME]) if running else b""
+        spans = self._latest = [session.recorder.enter(name) for session in running]
+        return spans
+
+    def _leave(self, spans: list[_core.Span]) -> None:
+        for span in spans:
+            span.close()
+        self._latest = spans
+
+    @contextlib.contextmanager
+    def _visit(self) -> Iterator[None]:
+        """Unlike `with self`, this pairs entry and exit rightly when threads share the region."""
+        spans = self._enter()
+        try:
+            yield
+        finally:
+            self._leave(spans)

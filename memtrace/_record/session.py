@@ -1,0 +1,130 @@
+"""The life of a trace in the traced process: its start, and the ways in which it ends."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+
+from memtrace._format import HOST, encode_notes
+from memtrace._record import _core, cupti_source, cupy_source, numpy_source
+from memtrace._record.imports import when_imported
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from memtrace._record.identity import Identity
+    from memtrace._record.settings import Settings
+
+_CUDA_ERROR_MEMORY_ALLOCATION = 2
+
+running: list[Session] = []  # the innermost is last
+
+
+class Session:
+    def __init__(
+        self, settings: Settings, identity: Identity, at_end: Callable[[Session], None]
+    ) -> None:
+        self.settings = settings
+        self.identity = identity
+        self._at_end = at_end
+        self.recorder = _core.Recorder(
+            os.fsencode(settings.dir),
+            sum(1 << space for space in settings.spaces),
+            settings.depth,
+            settings.max_size,
+            settings.copies,
+            encode_notes(identity.notes()),
+        )
+
+    def end(self, error: BaseException | None = None) -> None:
+        """Ends the trace, if it still runs. `error` is the exception that ended the program."""
+        if self not in running:
+            return
+        running.remove(self)
+        numpy_source.check()
+        cupy_source.check()
+        if self.settings.copies:
+            _core.cupti_flush()
+            if not any(other.settings.copies for other in running):
+                _core.cupti_detach()
+        self.recorder.stop(encode_notes([("died", "memory")] if _is_out_of_memory(error) else []))
+        with unrecorded():
+            self._at_end(self)
+
+
+class unrecorded:
+    """Keeps this thread's allocations out of every trace, for a `with` block."""
+
+    def __enter__(self) -> None:
+        _core.pause_thread()
+
+    def __exit__(self, *error: object) -> None:
+        _core.resume_thread()
+
+
+def start(
+    settings: Settings, identity: Identity, at_end: Callable[[Session], None]
+) -> Session | None:
+    """Starts a trace, unless the settings leave this rank out."""
+    if not identity.is_among(settings.ranks):
+        return None
+    settings.make_folder()
+    session = Session(settings, identity, at_end)
+    running.append(session)
+    when_imported("numpy", _attach_numpy)
+    when_imported("cupy", _attach_cupy)
+    if settings.copies:
+        for name in cupti_source.CUDA_USERS:
+            when_imported(name, _attach_cupti)
+    return session
+
+
+def abandon_all() -> None:
+    """Stops tracing before anything was allocated, for the memtrace command itself."""
+    while running:
+        running.pop().recorder.stop(b"")
+
+
+def end_all() -> None:
+    for session in reversed(running.copy()):
+        session.end(getattr(sys, "last_value", None))
+
+
+def _attach_numpy() -> None:
+    if any(HOST in session.settings.spaces for session in running):
+        numpy_source.attach()
+
+
+def _attach_cupy() -> None:
+    if any(session.settings.spaces - {HOST} or session.settings.copies for session in running):
+        cupy_source.attach()
+
+
+def _attach_cupti() -> None:
+    if any(session.settings.copies for session in running):
+        cupti_source.attach()
+
+
+def _is_out_of_memory(error: BaseException | None) -> bool:
+    seen = set()
+    while error is not None and id(error) not in seen:
+        status = vars(error).get("status") if "CUDA" in type(error).__name__ else None
+        if isinstance(error, MemoryError) or status == _CUDA_ERROR_MEMORY_ALLOCATION:
+            return True
+        seen.add(id(error))
+        error = error.__cause__
+    return False
+
+
+def _after_fork() -> None:
+    # Workers of multiprocessing leave by os._exit, past atexit, but they run its finalizers. They
+    # also drop all finalizers as they start, so ours is set from the hook that follows that.
+    util = sys.modules.get("multiprocessing.util")
+    if util and running:
+        util.register_after_fork(end_all, lambda end: util.Finalize(None, end, exitpriority=-1000))
+
+
+atexit.register(end_all)
+os.register_at_fork(after_in_child=_after_fork)
