@@ -1,0 +1,76 @@
+"""A batch of events as columns: the one form in which every input reaches the analyses."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from memtrace._format import ADDRESS_BITS, Kind
+
+Integers = NDArray[np.int64]
+Bytes = NDArray[np.uint8]
+Mask = NDArray[np.bool_]
+
+NANOSECOND = 1e-9
+
+
+@dataclass
+class Events:
+    """docs/formats.md says what the fields mean for each kind.
+
+    A failure has the bytes that were wanted as its size, and the pool's limit as its address.
+    """
+
+    kind: Bytes
+    space: Bytes
+    device: Bytes
+    time: Integers
+    size: Integers
+    id: Integers
+    address: Integers
+    interim: Mask  # a term of a coarse trace's sum: the level after it never was
+
+    @classmethod
+    def of(cls, kind: Any, **columns: Any) -> Events:
+        """Events from any of the columns; the others are zero."""
+        kind = np.asarray(kind, np.uint8)
+        types = {"space": np.uint8, "device": np.uint8, "interim": np.bool_}
+        events = cls(
+            kind, *(np.zeros(len(kind), types.get(f.name, np.int64)) for f in fields(cls)[1:])
+        )
+        for name, values in columns.items():
+            getattr(events, name)[:] = values
+        return events
+
+    @classmethod
+    def joined(cls, batches: list[Events]) -> Events:
+        return cls(*(np.concatenate([getattr(b, f.name) for b in batches]) for f in fields(cls)))
+
+    def __len__(self) -> int:
+        return len(self.kind)
+
+    def __getitem__(self, which: Any) -> Events:
+        if isinstance(which, np.ndarray) and which.dtype == bool:
+            which = np.flatnonzero(which)
+        return Events(*(column[which] for column in vars(self).values()))
+
+    def where(self, ledger: int, space: int) -> Integers:
+        """The positions of the events that move bytes in this ledger and space."""
+        return np.flatnonzero((self.kind >> 1 == ledger + 1) & (self.space == space))
+
+    def change(self, positions: Any = slice(None)) -> Integers:
+        """The sizes of events that move bytes, negative where they give back."""
+        sign = 1 - 2 * (self.kind[positions] & 1).astype(np.int8)
+        change: Integers = self.size[positions] * sign
+        return change
+
+    def moves_bytes(self) -> Mask:
+        return (self.kind >= Kind.ALLOCATE) & (self.kind <= Kind.LIBRARY_FREE)
+
+
+def signed(address: Integers) -> Integers:
+    """The address field of those kinds that keep a signed number in it."""
+    return address << (64 - ADDRESS_BITS) >> (64 - ADDRESS_BITS)

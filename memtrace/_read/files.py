@@ -1,0 +1,80 @@
+"""Finds the processes among the paths that a user gives, and opens each once."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from memtrace._errors import MemtraceError
+from memtrace._format import MAGIC, SUFFIX
+from memtrace._read.kokkos import open_kokkos
+from memtrace._read.kokkos_names import EVENTS_SUFFIX, USAGE_SUFFIX, stem_of
+from memtrace._read.progress import watched
+from memtrace._read.recording import Recording
+from memtrace._read.trace_file import open_trace
+
+PathLike = str | os.PathLike[str]
+
+
+def find_processes(paths: Iterable[PathLike]) -> list[list[Path]]:
+    """The files of each process. Where there is a trace, the text made from it is left out."""
+    groups: dict[tuple[Path, str], dict[Path, Path]] = {}
+    for given in map(Path, paths):
+        for file in _files_at(given):
+            stem = stem_of(file) or file.name
+            groups.setdefault((file.parent.resolve(), stem), {})[file.resolve()] = file
+    return [list(files.values()) for files in groups.values()]
+
+
+def open_process(files: list[Path]) -> Recording:
+    try:
+        traces = [file for file in files if _is_trace(file)]
+        return open_trace(traces[0]) if traces else open_kokkos(files)
+    except OSError as error:
+        raise MemtraceError(f"{error.filename or files[0]}: {error.strerror}") from None
+
+
+def open_one(path: PathLike) -> Recording:
+    processes = find_processes([path])
+    if len(processes) > 1:
+        raise MemtraceError(f"{path} holds the files of {len(processes)} processes; name one file")
+    return open_process(processes[0])
+
+
+def open_all(processes: list[list[Path]], unreadable: list[str]) -> Iterator[Recording]:
+    """Opens each process in turn. One that cannot be read is noted, and hides no other."""
+    seen = set()
+    for files in watched(processes, "Reading traces"):
+        try:
+            recording = open_process(files)
+        except MemtraceError as error:
+            unreadable.append(str(error))
+            continue
+        process = recording.process
+        mark = (process.host, process.pid, process.start) if process.start else files[0]
+        if mark not in seen:  # a copy of a trace, under another name
+            seen.add(mark)
+            yield recording
+    if not seen:
+        raise MemtraceError("\n".join(unreadable))
+
+
+def _files_at(path: Path) -> list[Path]:
+    try:
+        if path.is_file():
+            return [path]
+        suffixes = (SUFFIX, USAGE_SUFFIX, EVENTS_SUFFIX)
+        files = sorted(file for file in path.iterdir() if file.suffix in suffixes)
+    except NotADirectoryError:
+        raise MemtraceError(f"{path}: neither a regular file nor a folder") from None
+    except OSError as error:
+        raise MemtraceError(f"{path}: {error.strerror}") from None
+    if files := [file for file in files if file.is_file() and not file.name.startswith("._")]:
+        return files
+    raise MemtraceError(f"{path}: the folder has no {', '.join(suffixes)} file")
+
+
+def _is_trace(path: Path) -> bool:
+    with open(path, "rb") as file:
+        return path.suffix == SUFFIX or file.read(len(MAGIC)) == MAGIC

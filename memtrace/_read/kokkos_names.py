@@ -1,0 +1,28 @@
+"""File names: HOST-PID.memtrace, HOST-PID.mem_events and HOST-PID-SPACE.memspace_usage."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+USAGE_SUFFIX = ".memspace_usage"
+EVENTS_SUFFIX = ".mem_events"
+
+# Host names contain hyphens and digits, so names are taken apart from the right.
+_NAME = re.compile(r"(.+-\d{1,10})(?:-([A-Za-z]\w*)\.memspace_usage|\.mem_events|\.memtrace)")
+
+
+def stem_of(path: Path) -> str | None:
+    """HOST-PID, unless the file was renamed."""
+    match = _NAME.fullmatch(path.name)
+    return match[1] if match else None
+
+
+def space_of(path: Path) -> str | None:
+    match = _NAME.fullmatch(path.name)
+    return match[2] if match else None
+
+
+def host_and_pid(stem: str) -> tuple[str, int]:
+    host, _, pid = stem.rpartition("-")
+    return re.sub(r"\+\d+$", "", host), int(pid)

@@ -1,0 +1,50 @@
+"""The 24-byte slots of a trace file: reading, checking and unpacking them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from memtrace._format import ADDRESS_BITS, CHECK_VALUE, SIZE_BITS, SLOT_BYTES
+from memtrace._read.events import Events
+from memtrace._read.progress import watched
+
+Slots = NDArray[np.uint64]  # three words a row
+
+BATCH_SLOTS = 1 << 15  # small enough that a batch's columns stay in the processor's cache
+
+
+def read_slots(path: Path, stop: int, work: str) -> Iterator[tuple[int, Slots]]:
+    """Batches of the slots between the header and `stop`, each with the number of its first."""
+    with open(path, "rb", buffering=0) as file:
+        file.seek(SLOT_BYTES)
+        for first in watched(range(1, stop, BATCH_SLOTS), work):
+            slots = np.fromfile(file, "<u8", 3 * min(BATCH_SLOTS, stop - first))
+            yield first, slots[: len(slots) // 3 * 3].reshape(-1, 3)
+
+
+def count_sound(slots: Slots) -> int:
+    """How many slots in a row have the right check byte."""
+    folded = slots[:, 0] ^ slots[:, 1] ^ slots[:, 2]
+    for shift in (32, 16, 8):
+        folded ^= folded >> np.uint64(shift)
+    bad = (folded.astype(np.uint8) != CHECK_VALUE) | (slots[:, 0] == 0)
+    return int(bad.argmax()) if bad.any() else len(slots)
+
+
+def unpack(slots: Slots) -> Events:
+    octets = slots.view(np.uint8)
+    tag = octets[:, 0].copy()
+    return Events(
+        kind=tag & np.uint8(63),
+        space=tag >> np.uint8(6),
+        device=octets[:, 22].copy(),
+        time=(slots[:, 0] >> np.uint64(8)).view(np.int64),
+        size=(slots[:, 1] & np.uint64((1 << SIZE_BITS) - 1)).view(np.int64),
+        id=(slots[:, 1] >> np.uint64(SIZE_BITS)).view(np.int64),
+        address=(slots[:, 2] & np.uint64((1 << ADDRESS_BITS) - 1)).view(np.int64),
+        interim=np.zeros(len(slots), bool),
+    )

@@ -1,0 +1,107 @@
+"""A recording's stacks, and the line of the user's own that stands for each."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from memtrace._format import TASK_FILE
+from memtrace._read.events import Integers
+
+_INSTALLED = ("/site-packages/", "/dist-packages/")
+_ARRAY_LIBRARIES = ("numpy", "scipy", "cupy", "cupyx", "cupy_backends", "memtrace")
+
+# How well a frame stands for its stack, best first.
+_OWN, _APPLICATION, _LIBRARY = range(3)
+
+
+@dataclass(frozen=True)
+class Frame:
+    file: str
+    line: int = 0  # 0 for a Kokkos label, which takes the place of the file
+    function: str = ""
+    source: str = ""
+
+    @property
+    def place(self) -> str:
+        """A short name, such as job.py:6."""
+        return f"{os.path.basename(self.file)}:{self.line}" if self.line else self.file
+
+    @property
+    def package(self) -> str:
+        """The installed package that the frame is in, if any."""
+        for marker in _INSTALLED:
+            if marker in self.file:
+                return self.file.rpartition(marker)[2].split("/")[0].removesuffix(".py")
+        return ""
+
+
+NO_STACK = Frame("(no stack)")
+
+
+@dataclass(frozen=True)
+class Stack:
+    frames: tuple[Frame, ...]  # innermost first
+    line: Frame
+    call: str = ""  # the library function that the line called
+    task: str = ""
+
+
+class Stacks:
+    """Stacks by their id, and lines by theirs. Id 0 is the stack that was not recorded."""
+
+    def __init__(self, stacks: list[Stack]) -> None:
+        self._stacks = [Stack((), NO_STACK), *stacks]
+        numbers: dict[tuple[str, int], int] = {}
+        self.lines: list[Frame] = []
+        for stack in self._stacks:
+            if (stack.line.file, stack.line.line) not in numbers:
+                numbers[stack.line.file, stack.line.line] = len(self.lines)
+                self.lines.append(stack.line)
+        self.line_of = np.array([numbers[s.line.file, s.line.line] for s in self._stacks], np.int64)
+        self.tasks, self.task_of = np.unique([s.task for s in self._stacks], return_inverse=True)
+
+    def __len__(self) -> int:
+        return len(self._stacks)
+
+    def __getitem__(self, stack: int) -> Stack:
+        return self._stacks[stack]
+
+    def by_line(self, by_stack: Integers) -> Integers:
+        sums = np.zeros(len(self.lines), np.int64)
+        np.add.at(sums, self.line_of, by_stack)
+        return sums
+
+
+def stacks_of(stacks: list[tuple[Frame, ...]], libraries: list[str]) -> Stacks:
+    """`libraries` are the folders that are known not to be the user's, beside site-packages."""
+    folders = (*(folder + "/" for folder in libraries), "<frozen ")
+
+    @cache
+    def standing(file: str) -> int:
+        if package := Frame(file).package:
+            return _LIBRARY if package in _ARRAY_LIBRARIES else _APPLICATION
+        if file.startswith(folders):
+            return _LIBRARY
+        return _APPLICATION if file == "<string>" else _OWN  # dataclasses generate such code
+
+    def attributed(frames: tuple[Frame, ...]) -> Stack:
+        task = ""
+        if frames and frames[-1].file == TASK_FILE:
+            frames, task = frames[:-1], frames[-1].function
+        if not frames:
+            return Stack((), NO_STACK, task=task)
+        standings = [standing(frame.file) for frame in frames]
+        own = standings.index(min(standings))
+        return Stack(frames, frames[own], _call(frames[own - 1]) if own else "", task)
+
+    return Stacks([attributed(frames) for frames in stacks])
+
+
+def _call(frame: Frame) -> str:
+    if frame.file.startswith("<frozen importlib"):
+        return "import"
+    return f"{frame.package}.{frame.function}".removeprefix(".")
