@@ -1,0 +1,150 @@
+"""The charts of the HTML report, as Plotly figures in JSON."""
+
+from __future__ import annotations
+
+import html
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from memtrace._format import RESERVED
+from memtrace._read.analysis import Analysis
+from memtrace._read.curves import curves_of, stacked_curves, stretch_for
+from memtrace._read.events import Integers
+from memtrace._read.jobs import Job
+from memtrace._read.stacks import Frame
+from memtrace._report.job_curves import job_curves
+from memtrace._report.writing import printable
+from memtrace._units import MIB, format_size
+
+Figure = dict[str, Any]
+
+_TOP_LINES = 7
+_STRETCHES = 1000
+_LEAST_FLAME_SHARE = 0.002
+_COLOURS = ("#4c78a8", "#f58518", "#54a24b", "#b279a2", "#e45756", "#72b7b2", "#eeca3b")
+_GREY = "#b0b0b0"
+
+
+def process_charts(analysis: Analysis) -> list[tuple[str, Figure]]:
+    """Each with its title."""
+    recording = analysis.recording
+    reserved = curves_of(recording, _STRETCHES, RESERVED)
+    charts = []
+    for space in recording.spaces:
+        name = recording.space_names[space]
+        title = f"{name} over time, by line. Drag to zoom; double-click to go back."
+        if stretch_for(recording, space, _STRETCHES):
+            title += " Thinned for display, with every interval's peak kept."
+        figure = _stacked(analysis, space)
+        if len(reserved[space].time):
+            time = np.append(reserved[space].time, recording.duration)
+            size = np.append(reserved[space].size, reserved[space].size[-1])
+            figure["data"].append(_steps("reserved", time, size, color="#333", dash="dot"))
+        charts.append((title, figure))
+        if len(recording.stacks) > 1:
+            charts.append(
+                (f"{name} at its peak, by stack. Click to zoom.", _flame(analysis, space))
+            )
+    return charts
+
+
+def job_charts(job: Job) -> list[tuple[str, Figure]]:
+    charts = []
+    for space, curves in job_curves(job).items():
+        data = [
+            _steps(c.member.process.name, c.time, c.size, width=1.2)
+            if c.member is not job.spreads[space].highest
+            else _steps(c.member.process.name, c.time, c.size, width=2.5, color="#c0392b")
+            for c in curves
+        ]
+        charts.append((f"{space} over time, by process. Drag to zoom.", _timeline(data)))
+    return charts
+
+
+def _text(text: str) -> str:
+    """Plotly reads tags and entities in names, and %{...} in templates."""
+    return html.escape(printable(text), quote=False).replace("%", "&#37;")
+
+
+def _steps(name: str, time: Integers, size: Integers, **line: Any) -> Figure:
+    return {
+        "name": _text(name),
+        "x": (time / 1e9).tolist(),
+        "y": np.round(size / MIB, 6).tolist(),
+        "mode": "lines",
+        "line": {"shape": "hv", "simplify": False, **line},
+        "hovertemplate": "%{y:,.2f} MiB",
+    }
+
+
+def _timeline(data: list[Figure]) -> Figure:
+    layout = {
+        "height": 320,
+        "margin": {"l": 60, "r": 10, "t": 25, "b": 45},
+        "xaxis": {"title": {"text": "seconds"}},
+        "yaxis": {"title": {"text": "MiB"}, "rangemode": "tozero"},
+        "hovermode": "x unified",
+        "showlegend": True,
+    }
+    return {"data": data, "layout": layout}
+
+
+def _stacked(analysis: Analysis, space: int) -> Figure:
+    recording, live = analysis.recording, analysis.live(space)
+    stacks = recording.stacks
+    weight = np.maximum(stacks.by_line(live.at_peak), stacks.by_line(live.now))
+    top = [int(line) for line in np.argsort(-weight)[:_TOP_LINES] if weight[line] and line]
+    time, sizes = stacked_curves(recording, space, top, _STRETCHES)
+    time, sizes = np.append(time, recording.duration), np.vstack([sizes, sizes[-1]])
+    names = [*(stacks.lines[line].place[:50] for line in top), "other lines" if top else "live"]
+    colours = [*_COLOURS[: len(top)], _GREY if top else _COLOURS[0]]
+    figure = _timeline(
+        [
+            {**_steps(name, time, size, width=0.5, color=colour), "stackgroup": "live"}
+            for name, size, colour in zip(names, sizes.T, colours, strict=True)
+            if size.any()
+        ]
+    )
+    figure["layout"]["shapes"] = [
+        {"type": "line", "yref": "paper", "y0": 0, "y1": 1, "line": {"color": "#c0392b"}}
+        | dict.fromkeys(("x0", "x1"), failure.time / 1e9)
+        for failure in list(analysis.failures)[-20:]
+        if failure.space == space
+    ]
+    return figure
+
+
+def _flame(analysis: Analysis, space: int) -> Figure:
+    live, stacks = analysis.live(space), analysis.recording.stacks
+    sizes: Counter[tuple[Frame, ...]] = Counter()
+    own_lines = set()
+    for number in np.flatnonzero(live.at_peak > 0).tolist():
+        path = stacks[number].frames[::-1]
+        own_lines.add(stacks[number].line)
+        for depth in range(len(path) + 1):
+            sizes[path[:depth]] += int(live.at_peak[number])
+    paths = [path for path, size in sizes.items() if size >= live.peak * _LEAST_FLAME_SHARE]
+    ids = {path: str(number) for number, path in enumerate(paths)}
+
+    def label(path: tuple[Frame, ...]) -> str:
+        name = f"{path[-1].place} {path[-1].function}".strip() if path else "all"
+        return _text(f"{name} ({format_size(sizes[path])})")
+
+    flame = {
+        "type": "icicle",
+        "ids": list(ids.values()),
+        "parents": [ids[path[:-1]] if path else "" for path in paths],
+        "labels": [label(path) for path in paths],
+        "values": [sizes[path] for path in paths],
+        "hovertext": [_text(path[-1].source) if path else "" for path in paths],
+        "hoverinfo": "label+text",
+        "branchvalues": "total",
+        "tiling": {"orientation": "v", "flip": "y"},
+        "marker": {"colors": ["#f6b26b" if p and p[-1] in own_lines else "#d5dde5" for p in paths]},
+        "leaf": {"opacity": 1},
+    }
+    height = 40 + 28 * min(max(map(len, paths), default=0) + 1, 30)
+    layout = {"height": height, "margin": {"l": 60, "r": 10, "t": 25, "b": 10}}
+    return {"data": [flame], "layout": layout}

@@ -1,0 +1,145 @@
+"""What there is to say of a job of several processes."""
+
+from __future__ import annotations
+
+import itertools
+import time
+from dataclasses import replace
+
+from memtrace._read.jobs import Job, Survey
+from memtrace._read.members import Member
+from memtrace._report.holder_tables import Detail, holder_table
+from memtrace._report.layout import Section, Table
+from memtrace._report.summary import command_of, failure_sections, summary_of
+from memtrace._units import counted, format_size
+
+_MOST_NAMES = 8
+
+
+def summary_of_all(survey: Survey, detail: Detail) -> list[Section]:
+    sections = [section for job in survey.jobs for section in summary_of_job(job, detail)]
+    if len(survey.jobs) > 1:
+        sections.insert(0, Section(f"{len(survey.jobs)} separate runs, oldest first", []))
+    return sections + unreadable_sections(survey)
+
+
+def unreadable_sections(survey: Survey) -> list[Section]:
+    return [Section("Not read", list(survey.unreadable), True)] if survey.unreadable else []
+
+
+def summary_of_job(job: Job, detail: Detail) -> list[Section]:
+    if len(job.members) == 1:
+        return summary_of(job.members[0].analysis(), detail)
+    sections = [_overview(job), _trouble(job, detail)]
+    failed = [member for member in job.members if member.failures]
+    if failed:
+        worst = max(failed, key=lambda member: member.process.died_of_memory)
+        for section in failure_sections(worst.analysis(), detail):
+            sections.append(replace(section, title=f"{worst.process.name}: {section.title}"))
+    sections += [_outlier(job, space, detail) for space in job.spaces]
+    sections += [_gpus(job, detail), _hosts(job, detail), _tasks(job, detail)]
+    return [section for section in sections if section.parts]
+
+
+def title_of(job: Job) -> str:
+    if len(job.members) == 1:
+        return job.members[0].recording().stem
+    first = job.members[0].process
+    hosts = len({member.process.host for member in job.members})
+    facts = [f"{counted(len(job.members), 'process')} on {counted(hosts, 'host')}"]
+    if job.start:
+        facts += [command_of(first.command) if first.worker is None else "Dask workers"]
+        facts += [time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(job.start // 10**9))]
+    return "Job: " + ", ".join(facts)
+
+
+def _overview(job: Job) -> Section:
+    table = Table(["Space", ">Minimum peak", "", ">Median peak", "", ">Maximum peak", ""], [])
+    for space, spread in job.spreads.items():
+        cells = ((format_size(member.peaks[space]), member.process.name) for member in spread)
+        table.rows.append([space, *itertools.chain(*cells)])
+    parts: list[str | Table] = [table if table.rows else "Nothing was allocated."]
+    if not job.start:
+        parts.append("Text files name no run, rank or clock, so those of a folder are compared.")
+    return Section(title_of(job), parts)
+
+
+def _names(members: list[Member]) -> str:
+    ranks = [
+        m.process.rank for m in members if m.process.rank is not None and not m.process.is_child
+    ]
+    if len(ranks) == len(members):
+        return _ranks(ranks)
+    more = f" and {len(members) - _MOST_NAMES:,} more" if len(members) > _MOST_NAMES else ""
+    return ", ".join(member.process.name for member in members[:_MOST_NAMES]) + more
+
+
+def _ranks(ranks: list[int]) -> str:
+    spans = []
+    for _, pairs in itertools.groupby(enumerate(sorted(ranks)), lambda pair: pair[1] - pair[0]):
+        first, *rest = (rank for _, rank in pairs)
+        spans.append(f"{first}-{rest[-1]}" if rest else str(first))
+    return ("rank " if len(ranks) == 1 else "ranks ") + ",".join(spans)
+
+
+def _trouble(job: Job, detail: Detail) -> Section:
+    parts: list[str | Table] = []
+    shared = [gpu for gpu in job.gpus if gpu.is_shared]
+    for gpu in shared[: detail.top]:
+        parts.append(f"Shared GPU: {_names(gpu.members)} share {gpu.uuid} on {gpu.host}.")
+    if len(shared) > detail.top:
+        parts.append(f"{len(shared) - detail.top:,} more GPUs are shared.")
+    if shared:
+        parts.append(
+            "If each should have its own, select one by local rank or CUDA_VISIBLE_DEVICES."
+        )
+    groups = {
+        "Did not finish": [m for m in job.members if not m.complete and not m.running],
+        "Still running": [m for m in job.members if m.running],
+        "Had failed allocations": [m for m in job.members if m.failures],
+    }
+    for member in job.members:
+        for caveat in member.caveats:
+            groups.setdefault(caveat.rstrip("."), []).append(member)
+    parts += [f"{what}: {_names(who)}." for what, who in groups.items() if who][: 3 + detail.top]
+    if missing := job.missing_ranks:
+        parts.append(f"No trace (left out, allocated nothing, or lost): {_ranks(missing)}.")
+    return Section("Worth a look", parts, is_finding=True)
+
+
+def _outlier(job: Job, space: str, detail: Detail) -> Section:
+    member = job.spreads[space].highest
+    analysis = member.analysis()
+    holders = analysis.holders_at_peak(analysis.recording.space_names.index(space))
+    title = f"{space}: who holds the {format_size(member.peaks[space])} of {member.process.name}"
+    known = len(analysis.recording.stacks) > 1
+    return Section(title, [holder_table({"At peak": holders}, detail)] if known else [])
+
+
+def _gpus(job: Job, detail: Detail) -> Section:
+    table = Table(["GPU", "Host", ">Cuda", "Used by"], [])
+    for gpu in job.gpus[: 2 * detail.top]:
+        table.rows.append([gpu.uuid, gpu.host, format_size(gpu.peak), _names(gpu.members)])
+    return Section("Per GPU: the peak of the sum over time", [table] if table.rows else [])
+
+
+def _hosts(job: Job, detail: Detail) -> Section:
+    table = Table(["Host", *(f">{space}" for space in job.spaces)], [])
+    fullest = sorted(job.hosts.items(), key=lambda item: -sum(item[1].values()))
+    for host, peaks in fullest[: 2 * detail.top]:
+        table.rows.append([host, *(format_size(peaks.get(space, 0)) for space in job.spaces)])
+    return Section("Per host: the peak of the sum over time", [table] if table.rows else [])
+
+
+def _tasks(job: Job, detail: Detail) -> Section:
+    highest: dict[tuple[str, str], Member] = {}
+    for member in job.members:
+        for key, peak in member.task_peaks.items():
+            if peak >= highest.get(key, member).task_peaks[key]:
+                highest[key] = member
+    table = Table(["Task", "Space", ">Highest peak", "On"], [])
+    for key in sorted(highest, key=lambda key: -highest[key].task_peaks[key])[: 2 * detail.top]:
+        table.rows.append(
+            [*key, format_size(highest[key].task_peaks[key]), highest[key].process.name]
+        )
+    return Section("Tasks", [table] if table.rows else [])

@@ -1,0 +1,26 @@
+"""Finds the other traces of a run. Imports no NumPy, since a launcher may have none loaded."""
+
+from __future__ import annotations
+
+import os
+import shlex
+
+from memtrace._errors import tell
+from memtrace._format import SUFFIX
+from memtrace._read.process import peek_process
+from memtrace._units import counted
+
+
+def traces_of_run(folder: str, run: str, prefix: str = "") -> list[str]:
+    try:
+        names = sorted(os.listdir(folder))
+    except OSError:
+        return []
+    paths = (os.path.join(folder, n) for n in names if n.startswith(prefix) and n.endswith(SUFFIX))
+    return [path for path in paths if peek_process(path).run == run]
+
+
+def mention_relatives(folder: str, run: str, own_trace: str | None) -> None:
+    if others := [path for path in traces_of_run(folder, run) if path != own_trace]:
+        count = counted(len(others), "other process")
+        tell(f"{count} of this run left traces: memtrace summary {shlex.quote(folder)}")
