@@ -1,0 +1,120 @@
+"""Joins the recorder to the outputs: what is written and said when a trace ends."""
+
+from __future__ import annotations
+
+import os
+
+from memtrace._errors import MemtraceError, tell
+from memtrace._format import find_space
+from memtrace._record import identity, session
+from memtrace._record.settings import Settings, is_switched_on
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+    from memtrace._read.holders import Holder
+
+
+class trace:
+    """Traces a `with` block, and writes its files when the block ends.
+
+    Each keyword overrides the MEMTRACE_ variable of the same name. `path` is the trace file, or
+    None as long as nothing has been allocated.
+    """
+
+    __module__ = "memtrace"
+
+    def __init__(
+        self,
+        *,
+        dir: str | os.PathLike[str] | None = None,
+        spaces: str | Iterable[str] | None = None,
+        depth: int | None = None,
+        quiet: bool | None = None,
+        max_size: int | str | None = None,
+        events: bool | None = None,
+        copies: bool | None = None,
+        ranks: str | int | Iterable[int] | None = None,
+    ) -> None:
+        self._settings = Settings(
+            dir=dir,
+            spaces=spaces,
+            depth=depth,
+            quiet=quiet,
+            max_size=max_size,
+            events=events,
+            copies=copies,
+            ranks=ranks,
+        )
+        self._sessions: list[session.Session | None] = []
+        self._latest: session.Session | None = None
+
+    @property
+    def path(self) -> str | None:
+        return self._latest.recorder.path() if self._latest else None
+
+    def __enter__(self) -> trace:
+        self._latest = session.start(self._settings, identity.of_block(), write_outputs)
+        self._sessions.append(self._latest)
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if ending := self._sessions.pop():
+            ending.end(error)
+
+
+def trace_process() -> None:
+    """Traces this process until it ends, as the variables ask, and likewise those it starts."""
+    if not is_switched_on():
+        return
+    try:
+        settings = Settings()
+        session.start(settings, identity.of_process(), write_outputs)
+    except MemtraceError:
+        os.environ["MEMTRACE"] = "0"  # one warning is enough: children would only repeat it
+        raise
+    os.environ["MEMTRACE_DIR"] = settings.dir  # children may start in another directory
+
+
+def write_outputs(ended: session.Session) -> None:
+    path, settings = ended.recorder.path(), ended.settings
+    speaks = not settings.quiet and ended.identity.speaks(settings.ranks)
+    try:
+        if path:
+            finish_trace(path, settings, speaks)
+        if speaks and ended.identity.rank is None:
+            from memtrace._report.relatives import mention_relatives
+
+            mention_relatives(settings.dir, ended.identity.run, path)
+    except Exception as error:  # nothing of ours may reach the program
+        tell(f"could not write the timelines ({type(error).__name__}: {error}).")
+        tell(f"To try again: memtrace export {path} --to memspace_usage")
+
+
+def finish_trace(path: str, settings: Settings, speaks: bool) -> None:
+    from memtrace._read.trace_file import open_trace
+    from memtrace._report import ending
+
+    recording = open_trace(path)
+    if recording.running:
+        return
+    ending.write_text_files(recording, settings.events)
+    if speaks or (recording.process.died_of_memory and not settings.quiet):
+        ending.say_peaks(recording)
+
+
+def holders(space: str) -> list[Holder]:
+    """The lines that hold memory of this space now, largest first; none if tracing is off.
+
+    Each has `file`, `line`, `source` and `bytes`. This reads the trace so far.
+    """
+    number = find_space(space)
+    path = session.running[-1].recorder.path() if session.running else None
+    if not path:
+        return []
+    with session.unrecorded():
+        from memtrace._read.analysis import Analysis
+        from memtrace._read.trace_file import open_trace
+
+        return Analysis(open_trace(path)).holders_at_exit(number)

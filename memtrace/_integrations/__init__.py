@@ -1,0 +1,1 @@
+"""memtrace inside pytest, IPython and Dask."""

@@ -1,0 +1,122 @@
+"""Traces the workers of a running Dask cluster, and brings their traces to the client."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from memtrace._errors import MemtraceError, missing_extra, tell
+from memtrace._format import SUFFIX, encode_text
+from memtrace._read.process import peek_process
+from memtrace._record import _core, identity, session
+from memtrace._record.settings import Settings
+from memtrace._report.relatives import traces_of_run
+from memtrace._report.writing import whole_file
+
+try:
+    from dask.utils import key_split
+    from distributed import WorkerPlugin
+except ImportError:
+    raise missing_extra("DaskPlugin", "distributed", "dask") from None
+
+_PIECE_BYTES = 16 << 20
+
+# By run. Workers that are threads of one process share one trace.
+_sessions: dict[str, session.Session | None] = {}
+
+
+class DaskPlugin(WorkerPlugin):  # type: ignore[misc]
+    """Give it to `client.register_plugin()`. It takes the keywords of `memtrace.trace()`.
+
+    `dir` is a folder on each worker's own host; by default a new one among its temporary files.
+    """
+
+    name = "memtrace"
+
+    def __init__(self, **settings: Any) -> None:
+        if unknown := settings.keys() - vars(Settings(**settings)).keys():
+            raise TypeError(f"DaskPlugin has no setting {min(unknown)!r}")
+        self._settings = settings
+        self._run = identity.new_run()
+
+    def setup(self, worker: Any) -> None:
+        worker.active_threads = _TaskNames()
+        if self._run not in _sessions:
+            own = identity.of_worker(self._run, str(worker.name))
+            # The client makes the text files, from the traces that it collects.
+            _sessions[self._run] = session.start(self._worker_settings(), own, lambda ended: None)
+
+    def teardown(self, worker: Any) -> None:
+        worker.active_threads = {}
+        if ending := _sessions.pop(self._run, None):
+            ending.end()
+
+    def collect(self, client: Any, dir: str | os.PathLike[str]) -> list[Path]:
+        """Stops tracing, and copies all traces into a folder of the client's, with their timelines.
+
+        A dead worker's trace comes through any worker that lives on the same host.
+        """
+        from memtrace._api import finish_trace
+
+        settings = Settings(**{**self._settings, "dir": dir})
+        settings.make_folder()
+        client.unregister_worker_plugin(self.name)
+        collected: dict[str, Path] = {}
+        for worker, traces in client.run(self._list, on_error="ignore").items():
+            for remote in traces:
+                name = os.path.basename(remote)
+                if name not in collected:
+                    collected[name] = _free_name(Path(settings.dir), name, self._run)
+                    _fetch(client, worker, remote, collected[name])
+        for path in collected.values():
+            try:
+                finish_trace(str(path), settings, speaks=False)
+            except MemtraceError as error:
+                tell(str(error))
+        return list(collected.values())
+
+    def _worker_settings(self) -> Settings:
+        # Not the worker's own folder: that is deleted when the worker dies.
+        folder = os.path.join(tempfile.gettempdir(), f"memtrace-{self._run}")
+        return Settings(**{**self._settings, "dir": self._settings.get("dir") or folder})
+
+    def _list(self) -> list[str]:
+        return traces_of_run(self._worker_settings().dir, self._run)
+
+
+class _TaskNames(dict[int, Any]):
+    """Stands in for Worker.active_threads, which each thread updates around each of its tasks."""
+
+    def __setitem__(self, thread: int, key: Any) -> None:
+        super().__setitem__(thread, key)
+        _core.set_task(encode_text(key_split(key)))
+
+    def __delitem__(self, thread: int) -> None:
+        _core.set_task(b"")
+        super().__delitem__(thread)
+
+
+def _free_name(folder: Path, name: str, run: str) -> Path:
+    """Where an earlier run has the name, it is varied as the recorder would."""
+    host, _, pid = name.removesuffix(SUFFIX).rpartition("-")
+    path, attempt = folder / name, 1
+    while path.exists() and peek_process(path).run != run:
+        attempt += 1
+        path = folder / f"{host}+{attempt}-{pid}{SUFFIX}"
+    return path
+
+
+def _fetch(client: Any, worker: str, remote: str, local: Path) -> None:
+    with whole_file(local) as put:
+        offset = 0
+        while piece := client.run(_read_piece, remote, offset, workers=[worker])[worker]:
+            put(piece)
+            offset += len(piece)
+
+
+def _read_piece(path: str, offset: int) -> bytes:
+    with open(path, "rb") as file:
+        file.seek(offset)
+        return file.read(_PIECE_BYTES)

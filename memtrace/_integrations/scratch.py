@@ -1,0 +1,33 @@
+"""Traces a block into a temporary folder, for callers that want the answer and not the files."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from memtrace._format import SPACES
+from memtrace._record import identity, session
+from memtrace._record.settings import DEFAULT_DEPTH, Settings
+
+
+@contextmanager
+def scratch_trace(at_end: Callable[[str | None], None]) -> Iterator[session.Session]:
+    """`at_end` gets the trace's path, or None if nothing was allocated; then the file goes."""
+    with tempfile.TemporaryDirectory(prefix="memtrace-") as folder:
+        settings = Settings(dir=folder, spaces=SPACES, depth=DEFAULT_DEPTH)
+        own = identity.of_block()
+        own.rank = None  # whichever ranks MEMTRACE_RANKS picks, this block was asked for
+
+        def finish(ended: session.Session) -> None:
+            if ended.identity.speaks(settings.ranks):  # not in a forked child
+                at_end(ended.recorder.path())
+
+        started = session.start(settings, own, finish)
+        assert started
+        try:
+            yield started
+        except BaseException as error:
+            started.end(error)
+            raise
+        started.end()
