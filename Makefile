@@ -1,0 +1,57 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+# The CUDA version that the driver supports, or nothing where there is no GPU.
+CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Z ]* Version: \([0-9]*\).*/\1/p')
+ifeq ($(CUDA),)
+GPU_PACKAGES :=
+else ifeq ($(CUDA),12)
+GPU_PACKAGES := 'cupy-cuda12x[ctk]' nvidia-cuda-cupti-cu12
+else
+GPU_PACKAGES := 'cupy-cuda13x[ctk]' 'nvidia-cuda-cupti>=13,<14'
+endif
+
+COMMA := ,
+NATIVE := $(wildcard memtrace/_record/native/* memtrace/_report/*.c)
+
+.PHONY: demo test test-gpu lint benchmark clean
+
+demo: $(VENV)/.installed
+	@rm -rf demo-output
+ifeq ($(CUDA),)
+	@echo "There is no GPU here, so the demo traces the solver on NumPy: the Host space only."
+	$(BIN)/memtrace run --dir demo-output samples/solver.py --cpu --size 512 --steps 4
+else
+	$(BIN)/memtrace run --dir demo-output samples/solver.py
+endif
+	$(BIN)/memtrace summary demo-output
+
+test: $(VENV)/.for-tests
+	$(BIN)/pytest -n auto --maxprocesses 8
+
+test-gpu: $(VENV)/.for-tests
+	$(BIN)/pytest -n auto --maxprocesses 8 --require-gpu
+
+lint: $(VENV)/.for-tests
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict
+	$(BIN)/lint-imports
+
+benchmark: $(VENV)/.for-tests
+	$(BIN)/pip install -q memray
+	$(BIN)/python benchmarks/run.py
+
+clean:
+	rm -rf $(VENV) build dist demo-output *.egg-info memtrace/*/*.so
+
+$(VENV)/.installed: setup.cfg setup.py $(NATIVE)
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install -q -e . $(GPU_PACKAGES)
+	@touch $@
+
+# Without a GPU the tests run the real CuPy over host memory.
+$(VENV)/.for-tests: $(VENV)/.installed
+	$(BIN)/pip install -q -e '.[test,lint$(if $(CUDA),,$(COMMA)cuda12)]'
+	@touch $@

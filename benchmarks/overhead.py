@@ -1,0 +1,97 @@
+"""What each tracer adds to one call.
+
+Each tracer has a process of its own, since some cannot be taken out again. They take turns, round
+after round, and all are replaced a few times, as a process's memory layout sways its speed.
+"""
+
+import importlib.util
+import json
+import os
+import statistics
+import subprocess
+import sys
+from collections import defaultdict
+from pathlib import Path
+from typing import NamedTuple
+
+from tables import print_table, spread
+
+GENERATIONS = 3
+ROUNDS = 7
+
+
+class Case(NamedTuple):
+    work: str
+    depth: int = 10
+    new_frames: bool = False
+    threads: int = 1
+    live_blocks: int = 0  # if any, each call replaces a random one of them
+
+    def __str__(self):
+        facts = [f"`{self.work}`", f"depth {self.depth}"]
+        facts += ["new frames"] * self.new_frames + [f"{self.threads} threads"] * (self.threads > 1)
+        return ", ".join(facts + [f"{self.live_blocks:,} live"] * bool(self.live_blocks))
+
+
+def variations(work, small_work):
+    cases = [Case(work, depth, new) for new in (False, True) for depth in (1, 10, 50)]
+    cases += [Case(work, threads=8)]
+    return cases + [Case(small_work, live_blocks=count) for count in (10, 1_000_000)]
+
+
+def gpu(folder):
+    empty = 'cp.empty(256, "f")'
+    tracers = ["untraced", "memtrace", "memtrace, no stacks", "empty MemoryHook", "LineProfileHook"]
+    compare("CuPy", tracers, [*variations(empty, empty), Case("x + x")], folder)
+    compare("Copies", ["untraced", "memtrace, copies"], [Case("x + x"), Case("x.get()")], folder)
+    if importlib.util.find_spec("torch"):
+        cases = [Case('torch.empty(256, device="cuda")')]
+        compare("PyTorch", ["untraced", "history", "history, Python stacks"], cases, folder)
+    if importlib.util.find_spec("rmm"):
+        compare("RMM", ["untraced", "RMM log"], [Case("rmm.DeviceBuffer(size=1024)")], folder)
+
+
+def cpu(folder):
+    tracers = ["untraced", "memtrace", "memtrace, no stacks", "tracemalloc"]
+    tracers += ["memray"] * bool(importlib.util.find_spec("memray"))
+    compare("NumPy", tracers, variations("np.empty(1024)", "np.empty(16)"), folder)
+
+
+def compare(library, tracers, cases, folder):
+    times = defaultdict(list)
+    for _ in range(GENERATIONS):
+        workers = {tracer: start_worker(library, tracer, folder) for tracer in tracers}
+        for worker in workers.values():
+            worker.stdout.readline()
+        for case in cases:
+            for round_number in range(1 + ROUNDS):  # the first warms up
+                for tracer, worker in workers.items():
+                    if tracer == "LineProfileHook" and case.live_blocks > 10:
+                        continue  # filling the list would take minutes
+                    print(json.dumps(case), file=worker.stdin, flush=True)
+                    time = float(worker.stdout.readline())
+                    times[case, tracer] += [time] * bool(round_number)
+        for worker in workers.values():
+            worker.communicate()
+        for path in folder.iterdir():
+            path.unlink()
+
+    rows = [
+        [case, *(cell(times[case, t], times[case, "untraced"]) for t in tracers)] for case in cases
+    ]
+    print_table(f"{library}: ns a call, median ± spread (added; ratio)", ["Work", *tracers], rows)
+
+
+def start_worker(library, tracer, folder):
+    command = [sys.executable, Path(__file__).with_name("worker.py"), library, tracer]
+    environment = {**os.environ, "MEMTRACE": "0"}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    return subprocess.Popen(command, cwd=folder, env=environment, text=True, **pipes)
+
+
+def cell(times, untraced):
+    if not times:
+        return "-"
+    median, base = statistics.median(times), statistics.median(untraced)
+    text = f"{median:,.0f} ± {spread(times):,.0f}"
+    return text if times is untraced else f"{text} ({median - base:+,.0f}; {median / base:.2f})"

@@ -1,0 +1,112 @@
+"""Time and memory for long traces and for many of them. Needs no GPU."""
+
+import importlib.util
+import shutil
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from tables import print_table
+
+MIB = 1 << 20
+ROUNDS = 3
+
+# Each program ends by printing what it measured. VmHWM is its own; ru_maxrss would be inherited.
+PEAK = """
+def peak():
+    return int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) / 1024
+"""
+RECORD = """
+import sys, memtrace, numpy as np
+before = peak()
+with memtrace.trace(dir=sys.argv[1], quiet=True):
+    held = np.empty(40 << 20, "u1")
+    for _ in range(int(sys.argv[2]) // 2):
+        np.empty(1024)
+    recorded = peak()
+print(recorded - before, peak() - recorded)
+"""
+RECORD_RANKS = """
+import os, sys, memtrace, numpy as np
+for rank in range(int(sys.argv[2])):
+    if not os.fork():
+        os.environ.update(PMI_RANK=str(rank), PMI_JOBID="job")
+        memtrace.trace(dir=sys.argv[1]).__enter__()
+        for _ in range(5000):
+            np.empty(1024 + rank)
+        os._exit(0)
+    os.wait()
+"""
+COMMAND = """
+import memtrace._cli
+assert memtrace._cli.main() == 0
+print(peak())
+"""
+
+
+def python(folder, program, *arguments):
+    """The seconds that the program took, and the numbers on its last line."""
+    command = [sys.executable, "-c", PEAK + program, *map(str, arguments)]
+    started = time.perf_counter()
+    output = subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True).stdout
+    return time.perf_counter() - started, *map(float, ["", *output.splitlines()][-1].split())
+
+
+def memtrace(folder, *arguments):
+    """Median seconds, and MiB of max RSS."""
+    seconds, peaks = zip(*(python(folder, COMMAND, *arguments) for _ in range(ROUNDS)), strict=True)
+    return statistics.median(seconds), max(peaks)
+
+
+def run(folder):
+    python(folder, RECORD, "short", 10**6)
+    _, recording, writing = python(folder, RECORD, "long", 10**7)
+    rows = [
+        ["Recording 10 million events", f"adds {recording:.1f} MiB to max RSS"],
+        ["Writing their timeline at exit", f"adds {writing:.1f} MiB more"],
+    ]
+    seconds, _ = memtrace(folder, "export", "long", "--to", "memspace_usage")
+    printf = printf_nanoseconds(folder)
+    ours = seconds * 1e9 / 10**7
+    figures = f"{ours:.0f} ns a row; printf {printf:.0f} ns, {printf / ours:.1f} times as long"
+    rows.append(["`export --to memspace_usage` of them, start to end", figures])
+
+    python(folder, RECORD_RANKS, "few", 100)
+    python(folder, RECORD_RANKS, "many", 1000)
+    for small, large, title in (
+        ("short", "long", "1 and of 10 million events"),
+        ("few", "many", "100 and of 1,000 traces of 10,000 events"),
+    ):
+        (quick, _), (slow, peak) = (memtrace(folder, "summary", name) for name in (small, large))
+        figures = f"{quick:.2f} s and {slow:.2f} s, {slow / quick:.1f} times; {peak:.0f} MiB"
+        rows.append([f"`summary` of {title}", figures])
+    if importlib.util.find_spec("plotly"):
+        rows.append(["`report` of 10 million events", report(folder)])
+    print_table("Scale", ["Work", "Result"], rows)
+
+
+def printf_nanoseconds(folder):
+    subprocess.run(
+        ["cc", "-O2", Path(__file__).resolve().with_name("printf.c")], cwd=folder, check=True
+    )
+    return statistics.median(
+        float(subprocess.check_output("./a.out", cwd=folder)) for _ in range(ROUNDS)
+    )
+
+
+def report(folder):
+    seconds, _ = memtrace(folder, "report", "long")
+    page = folder / "report.html"
+    figures = f"{seconds:.1f} s to write, {page.stat().st_size / 1e6:.1f} MB"
+    if not (importlib.util.find_spec("playwright") and shutil.which("chromium")):
+        return figures
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as driver:
+        tab = driver.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        started = time.perf_counter()
+        tab.goto(page.as_uri())
+        tab.wait_for_selector("body[data-ready]")
+        return f"{figures}, drawn in {time.perf_counter() - started:.1f} s by Chromium"

@@ -1,0 +1,121 @@
+"""One tracer's process: times the cases that overhead.py sends it."""
+
+import contextlib
+import functools
+import gc
+import json
+import os
+import random
+import sys
+import threading
+import time
+
+import numpy as np
+
+SECONDS_A_ROUND = 0.03
+CORES = os.sched_getaffinity(0)
+
+LOOPS = """
+def once(depth):
+    if depth > 1:
+        return once(depth - 1)
+    {work}
+
+def with_new_frames(depth, slots, blocks):
+    for slot in slots:
+        once(depth)
+
+def with_staying_frames(depth, slots, blocks):
+    if depth > 1:
+        return with_staying_frames(depth - 1, slots, blocks)
+    for slot in slots:
+        {work}
+"""
+
+
+def names_for(library, tracer):
+    if library in ("CuPy", "Copies"):
+        import cupy as cp
+
+        cp.empty(1100 << 20, "u1")  # room in the pool for a million blocks
+        return {"cp": cp, "x": cp.ones(1024, "f")}
+    if library == "PyTorch":
+        import torch
+
+        if tracer != "untraced":
+            context = "all" if "stacks" in tracer else None
+            torch.cuda.memory._record_memory_history("all", context, "python", max_entries=100_000)
+        return {"torch": torch}
+    if library == "RMM":
+        import rmm
+
+        logs = tracer != "untraced"
+        rmm.reinitialize(True, initial_pool_size=1 << 26, logging=logs, log_file_name="rmm.csv")
+        return {"rmm": rmm}
+    return {"np": np}
+
+
+def start(tracer):
+    """Starts a tracer of the whole process, or returns a hook for each thread to enter."""
+    if tracer.startswith("memtrace"):
+        import memtrace
+
+        depth = 0 if "no stacks" in tracer else None
+        memtrace.trace(depth=depth, copies="copies" in tracer, max_size="1TiB").__enter__()
+    elif tracer == "tracemalloc":
+        import tracemalloc
+
+        tracemalloc.start()
+    elif tracer == "memray":
+        import memray
+
+        start.tracker = memray.Tracker("memray.bin")
+        start.tracker.__enter__()
+    elif tracer.endswith("Hook"):
+        import cupy.cuda.memory_hooks
+
+        is_empty = tracer.startswith("empty")
+        return cupy.cuda.MemoryHook if is_empty else cupy.cuda.memory_hooks.LineProfileHook
+    return contextlib.nullcontext
+
+
+class Timer:
+    def __init__(self, names, hook, work, depth, new_frames, threads, live_blocks):
+        exec(LOOPS.format(work=f"blocks[slot] = {work}" if live_blocks else work), names)
+        self.loop = names["with_new_frames" if new_frames else "with_staying_frames"]
+        self.hook, self.depth, self.threads = hook, depth, threads
+        self.blocks = [None] * live_blocks
+        self.loop(depth, range(live_blocks), self.blocks)
+        self.calls = 100
+        self.calls = int(SECONDS_A_ROUND * 1e9 / threads / min(self(), self())) + 1
+
+    def __call__(self):
+        """Nanoseconds a call."""
+        os.sched_setaffinity(0, CORES if self.threads > 1 else {max(CORES)})
+        slots = random.choices(range(len(self.blocks) or 1), k=self.calls)
+        others = [threading.Thread(target=self.run, args=(slots,)) for _ in range(self.threads - 1)]
+        started = time.perf_counter_ns()
+        for thread in others:
+            thread.start()
+        self.run(slots)
+        for thread in others:
+            thread.join()
+        return (time.perf_counter_ns() - started) / self.calls / self.threads
+
+    def run(self, slots):
+        with self.hook():
+            self.loop(self.depth, slots, self.blocks)
+
+
+def main(library, tracer):
+    names, hook = names_for(library, tracer), start(tracer)
+    gc.disable()
+    timer_for = functools.lru_cache(1)(lambda line: Timer(names, hook, *json.loads(line)))
+    print("ready", flush=True)
+    for line in sys.stdin:
+        print(timer_for(line)(), flush=True)
+    os._exit(0)  # what is written at exit is measured by scale.py and solver.py
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,56 @@
+import functools
+import importlib.util
+import os
+import subprocess
+import sys
+
+import pytest
+from hypothesis import HealthCheck, settings
+from lab import TESTS, Lab, compile_library
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--require-gpu", action="store_true", help="fail, not skip, without a GPU")
+
+
+@functools.cache
+def why_no_gpu():
+    probe = "import cupy; assert cupy.cuda.runtime.getDeviceCount()"
+    result = subprocess.run([sys.executable, "-c", probe], capture_output=True, text=True)
+    return result.returncode and result.stderr.strip().splitlines()[-1]
+
+
+def pytest_sessionstart(session):
+    if session.config.getoption("require_gpu") and why_no_gpu():
+        raise pytest.UsageError(f"there is no usable GPU: {why_no_gpu()}")
+
+
+@pytest.fixture(scope="session")
+def hostcuda_shim(tmp_path_factory):
+    target = tmp_path_factory.mktemp("hostcuda") / "shim.so"
+    return compile_library(TESTS / "hostcuda/shim.c", target, "-Wl,-soname,libcuda.so.1")
+
+
+@pytest.fixture
+def lab(request, tmp_path):
+    lab = Lab(tmp_path)
+    marks = {mark.name for mark in request.node.iter_markers()}
+    if marks & {"cupy", "hostcuda", "gpu"} and not importlib.util.find_spec("cupy"):
+        pytest.skip("needs CuPy")
+    if "gpu" in marks and why_no_gpu():
+        pytest.skip("needs a real GPU, and CUDA finds none")
+    if "hostcuda" in marks or ("cupy" in marks and why_no_gpu()):
+        path = filter(None, [str(TESTS / "hostcuda"), os.environ.get("PYTHONPATH")])
+        lab.environment["PYTHONPATH"] = os.pathsep.join(path)
+        lab.environment["HOSTCUDA_SHIM"] = str(request.getfixturevalue("hostcuda_shim"))
+        lab.environment.pop("CUDA_VISIBLE_DEVICES", None)
+    return lab

@@ -1,0 +1,130 @@
+"""pytest, IPython and Dask, each the real thing."""
+
+import importlib.util
+import json
+
+import pytest
+from lab import MIB
+
+
+def needs(module):
+    return pytest.mark.skipif(not importlib.util.find_spec(module), reason=f"needs {module}")
+
+
+USERS_TESTS = """
+    import numpy as np, pytest
+    pytestmark = pytest.mark.memtrace_limit(Host="3 MiB")
+    def test_at_the_limit():
+        np.empty(3 << 20, "u1")
+    def test_above():
+        first = np.empty(3 << 20, "u1")
+        second = np.empty(1 << 20, "u1")
+    @pytest.mark.memtrace_limit(host=10 << 20, Cuda=0)
+    def test_with_its_own_limit():
+        np.empty(9 << 20, "u1")
+    @pytest.mark.memtrace_limit(Gpu="1 MiB")
+    def test_with_a_bad_marker():
+        pass
+    def test_that_fails_by_itself():
+        assert np.empty(5 << 20, "u1") is None
+"""
+
+
+@pytest.mark.parametrize("flags", [[], pytest.param(["-n2"], marks=needs("xdist"))])
+def test_pytest_limits_and_list(lab, flags):
+    lab.write(USERS_TESTS, "test_users.py")
+    output = lab.python("-m", "pytest", "--memtrace", "--strict-markers", *flags, status=1).stdout
+    text = " ".join(output.split())
+    assert "3 failed, 2 passed" in text
+    assert "Host peaked at 4.0 MiB, above its limit of 3.0 MiB" in text
+    assert '3.0 MiB test_users.py:6 first = np.empty(3 << 20, "u1")' in text
+    assert "there is no space 'Gpu'" in text
+    assert (
+        "Top holder 9.0 MiB Host test_users.py::test_with_its_own_limit test_users.py:10 5.0 MiB"
+        in text
+    )
+    assert lab.files("*.mem*") == []
+
+
+def test_the_unused_pytest_plugin_loads_no_recorder(lab):
+    lab.write(
+        "import sys\ndef test_it(): assert 'memtrace._record' not in sys.modules", "test_users.py"
+    )
+    assert "1 passed" in lab.python("-m", "pytest").stdout
+
+
+@needs("ipykernel")
+@needs("matplotlib")
+def test_the_cell_magic_in_a_real_kernel(lab):
+    cells = [
+        "%load_ext memtrace",
+        "import numpy as np\ndef build():\n    return np.empty(1 << 20, 'u1')",
+        "%%memtrace\n\nhelped = build()\nown = np.empty(2 << 20, 'u1')  # <b>\nown.size",
+        "helped.size",
+        "%%memtrace\nnp.empty(7, 'u1') and 1 / 0",
+    ]
+    lab.write(f"""
+        import json
+        from jupyter_client.manager import start_new_kernel
+        kernel, client = start_new_kernel()
+        outputs = []
+        for cell in {cells!r}:
+            outputs.append([])
+            client.execute_interactive(cell, timeout=100, output_hook=lambda m: outputs[-1].append(m["content"]))
+        client.stop_channels(), kernel.shutdown_kernel()
+        print(json.dumps(outputs))
+    """)
+    outputs = json.loads(lab.python("job.py", env={"IPYTHONDIR": "ipython"}).stdout)
+    tables, picture, value = (output["data"] for output in outputs[2] if "data" in output)
+    text = " ".join(tables["text/plain"].split())
+    assert "who holds the peak of 3.0 MiB" in text
+    assert "2.0 MiB In[3]:4 own = np.empty(2 << 20, 'u1')" in text
+    assert "1.0 MiB In[2]:3 return np.empty(1 << 20, 'u1')" in text
+    assert "&lt;b&gt;" in tables["text/html"]
+    assert picture["image/png"].startswith("iVBOR")
+    assert value["text/plain"] == str(2 * MIB)
+    assert [output["data"]["text/plain"] for output in outputs[3] if "data" in output] == [str(MIB)]
+    assert [output["ename"] for output in outputs[4] if "ename" in output] == ["ValueError"]
+    assert "In[5]:2" in str(outputs[4])
+    assert lab.files("*.mem*") == []
+
+
+@needs("distributed")
+def test_dask_with_a_killed_worker(lab):
+    lab.write("""
+        import os, sys, time, distributed, memtrace, numpy as np
+        def load(size):
+            return np.empty(size, "u1")
+        def scratch(size):
+            return np.empty(size, "u1").size
+        if __name__ == "__main__":
+            options = dict(n_workers=2, threads_per_worker=2, host="127.0.0.1", dashboard_address=None)
+            with distributed.LocalCluster(**options) as cluster, distributed.Client(cluster) as client:
+                plugin = memtrace.DaskPlugin()
+                client.register_plugin(plugin)
+                assert not any(client.run(lambda: "cupy" in sys.modules).values())
+                kept = client.submit(load, 3 << 20, workers=[0])
+                client.submit(scratch, 5 << 20, workers=[1]).result(), distributed.wait(kept)
+                names = client.run(lambda dask_worker: (dask_worker.name, os.getpid()))
+                victim = dict(names.values())[1]
+                os.kill(victim, 9)
+                while len(set(client.run(os.getpid, on_error="ignore").values()) - {victim}) < 2:
+                    time.sleep(0.1)
+                client.submit(scratch, 7 << 20, workers=[1]).result()
+                print(len(plugin.collect(client, "collected")), victim)
+    """)
+    (lab.folder / "elsewhere").mkdir()
+    count, victim = lab.python(
+        "job.py", env={"TMPDIR": str(lab.folder / "elsewhere")}
+    ).stdout.split()
+    summary = lab.summary("collected")
+    tasks = {
+        (task["name"], task["peak_bytes"] // MIB, task["live_bytes"] // MIB, process["complete"])
+        for process in summary["processes"]
+        for task in process["tasks"]
+    }
+    assert tasks == {("load", 3, 3, True), ("scratch", 5, 0, False), ("scratch", 7, 0, True)}
+    (job,) = summary["jobs"]
+    assert [process["pid"] for process in job["unfinished"]] == [int(victim)]
+    assert len(lab.files("collected/*.memspace_usage")) == int(count) == 3
+    assert "scratch Host 7.0 MiB worker 1" in lab.text("collected")

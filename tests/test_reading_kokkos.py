@@ -1,0 +1,173 @@
+"""Kokkos' text files, clean and as people pass them on."""
+
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from lab import MIB, columns
+
+import memtrace
+from memtrace._report.summary_json import summary_json
+
+USAGE_NAME = "gpu-node-07-4242-HIP.memspace_usage"
+USAGE = """\
+# Space HIP
+# Time(s)  Size(MB)   HighWater(MB)   HighWater-Process(MB)
+0.000012 1.5 1.5 90.0
+0.300000 1025.5 1025.5 90.5
+2.250000 1024.0 1025.5 120.5
+"""
+EVENTS_NAME = "gpu-node-07-4242.mem_events"
+EVENTS = """\
+# Memory Events
+# Time     Ptr                  Size        MemSpace      Op         Name
+0.000010 PushRegion time step {
+0.000012   0x7f0000001000        1572864              HIP Allocate   halo cells
+0.300000   0x7f0100000000     1073741824              HIP Allocate   mesh, "fine"
+2.250000   0x7f0000001000       -1572864              HIP DeAllocate halo cells
+2.260000 } PopRegion \n\
+"""
+SIZES = [1572864, 1075314688, 1073741824]
+
+FORMS = {
+    "clean": lambda text: text.encode(),
+    "windows": lambda text: text.replace("\n", "\r\n").encode(),
+    "old mac": lambda text: text.replace("\n", "\r").encode(),
+    "byte order mark": lambda text: text.encode("utf-8-sig"),
+    "utf-16": lambda text: text.encode("utf-16"),
+    "blank lines": lambda text: ("\n" + text.replace("\n", "\n \n")).encode(),
+    "title": lambda text: ("R\u00e9sultats of 3 May\n2026 05 03\n\n" + text).encode("cp1252"),
+    "decimal commas": lambda text: text.replace(".", ",").encode(),
+    "no last line end": lambda text: text.rstrip().encode(),
+    "stream times": lambda text: (
+        text.replace("0.000012", "1.2e-05").replace("0.300000", "0.3").encode()
+    ),
+    "unsigned frees": lambda text: text.replace("-1572864", str(2**64 - 1572864)).encode(),
+    "tabs": lambda text: "\n".join(
+        "\t".join(row.split(None, 5)) for row in text.split("\n")
+    ).encode(),
+}
+
+
+def read(lab, name, content):
+    (lab.folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return memtrace.read(lab.folder / name)
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize(
+    ("name", "text"), [(USAGE_NAME, USAGE), (EVENTS_NAME, EVENTS)], ids=["usage", "events"]
+)
+def test_each_form_gives_the_clean_result(lab, form, name, text):
+    trace = read(lab, name, FORMS[form](text))
+    assert (trace.host, trace.pid, trace.spaces, trace.warnings) == (
+        "gpu-node-07",
+        4242,
+        ["HIP"],
+        [],
+    )
+    assert trace.timeline("HIP").size.tolist() == SIZES
+    assert trace.timeline("HIP").time.tolist() == [0.000012, 0.3, 2.25]
+    assert read(lab, "renamed.txt", FORMS[form](text)).timeline("HIP").size.tolist() == SIZES
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        USAGE + "--- Data transferred between Kokkos Memory Spaces (MB) ---\nHIP Host 12.5\n",
+        USAGE.split("\n", 2)[2],
+        USAGE.replace(".", ",").replace(" 1", ";1").replace(" 9", ";9"),
+        USAGE.replace(" 1", ",1").replace(" 9", ",9"),
+    ],
+)
+def test_other_forms_of_a_timeline(lab, text):
+    timeline = read(lab, USAGE_NAME, text).timeline("HIP")
+    assert timeline.size.tolist() == SIZES
+    assert (timeline.process_high_water / MIB).tolist() == [90, 90.5, 120.5]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"), [(USAGE_NAME, USAGE), (EVENTS_NAME, EVENTS)], ids=["usage", "events"]
+)
+def test_a_cut_anywhere_in_a_row_is_never_misread(lab, name, text):
+    row = text.index("2.250000")
+    for end in range(row + 1, text.index("\n", row)):
+        trace = read(lab, name, text[:end])
+        assert trace.timeline("HIP").size.tolist() == (SIZES if trace.complete else SIZES[:2])
+        assert trace.complete or "is cut off" in trace.warnings[0]
+        assert not trace.complete or "DeAllocate" in text[row:end]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        (USAGE_NAME, USAGE.replace("90.5", "n/a"), "line 4: 'n/a' is not a number"),
+        (USAGE_NAME, USAGE.replace(" 1025.5 1025.5", " 1,025 1,025"), "line 4: '1,025' mixes"),
+        (USAGE_NAME, USAGE.replace(" 90.5", ""), "line 4: expected four numbers"),
+        (USAGE_NAME, USAGE.replace("0.3000", "3.0000"), "line 5: time runs backwards"),
+        (USAGE_NAME, USAGE.replace("0.300000 1025.5 1025.5 90.5\n", ""), "line 4: HighWater"),
+        (USAGE_NAME, USAGE.replace("Size(MB)", "Size(GB)"), "line 2: these are not the four"),
+        (USAGE_NAME, USAGE + USAGE, "line 6: a second timeline"),
+        ("renamed.txt", USAGE.split("\n", 1)[1], "no '# Space NAME' line"),
+        (EVENTS_NAME, EVENTS.replace("-1572864", "-99"), "line 6: frees 99 bytes of a block"),
+        (EVENTS_NAME, EVENTS.replace("1073741824", "1.07E+09"), "line 5: expected an event"),
+        ("notes.txt", "Dear all,\nthe run failed.\n", "not a memtrace trace, nor"),
+    ],
+)
+def test_what_is_ambiguous_names_file_line_and_cause(lab, name, text, message):
+    with pytest.raises(memtrace.MemtraceError) as error:
+        read(lab, name, text)
+    assert name in str(error.value)
+    assert message in str(error.value)
+
+
+@settings(max_examples=300)
+@given(st.sampled_from([USAGE, EVENTS]), st.data())
+def test_any_edit_gives_a_result_or_a_clear_error(text, data):
+    at = data.draw(st.integers(0, len(text)))
+    junk = data.draw(
+        st.binary(max_size=4) | st.text("0123456789e-.,;# \n{}", max_size=24).map(str.encode)
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, USAGE_NAME)
+        path.write_bytes(
+            text[:at].encode() + junk + text[at + data.draw(st.integers(0, 300)) :].encode()
+        )
+        try:
+            (process,) = summary_json([path], stacks=False)["processes"]
+        except memtrace.MemtraceError as error:
+            assert USAGE_NAME in str(error)
+        else:
+            assert all(0 <= s["live_bytes"] <= s["peak_bytes"] for s in process["spaces"].values())
+
+
+def test_a_folder_counts_each_process_once_and_labels_are_holders(lab):
+    lab.write(USAGE, USAGE_NAME)
+    lab.write(EVENTS, EVENTS_NAME)
+    process = lab.process(".", USAGE_NAME)
+    holders = {h["file"]: h["bytes"] for h in process["spaces"]["HIP"]["at_peak"]}
+    assert holders == {'mesh, "fine"': 1 << 30, "halo cells": 1572864}
+    assert process["max_rss_bytes"] == 120.5 * MIB
+    (region,) = process["regions"]
+    assert region["spaces"] == {"HIP": {"peak_bytes": SIZES[1], "retained_bytes": SIZES[2]}}
+
+    lab.write(USAGE, "gpu-node-07-4243-HIP.memspace_usage")
+    assert [process["pid"] for process in lab.summary()["processes"]] == [4242, 4243]
+    with pytest.raises(memtrace.MemtraceError, match="2 processes"):
+        memtrace.read(lab.folder)
+
+
+def test_export_gives_the_same_bytes_back(lab):
+    lab.write(USAGE, USAGE_NAME)
+    lab.write(EVENTS, EVENTS_NAME)
+    for kind, name, text in (
+        ("memspace_usage", USAGE_NAME, USAGE),
+        ("mem_events", EVENTS_NAME, EVENTS),
+    ):
+        lab.memtrace("export", ".", "--to", kind, "-o", "out/")
+        assert (lab.folder / "out" / name).read_text() == text
+        assert "is an input" in lab.memtrace("export", ".", "--to", kind, status=2).stderr
+    lab.memtrace("export", EVENTS_NAME, "--to", "memspace_usage", "-o", "from-events")
+    assert columns(lab.file("from-events/*"))[1] == ("1.5", "1025.5", "1024.0")

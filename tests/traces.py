@@ -1,0 +1,78 @@
+"""Writes traces by hand from docs/formats.md, for what only other machines could record."""
+
+import functools
+import operator
+import struct
+
+KINDS = {
+    "allocate": 2,
+    "free": 3,
+    "reserve": 4,
+    "library allocate": 6,
+    "driver": 9,
+    "copy": 14,
+    "copy time": 15,
+    "payload": 19,
+    "note": 20,
+    "frame": 21,
+    "stack": 22,
+    "end": 24,
+    "from the future": 60,
+}
+SPACES = ("Cuda", "CudaUVM", "CudaHostPinned", "Host")
+DIRECTIONS = ("HtoD", "DtoH", "DtoD", "PtoP")
+
+
+def sealed(slot):
+    return slot + bytes([functools.reduce(operator.xor, slot, 0xA5)])
+
+
+class TraceWriter:
+    def __init__(self, folder, host="node", pid=1, start=10**18, complete=True, gpus=(), **notes):
+        self.path = folder / f"{host}-{pid}.memtrace"
+        self.time = 0
+        self._complete = complete
+        self._slots = [b"MEMTRACE" + struct.pack("<I12x", 1)]
+        self._stacks = {}
+        for facts in (
+            {"host": host, "pid": pid, "start": start}.items(),
+            [*notes.items(), *(("gpu", f"{device} {uuid}") for device, uuid in enumerate(gpus))],
+        ):
+            self.payload("note", "".join(f"{key}={value}\0" for key, value in facts).encode())
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *error):
+        if self._complete:
+            self.add("end")
+        self.path.write_bytes(b"".join(self._slots) + bytes(0 if self._complete else 48))
+
+    def add(self, kind, space="Cuda", size=0, id=0, address=0, device=0, line=None, time=None):
+        id = id if line is None else self._stack(line)
+        self.time = self.time + 1000 if time is None else time
+        head = KINDS[kind] | SPACES.index(space) << 6 | self.time << 8
+        self._slots.append(
+            sealed(struct.pack("<3Q", head, size | id << 42, address | device << 48)[:23])
+        )
+
+    def copy(self, direction, space, size, line, nanoseconds=None, target=0):
+        route = DIRECTIONS.index(direction) | target << 2
+        self.add("copy", space, size, address=route, line=line)
+        if nanoseconds:
+            self.add("copy time", space, size, address=route | nanoseconds << 10, line=line)
+
+    def payload(self, kind, data, id=0):
+        for at in range(0, len(data), 22):
+            self._slots.append(
+                sealed(bytes([KINDS["payload"]]) + data[at : at + 22].ljust(22, b"\0"))
+            )
+        self.add(kind, size=len(data), id=id, time=self.time)
+
+    def _stack(self, line):
+        if line not in self._stacks:
+            number = self._stacks[line] = len(self._stacks) + 1
+            source = f'step("<b>{line}</b>", "\\N &amp;")'
+            self.payload("frame", f"{line}\0/src/job.py\0main\0{source}".encode(), number)
+            self.payload("stack", struct.pack("<I", number), number)
+        return self._stacks[line]
