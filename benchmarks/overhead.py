@@ -79,7 +79,7 @@ def compare(library, tracers, cases, folder):
     rows = [
         [case, *(cell(times[case, t], times[case, "untraced"]) for t in tracers)] for case in cases
     ]
-    print_table(f"{library}: ns a call, median ± spread (added; ratio)", ["Work", *tracers], rows)
+    print_table(f"{library}: ns a call, ns added ± spread (ratio)", ["Work", *tracers], rows)
 
 
 def start_worker(library, tracer, folder):
@@ -90,8 +90,11 @@ def start_worker(library, tracer, folder):
 
 
 def cell(times, untraced):
+    """Each round is set against the untraced one beside it, which a slow spell hits alike."""
     if not times:
         return "-"
-    median, base = statistics.median(times), statistics.median(untraced)
-    text = f"{median:,.0f} ± {spread(times):,.0f}"
-    return text if times is untraced else f"{text} ({median - base:+,.0f}; {median / base:.2f})"
+    if times is untraced:
+        return f"{statistics.median(times):,.0f} ± {spread(times):,.0f}"
+    added = [time - base for time, base in zip(times, untraced, strict=True)]
+    ratio = statistics.median(time / base for time, base in zip(times, untraced, strict=True))
+    return f"{statistics.median(added):+,.0f} ± {spread(added):,.0f} ({ratio:.2f})"

@@ -31,8 +31,6 @@ _SETTINGS = {
 
 
 def main() -> int:
-    if session := sys.modules.get("memtrace._record.session"):
-        session.abandon_all()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     own, program = _split_off_program(sys.argv[1:])

@@ -35,6 +35,11 @@ def format_seconds(seconds: float) -> str:
     return f"{seconds * 1e3:.2f} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.0f} us"
 
 
+def format_rate(bytes_per_second: float) -> str:
+    unit, name = (1e9, "GB/s") if bytes_per_second >= 1e9 else (1e6, "MB/s")
+    return f"{bytes_per_second / unit:.1f} {name}"
+
+
 def counted(count: int, noun: str) -> str:
     plural = noun + "es" if noun.endswith("s") else noun + "s"
     return f"{count:,} {noun if count == 1 else plural}"

@@ -77,9 +77,7 @@ def main():
             import cupyx
 
             temperature = temperature.get(out=cupyx.empty_pinned(temperature.shape))
-    print(
-        f"{options.steps} steps, the last of {iterations} iterations; hottest {temperature.max():.3f}"
-    )
+    print(f"{iterations} iterations in the last step; hottest point {temperature.max():.3f}")
 
 
 if __name__ == "__main__":

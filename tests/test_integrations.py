@@ -44,6 +44,9 @@ def test_pytest_limits_and_list(lab, flags):
         in text
     )
     assert lab.files("*.mem*") == []
+    without_the_list = lab.python("-m", "pytest", *flags, status=1).stdout
+    assert "3 failed, 2 passed" in without_the_list
+    assert "hungriest" not in without_the_list
 
 
 def test_the_unused_pytest_plugin_loads_no_recorder(lab):

@@ -45,6 +45,15 @@ def test_an_installed_application_is_its_own_code(lab):
     assert (holder["line"], holder["source"]) == (2, "held = np.ones(900, 'u1')")
 
 
+def test_generated_code_belongs_to_its_caller_unless_it_is_the_program(lab):
+    program = "import numpy as np\nheld = eval('np.empty(9)')"
+    assert by_line(lab.trace(program)["spaces"]["Host"]["at_exit"]) == {2: 72}
+    lab.memtrace(
+        "run", "--dir=c", "--", sys.executable, "-c", "import numpy\n\nheld = numpy.ones(9)"
+    )
+    assert by_line(lab.process("c")["spaces"]["Host"]["at_exit"]) == {3: 72}
+
+
 def test_temporaries_are_told_from_what_stayed(lab):
     process = lab.trace("""
         import numpy as np
@@ -86,6 +95,18 @@ def test_pool_cache(lab):
     assert process["spaces"]["Cuda"]["reserved_bytes"] == 1024 * MIB
     assert causes(process) == ["pool_cache"]
     assert "cache, not a leak" in lab.text()
+
+
+@pytest.mark.cupy
+@pytest.mark.parametrize(("idle_seconds", "expected"), [(0, []), (2.2, ["pool_cache"])])
+def test_a_cache_in_use_is_healthy_until_it_lies_idle(lab, idle_seconds, expected):
+    process = lab.trace(f"""
+        import time, cupy as cp
+        for _ in range(10):
+            cp.empty(512 << 20, "u1")
+        time.sleep({idle_seconds})
+    """)
+    assert causes(process) == expected
 
 
 @pytest.mark.cupy
@@ -223,9 +244,11 @@ def test_the_terms_add_up_to_the_driver_figure(lab, whole_device):
     assert lab.sizes("Cuda") == [100 * MIB]
 
 
-@pytest.mark.parametrize("flags", [["--cpu"], pytest.param([], marks=pytest.mark.gpu)])
+@pytest.mark.parametrize(
+    "flags", [["--cpu", "--size=256"], pytest.param([], marks=pytest.mark.gpu)]
+)
 def test_a_healthy_program_gets_no_advice(lab, flags):
-    lab.memtrace("run", SAMPLES / "solver.py", "--size=256", *flags)
+    lab.memtrace("run", SAMPLES / "solver.py", *flags)
     process = lab.process()
     assert len(process["spaces"]) == (1 if flags else 4)
     assert process["advice"] == process["warnings"] == []

@@ -70,7 +70,7 @@ def test_activation_imports_only_itself_and_built_in_modules(lab):
 
 @pytest.mark.cupy
 def test_a_process_that_allocates_nothing_writes_nothing(lab):
-    program = "import cupy, numpy, memtrace\nwith memtrace.region('idle'): pass"
+    program = "import cupy, cupyx, numpy.random, memtrace\nwith memtrace.region('idle'): pass"
     assert lab.python("-c", program, env=ON).stderr == ""
     assert lab.files("*") == []
 
@@ -127,7 +127,7 @@ def test_the_command_never_traces_itself(lab):
     lab.trace(ONE_ARRAY)
     before = lab.files("*")
     for command in ([MEMTRACE], [sys.executable, "-m", "memtrace"]):
-        assert lab.run(*command, "summary", ".", env=ON).stderr == ""
+        assert lab.run(*command, "summary", ".", env={**ON, "MEMTRACE_DIR": "new"}).stderr == ""
     assert lab.files("*") == before
 
 

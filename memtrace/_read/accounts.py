@@ -46,14 +46,14 @@ class Account:
             np.add.at(self.now, holder[:past_peak], change[:past_peak])
             self.at_peak = self.now.copy()
         np.add.at(self.now, holder[past_peak:], change[past_peak:])
-        self._follow(holder, change, past_peak)
+        self._follow(events, holder, change, past_peak)
 
     def level_at(self, position: int) -> int:
         """The level at a position of the latest batch."""
         before = int(np.searchsorted(self._positions, position))
         return int(self._levels[before - 1]) if before else self._level_before
 
-    def _follow(self, holder: Integers, change: Integers, past_peak: int) -> None:
+    def _follow(self, events: Events, holder: Integers, change: Integers, past_peak: int) -> None:
         """For subclasses. `past_peak` is 0 unless this batch set a new peak."""
 
 
@@ -62,6 +62,8 @@ class LiveAccount(Account):
 
     def __init__(self, stacks: Stacks, allocations: int) -> None:
         super().__init__(len(stacks))
+        self.turnover = 0  # all bytes ever allocated
+        self.busy_until = 0  # when the level was last above half the peak
         self._line_of = stacks.line_of
         self._peak_line = 0
         self._given_back = 0
@@ -88,8 +90,12 @@ class LiveAccount(Account):
         grows = (gain >= _LEAST_GROWTH) & (rises.min(axis=0) * 8 >= gain)
         return {int(line): int(levels[-1, line]) for line in np.flatnonzero(grows)}
 
-    def _follow(self, holder: Integers, change: Integers, past_peak: int) -> None:
+    def _follow(self, events: Events, holder: Integers, change: Integers, past_peak: int) -> None:
         line, allocates = self._line_of[holder], change > 0
+        self.turnover += int(change @ allocates)
+        if len(busy := np.flatnonzero(self._levels - change > self.peak // 2)):
+            self.busy_until = int(events.time[self._positions[busy[-1]]])
+
         allocated = self._allocated + np.cumsum(allocates)
         self._allocated = int(allocated[-1])
         checkpoint = (allocated - allocates) * _CHECKPOINTS // self._allocations

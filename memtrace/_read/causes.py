@@ -20,6 +20,8 @@ from memtrace._units import MIB, counted, format_size
 
 _NOTABLE = 64 * MIB
 _NOTABLE_CACHE = 256 * MIB
+_WELL_USED = 4  # times that each reserved byte was handed out
+_IDLE_NANOSECONDS = 2 * 10**9
 _LARGE_COPY = 4 * MIB
 _TINY_COPY = 256
 _MANY_TINY_COPIES = 100
@@ -81,13 +83,18 @@ def _stream_caches(analysis: Analysis, space: int) -> Advice | None:
 
 
 def _cache_at_exit(analysis: Analysis, space: int) -> Advice | None:
-    reserved = analysis.reserved_at_exit(space)
-    cache = reserved - analysis.live(space).level
+    live, reserved = analysis.live(space), analysis.reserved_at_exit(space)
+    cache = reserved - live.level
     if cache < max(_NOTABLE_CACHE, reserved // 2):
         return None
     split = find_split(analysis.recording, space)
     if split and 2 * split.trapped >= cache:
         return _split_block(split)
+    # Any program that cleans up ends with a full cache. One that was in use to the end did its job.
+    duration = analysis.recording.duration
+    was_idle = duration - live.busy_until >= max(_IDLE_NANOSECONDS, duration // 4)
+    if live.turnover >= _WELL_USED * reserved and not was_idle:
+        return None
     pool = "cupy.get_default_memory_pool()." if space == CUDA else "The managed pool's "
     return Advice(
         "pool_cache",

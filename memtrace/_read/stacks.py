@@ -10,6 +10,7 @@ import numpy as np
 
 from memtrace._format import TASK_FILE
 from memtrace._read.events import Integers
+from memtrace._read.process import Process
 
 _INSTALLED = ("/site-packages/", "/dist-packages/")
 _ARRAY_LIBRARIES = ("numpy", "scipy", "cupy", "cupyx", "cupy_backends", "memtrace")
@@ -76,9 +77,10 @@ class Stacks:
         return sums
 
 
-def stacks_of(stacks: list[tuple[Frame, ...]], libraries: list[str]) -> Stacks:
-    """`libraries` are the folders that are known not to be the user's, beside site-packages."""
-    folders = (*(folder + "/" for folder in libraries), "<frozen ")
+def stacks_of(stacks: list[tuple[Frame, ...]], process: Process) -> Stacks:
+    folders = (*(folder + "/" for folder in process.libraries), "<frozen ")
+    # Under `python -c` this is the program. Otherwise it is code that some library generated.
+    of_string = _APPLICATION if "-c" in process.command[:4] else _LIBRARY
 
     @cache
     def standing(file: str) -> int:
@@ -86,7 +88,7 @@ def stacks_of(stacks: list[tuple[Frame, ...]], libraries: list[str]) -> Stacks:
             return _LIBRARY if package in _ARRAY_LIBRARIES else _APPLICATION
         if file.startswith(folders):
             return _LIBRARY
-        return _APPLICATION if file == "<string>" else _OWN  # dataclasses generate such code
+        return of_string if file == "<string>" else _OWN
 
     def attributed(frames: tuple[Frame, ...]) -> Stack:
         task = ""

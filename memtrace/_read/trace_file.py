@@ -46,7 +46,7 @@ def open_trace(path: str | os.PathLike[str]) -> Recording:
         stem=path.stem,
         process=scan.process,
         events=events,
-        stacks=stacks_of(scan.stacks, scan.process.libraries),
+        stacks=stacks_of(scan.stacks, scan.process),
         allocations=scan.allocations.tolist(),
         duration=scan.duration,
         devices=tuple(sorted(scan.devices)) or (0,),

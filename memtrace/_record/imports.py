@@ -14,19 +14,18 @@ if TYPE_CHECKING:
     from typing import Any
 
 # The constants that these make as they load are not the program's allocations.
-_UNRECORDED_IMPORTS = ("numpy", "cupy")
+_UNRECORDED_IMPORTS = ("numpy", "numpy.random", "cupy", "cupyx")
 
 _waiting: dict[str, list[Callable[[], None]]] = {}
 
 
 def when_imported(name: str, action: Callable[[], None]) -> None:
-    if sys.modules.get(name) is not None:
-        action()
-        return
-    if action not in _waiting.setdefault(name, []):
-        _waiting[name].append(action)
     if _FINDER not in sys.meta_path:
         sys.meta_path.insert(0, _FINDER)
+    if sys.modules.get(name) is not None:
+        action()
+    elif action not in _waiting.setdefault(name, []):
+        _waiting[name].append(action)
 
 
 class _Finder:
@@ -36,7 +35,7 @@ class _Finder:
         self._searching: set[str] = set()  # another tool's finder may ask all finders, as we do
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if name not in _waiting or name in self._searching:
+        if name not in (*_waiting, *_UNRECORDED_IMPORTS) or name in self._searching:
             return None
         self._searching.add(name)
         try:

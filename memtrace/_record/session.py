@@ -81,12 +81,6 @@ def start(
     return session
 
 
-def abandon_all() -> None:
-    """Stops tracing before anything was allocated, for the memtrace command itself."""
-    while running:
-        running.pop().recorder.stop(b"")
-
-
 def end_all() -> None:
     for session in reversed(running.copy()):
         session.end(getattr(sys, "last_value", None))

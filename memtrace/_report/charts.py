@@ -102,7 +102,7 @@ def _stacked(analysis: Analysis, space: int) -> Figure:
     colours = [*_COLOURS[: len(top)], _GREY if top else _COLOURS[0]]
     figure = _timeline(
         [
-            {**_steps(name, time, size, width=0.5, color=colour), "stackgroup": "live"}
+            {**_steps(name, time, size, width=0, color=colour), "stackgroup": "live"}
             for name, size, colour in zip(names, sizes.T, colours, strict=True)
             if size.any()
         ]

@@ -10,7 +10,7 @@ from memtrace._read.analysis import Analysis
 from memtrace._read.copies import Copies
 from memtrace._read.recording import Recording
 from memtrace._report.writing import printable, whole_file
-from memtrace._units import counted, format_size
+from memtrace._units import counted, format_rate, format_size
 
 _MOST_LINES = 40
 _HOST_MEMORY = {"pageable": "Host (pageable)", "pinned": "CudaHostPinned"}
@@ -45,7 +45,7 @@ def write(recording: Recording, path: Path) -> None:
         source, target = map(_quoted, _ends(flow))
         width = 1 + 4 * math.sqrt(flow.bytes / max(copies[0].bytes, 1))
         style = f'color="{_COLOURS.get(flow.memory, "#34495e")}", penwidth={width:.1f}'
-        rate = f"{flow.rate / 1e9:.1f} GB/s" if flow.rate else ""
+        rate = format_rate(flow.rate) if flow.rate else ""
         label = _quoted(f"{format_size(flow.bytes)} in {counted(flow.count, 'call')}", rate)
         statements.append(f"{source} -> {nodes[flow.line]} [{style}, label={label}]")
         statements.append(f"{nodes[flow.line]} -> {target} [{style}]")

@@ -10,7 +10,7 @@ from memtrace._read.analysis import Analysis
 from memtrace._read.holders import Holder, stack_of
 from memtrace._read.stacks import Frame
 from memtrace._report.layout import Table
-from memtrace._units import counted, format_size
+from memtrace._units import MIB, counted, format_size
 
 _LONGEST_SOURCE = 56
 
@@ -19,6 +19,10 @@ _LONGEST_SOURCE = 56
 class Detail:
     top: int = 5  # rows in a table
     stacks: bool = False
+
+    def hides(self, size: int, beside: int) -> bool:
+        """Whether this is too small to be worth a part of the screen, unless more was asked for."""
+        return self == Detail() and size < min(MIB, beside // 1000)
 
 
 def source_of(line: Frame) -> str:
@@ -51,9 +55,11 @@ def holder_table(
     """A column for each moment, and a row for each line that is among the largest at any."""
     sizes = [{(h.file, h.line): h.bytes for h in holders} for holders in moments.values()]
     shown: dict[tuple[str, int], Holder] = {}
+    total = max(sum(by_line.values()) for by_line in sizes)
     for holders in moments.values():
         for holder in holders[: detail.top]:
-            shown.setdefault((holder.file, holder.line), holder)
+            if not detail.hides(holder.bytes, total):
+                shown.setdefault((holder.file, holder.line), holder)
     names = Counter(map(str, shown.values()))
 
     titles = [f">{title}" for title in moments]
@@ -61,7 +67,8 @@ def holder_table(
     for key, holder in shown.items():
         stack = stack_of(holder)
         first, *others = (_size(by_line.pop(key, 0)) for by_line in sizes)
-        passing = format_size(temporary[key]) if temporary and temporary.get(key) else ""
+        gone = (temporary or {}).get(key, 0)
+        passing = format_size(gone) if gone and not detail.hides(gone, total) else ""
         place = str(holder) if names[str(holder)] == 1 else f"{holder.file}:{holder.line}"
         if detail.stacks:
             table.below[len(table.rows)] = list(map(_frame_text, reversed(stack.frames)))

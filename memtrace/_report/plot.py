@@ -69,8 +69,8 @@ class _Panel:
         self._axes, self._end = axes, end
         axes.set_title(printable(title), loc="left", fontsize=10)
         axes.set(ylabel=name, ylim=(0, 1.08 * max(highest, 1) / self._unit))
-        axes.set_xlim(0, 1.01 * max(end, 1) / 1e9)
         axes.spines[["top", "right"]].set_visible(False)
+        axes.margins(x=0.01)
         axes.grid(axis="y", alpha=0.25)
 
     def steps(self, time: Integers, size: Integers, fill: bool = False, **style: Any) -> None:
@@ -85,12 +85,13 @@ class _Panel:
 def _draw_process(figure: Any, analysis: Analysis) -> None:
     recording, end = analysis.recording, analysis.recording.duration
     live, reserved = curves_of(recording, _STRETCHES), curves_of(recording, _STRETCHES, RESERVED)
+    start = min(int(rows.time.min(initial=end)) for rows in live.values())
     lanes = _lanes(analysis)
     heights = [0.14 * len(lanes)] * bool(lanes) + [1] * len(live) + [0.55] * bool(analysis.max_rss)
     column = figure.subplots(len(heights), sharex=True, squeeze=False, height_ratios=heights)[:, 0]
     panels = iter(column)
     if lanes:
-        _draw_regions(next(panels), lanes, end)
+        _draw_regions(next(panels), lanes, end - min(start, lanes[0][0].start))
 
     for (space, rows), axes in zip(live.items(), panels, strict=False):
         title = f"{recording.space_names[space]}: peak {format_size(analysis.live(space).peak)}"
@@ -129,7 +130,7 @@ def _lanes(analysis: Analysis) -> list[list[Visit]]:
     return [lane for lane in lanes if lane]
 
 
-def _draw_regions(axes: Any, lanes: list[list[Visit]], end: int) -> None:
+def _draw_regions(axes: Any, lanes: list[list[Visit]], span: int) -> None:
     palette = itertools.cycle(_REGION_COLOURS)
     colours = dict(
         zip(dict.fromkeys(v.name for lane in lanes for v in lane), palette, strict=False)
@@ -140,12 +141,13 @@ def _draw_regions(axes: Any, lanes: list[list[Visit]], end: int) -> None:
         for name, visits in itertools.groupby(lane, lambda visit: visit.name):
             first, *rest = visits
             stop = (rest or [first])[-1].end
-            room = int(130 * (stop - first.start) / max(end, 1))
+            room = int(130 * (stop - first.start) / max(span, 1))
             if room >= min(len(name), 6):
                 middle = (first.start + stop) / 2e9
                 axes.text(middle, row + 0.5, printable(name)[:room], ha="center", va="center")
     axes.set_title("Regions", loc="left", fontsize=10)
     axes.set(ylim=(len(lanes), 0), yticks=[])
+    axes.margins(x=0.01)
     axes.tick_params(bottom=False)
     axes.spines[:].set_visible(False)
 
@@ -171,6 +173,7 @@ def _draw_job(figure: Any, job: Job) -> None:
 
 def _finish(figure: Any, column: Any, time_label: str) -> None:
     column[-1].set_xlabel(time_label)
+    column[-1].ticklabel_format(axis="x", useOffset=False)
     legend: dict[str, Any] = {}
     for axes in column:
         handles, labels = axes.get_legend_handles_labels()

@@ -18,7 +18,7 @@ from memtrace._report.holder_tables import (
     source_of,
 )
 from memtrace._report.layout import Section, Table
-from memtrace._units import MIB, counted, format_seconds, format_size
+from memtrace._units import counted, format_rate, format_seconds, format_size
 
 
 def summary_of(analysis: Analysis, detail: Detail) -> list[Section]:
@@ -121,8 +121,8 @@ def holder_sections(analysis: Analysis, detail: Detail) -> Iterator[Section]:
     recording = analysis.recording
     largest = max((analysis.live(space).peak for space in recording.spaces), default=0)
     for space in recording.spaces if len(recording.stacks) > 1 else ():
-        if analysis.live(space).peak < min(MIB, largest // 1000) and detail == Detail():
-            continue  # too small to be worth a part of the screen
+        if detail.hides(analysis.live(space).peak, largest):
+            continue
         for device in (None, *analysis.devices_of(space)):
             account = analysis.account(LIVE, space, device)
             name = recording.space_names[space] + ("" if device is None else f" on GPU {device}")
@@ -208,7 +208,7 @@ def _copies(analysis: Analysis, detail: Detail) -> Section:
                 f"{copies.count:,}",
                 format_size(copies.bytes),
                 format_seconds(copies.nanoseconds / 1e9) if copies.rate else "-",
-                f"{copies.rate / 1e9:.1f} GB/s" if copies.rate else "-",
+                format_rate(copies.rate) if copies.rate else "-",
                 source_of(copies.line),
             ]
         )
