@@ -23,7 +23,7 @@ class BuildWithStartUpFile(build_py):
         Path(folder, "memtrace.pth").write_text(START_UP_LINE)
 
 
-C_FLAGS = ["-std=gnu11", "-O2", "-fvisibility=hidden"]
+C_FLAGS = ["-std=gnu11", "-O2", "-fvisibility=hidden", "-fno-plt"]
 
 setup(
     cmdclass={"build_py": BuildWithStartUpFile},

@@ -17,7 +17,7 @@ from typing import NamedTuple
 from tables import print_table, spread
 
 GENERATIONS = 3
-ROUNDS = 7
+ROUNDS = 20
 
 
 class Case(NamedTuple):

@@ -10,7 +10,7 @@ from pathlib import Path
 from tables import print_table, spread
 
 SAMPLE = Path(__file__).resolve().parent.parent / "samples/solver.py"
-ROUNDS = 7
+ROUNDS = 15
 
 
 def run(folder, has_gpu):
@@ -26,7 +26,8 @@ def run(folder, has_gpu):
                     command, cwd=folder, env=environment, check=True, capture_output=True
                 )
                 seconds.append(time.perf_counter() - started)
-        untraced, traced = (statistics.median(seconds[1:]) for seconds in times.values())
+        ratios = [traced / untraced for untraced, traced in zip(*times.values(), strict=True)][1:]
+        ratio = f"{statistics.median(ratios):.3f} ± {spread(ratios):.3f}"
         cells = [f"{statistics.median(s[1:]):.3f} ± {spread(s[1:]):.3f}" for s in times.values()]
-        rows.append([" ".join(["solver.py", *flags]), *cells, f"{traced / untraced:.3f}"])
+        rows.append([" ".join(["solver.py", *flags]), *cells, ratio])
     print_table("Solver: seconds, median ± spread", ["Run", "untraced", "memtrace", "ratio"], rows)

@@ -12,7 +12,7 @@ import time
 
 import numpy as np
 
-SECONDS_A_ROUND = 0.03
+SECONDS_A_ROUND = 0.01
 CORES = os.sched_getaffinity(0)
 
 LOOPS = """
@@ -87,7 +87,7 @@ class Timer:
         self.blocks = [None] * live_blocks
         self.loop(depth, range(live_blocks), self.blocks)
         self.calls = 100
-        self.calls = int(SECONDS_A_ROUND * 1e9 / threads / min(self(), self())) + 1
+        self.calls = int(SECONDS_A_ROUND * 1e9 / min(self(), self())) + 1
 
     def __call__(self):
         """Nanoseconds a call."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 
 from memtrace._errors import MemtraceError, tell
 from memtrace._format import find_space
@@ -68,9 +69,16 @@ def trace_process() -> None:
     """Traces this process until it ends, as the variables ask, and likewise those it starts."""
     if not is_switched_on():
         return
+    path_at_start = sys.path.copy()
+
+    def at_exit(ended: session.Session) -> None:
+        # A file beside the script, named like a module that we import now, must not be run.
+        sys.path[:0] = path_at_start
+        write_outputs(ended)
+
     try:
         settings = Settings()
-        session.start(settings, identity.of_process(), write_outputs)
+        session.start(settings, identity.of_process(), at_exit)
     except MemtraceError:
         os.environ["MEMTRACE"] = "0"  # one warning is enough: children would only repeat it
         raise
@@ -79,11 +87,11 @@ def trace_process() -> None:
 
 def write_outputs(ended: session.Session) -> None:
     path, settings = ended.recorder.path(), ended.settings
-    speaks = not settings.quiet and ended.identity.speaks(settings.ranks)
+    leads = ended.identity.speaks(settings.ranks)
     try:
         if path:
-            finish_trace(path, settings, speaks)
-        if speaks and ended.identity.rank is None:
+            finish_trace(path, settings.events, settings.quiet, leads)
+        if leads and not settings.quiet and ended.identity.rank is None:
             from memtrace._report.relatives import mention_relatives
 
             mention_relatives(settings.dir, ended.identity.run, path)
@@ -92,15 +100,16 @@ def write_outputs(ended: session.Session) -> None:
         tell(f"To try again: memtrace export {path} --to memspace_usage")
 
 
-def finish_trace(path: str, settings: Settings, speaks: bool) -> None:
+def finish_trace(path: str, events: bool, quiet: bool, leads: bool = False) -> None:
+    """Only the process that leads its job speaks, and any that died of a lack of memory."""
     from memtrace._read.trace_file import open_trace
     from memtrace._report import ending
 
     recording = open_trace(path)
     if recording.running:
         return
-    ending.write_text_files(recording, settings.events)
-    if speaks or (recording.process.died_of_memory and not settings.quiet):
+    ending.write_text_files(recording, events)
+    if not quiet and (leads or recording.process.died_of_memory):
         ending.say_peaks(recording)
 
 

@@ -20,7 +20,10 @@ _PASSED_ON = {
     signal.SIGXCPU,
 }
 _PR_SET_PDEATHSIG = 1
+_PR_SET_NAME = 15
 _WITNESS_SECONDS = 0.05
+
+_prctl = ctypes.CDLL(None).prctl
 
 
 def run_child(command: list[str], environment: dict[str, str]) -> int:
@@ -28,10 +31,9 @@ def run_child(command: list[str], environment: dict[str, str]) -> int:
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     awaited = _PASSED_ON | {signal.SIGCHLD}
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
-    prctl = ctypes.CDLL(None).prctl
 
     def prepare() -> None:
-        prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)  # the one signal that cannot be passed on
+        _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)  # the one signal that cannot be passed on
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     witness = _Witness()
@@ -73,6 +75,7 @@ class _Witness:
         self._pid = os.fork()
         if not self._pid:
             try:
+                _prctl(_PR_SET_NAME, b"signal-witness")  # so that `pkill memtrace` passes it by
                 os.close(self._ask)
                 while number := os.read(questions, 1):
                     got = signal.sigtimedwait(list(number), _WITNESS_SECONDS) is not None

@@ -18,15 +18,19 @@ def missing_extra(purpose: str, package: str, extra: str) -> MemtraceError:
 
 
 def tell(text: str) -> None:
-    """Writes to standard error, even if the program has closed or replaced sys.stderr."""
+    """Writes to standard error, and does no harm if that is closed, full or replaced."""
     lines = "".join(f"memtrace: {line}\n" for line in text.splitlines())
     try:
-        sys.stderr.write(lines)
         sys.stderr.flush()
+        if sys.stderr is not sys.__stderr__:
+            sys.stderr.write(lines)
+            sys.stderr.flush()
+            return
     except Exception:
-        # Without a standard error at start, descriptor 2 may be one of the program's files.
-        if sys.__stderr__ is not None:
-            try:  # noqa: SIM105 - contextlib is not loaded at start-up
-                os.write(2, lines.encode(errors="backslashreplace"))
-            except OSError:
-                pass
+        pass
+    # Past the stream's buffer: text that got stuck there would change the exit status.
+    if sys.__stderr__ is not None:  # if it is, descriptor 2 may be one of the program's files
+        try:  # noqa: SIM105 - contextlib is not loaded at start-up
+            os.write(2, lines.encode(sys.__stderr__.encoding, "backslashreplace"))
+        except OSError:
+            pass

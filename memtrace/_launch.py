@@ -12,7 +12,7 @@ from memtrace._api import finish_trace
 from memtrace._child import end_like, run_child
 from memtrace._errors import MemtraceError, tell
 from memtrace._format import SUFFIX
-from memtrace._read.process import peek_process
+from memtrace._read.process import peek_closed, peek_process
 from memtrace._record import identity
 from memtrace._record.settings import Settings, variable_for
 from memtrace._report.relatives import traces_of_run
@@ -39,7 +39,7 @@ def run(program: list[str], flags: dict[str, str | None]) -> int:
 
     # Each rank has a launcher of its own, which need not look at other hosts' files.
     prefix = "" if launcher.rank is None else os.uname().nodename
-    traces = traces_of_run(settings.dir, launcher.run, prefix)
+    traces = traces_of_run(settings.dir, launcher.run, prefix, blocks=True)
     for path in traces:
         _finish_if_left(path, settings)
     if not traces and command[0] != sys.executable and not settings.quiet and not prefix:
@@ -66,11 +66,13 @@ def _command(program: list[str]) -> list[str]:
 
 
 def _finish_if_left(path: str, settings: Settings) -> None:
-    if glob.glob(glob.escape(path.removesuffix(SUFFIX)) + "-*.memspace_usage"):
-        return
-    process = peek_process(path)
-    speaks = not process.is_child and identity.speaks_for_job(process.rank, settings.ranks)
     try:
-        finish_trace(path, settings, speaks and not settings.quiet)
+        has_timelines = glob.glob(glob.escape(path.removesuffix(SUFFIX)) + "-*.memspace_usage")
+        was_closed = peek_closed(path)
+        if was_closed and has_timelines:
+            return
+        process = peek_process(path)
+        leads = not process.is_child and identity.speaks_for_job(process.rank, settings.ranks)
+        finish_trace(path, settings.events, quiet=settings.quiet or was_closed, leads=leads)
     except (MemtraceError, OSError) as error:
         tell(str(error))

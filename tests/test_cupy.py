@@ -22,6 +22,11 @@ ALLOCATORS = {
         "cuda.MemoryPool(lambda size: viewed(Foreign(runtime.mallocManaged, size))).malloc",
         "CudaUVM",
     ),
+    "foreign after a failure": ("falling_back", "CudaUVM"),
+    "functions over a pool": (
+        "cuda.PythonFunctionAllocator(lambda n, d: keep(default.malloc(n)), lambda p, d: kept.pop(p)).malloc",
+        "Cuda",
+    ),
     "functions": (
         "cuda.PythonFunctionAllocator(lambda n, d: runtime.malloc(n), lambda p, d: runtime.free(p)).malloc",
         "Cuda",
@@ -40,6 +45,16 @@ WITH_ALLOCATOR = """
             self.free(self.ptr)
     def viewed(block):
         return cuda.MemoryPointer(cuda.UnownedMemory(block.ptr, (block.mem or block).size, block, 0), 0)
+    kept = dict()
+    def keep(block):
+        kept[block.ptr] = block
+        return block.ptr
+    def falling_back(size):
+        default.set_limit(1)
+        try:
+            return default.malloc(size)
+        except MemoryError:
+            return viewed(Foreign(runtime.mallocManaged, size))
     allocator = {}
     def work():
         a, b, nothing = cp.empty(1000, "u1"), cp.empty(70_001, "u1"), cp.empty(0)
@@ -63,7 +78,30 @@ def test_each_allocator_counts_once_and_looks_the_same(lab, name):
     assert list(process["spaces"]) == [space]
     assert lab.changes(space) == [1000, 70_001, -1000, -70_001] * 2
     assert process["warnings"] == []
-    assert lab.result.stdout == lab.python("job.py").stdout
+    untraced = lab.python(lab.folder / "job.py")
+    assert lab.result.stdout == untraced.stdout
+    assert lab.result.stderr.startswith(untraced.stderr)
+
+
+def test_attaching_late_disturbs_no_thread_and_reaches_subclasses(lab):
+    lab.write("""
+        import concurrent.futures, sys, cupy as cp, memtrace
+        class Own(cp.cuda.ManagedMemory):
+            pass
+        def build_tuples():
+            while not done:
+                tuple(number for number in range(1000))
+        done = False
+        sys.setswitchinterval(1e-4)
+        with concurrent.futures.ThreadPoolExecutor() as threads:
+            building = [threads.submit(build_tuples) for _ in range(3)]
+            with memtrace.trace():
+                Own(300)
+                done = True
+        [thread.result() for thread in building]
+    """)
+    lab.python("job.py")
+    assert lab.sizes("CudaUVM") == [300, 0]
 
 
 @pytest.mark.gpu

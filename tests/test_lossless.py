@@ -159,6 +159,34 @@ def test_children_have_their_own_files_and_rss(lab, method):
     assert len(lab.summary()["jobs"]) == 1
 
 
+def test_a_workers_threads_are_waited_for(lab):
+    process = lab.trace("""
+        import multiprocessing, threading, numpy as np
+        def work():
+            threading.Timer(0.2, np.empty, [1000, "u1"]).start()
+        worker = multiprocessing.get_context("fork").Process(target=work)
+        worker.start(), worker.join()
+    """)
+    assert (process["complete"], process["spaces"]["Host"]["peak_bytes"]) == (True, 1000)
+
+
+def test_run_replaces_an_early_export_and_finds_killed_blocks(lab):
+    lab.write(f"""
+        import os, subprocess, memtrace, numpy as np
+        with memtrace.trace():
+            np.empty(1 << 20, "u1")
+            subprocess.run([{MEMTRACE!r}, "export", ".", "--to", "memspace_usage"], check=True)
+            np.empty(9 << 20, "u1"), os.kill(os.getpid(), 9)
+    """)
+    lab.memtrace("run", "job.py", status=-signal.SIGKILL)
+    assert [columns(path)[1][-1] for path in lab.files("*.memspace_usage")] == ["9.0", "9.0"]
+
+
+def test_a_death_by_memory_is_told_once(lab):
+    lab.trace("import numpy as np\nnp.empty(1 << 60, 'u1')", status=1)
+    assert lab.result.stderr.count("the last ended the program") == 1
+
+
 def test_run_writes_for_terminated_workers(lab):
     lab.write("""
         import multiprocessing, time, numpy as np

@@ -72,7 +72,7 @@ class DaskPlugin(WorkerPlugin):  # type: ignore[misc]
                     _fetch(client, worker, remote, collected[name])
         for path in collected.values():
             try:
-                finish_trace(str(path), settings, speaks=False)
+                finish_trace(str(path), settings.events, quiet=True)
             except MemtraceError as error:
                 tell(str(error))
         return list(collected.values())

@@ -84,3 +84,11 @@ def peek_process(path: str | os.PathLike[str]) -> Process:
     except OSError:
         pass
     return process
+
+
+def peek_closed(path: str) -> bool:
+    """Whether the recorder ended the trace, or gave it up, and so its process lived to tell."""
+    with open(path, "rb") as file:
+        stop_errno = file.read(SLOT_BYTES)[12:16]
+        file.seek(max(os.fstat(file.fileno()).st_size - SLOT_BYTES, 0))
+        return any(stop_errno) or file.read(1) == bytes([Kind.END])

@@ -38,6 +38,9 @@ def cupy_attach(parts: dict[str, object], probe: object, /) -> None:
     """Raises TypeError, having changed nothing, if CuPy is built in an unknown way."""
 
 def cupy_is_attached() -> bool: ...
+def cupy_find_owners(get_objects: object, pool_type: type, /) -> list[object]:
+    """The pools and the pinned segments among all objects."""
+
 def cupy_adopt_pool(pool: object, device: int, reserved: int, /) -> None: ...
 def cupy_adopt_pinned(memory: object, /) -> None: ...
 def cupti_attach(library: bytes, /) -> None:

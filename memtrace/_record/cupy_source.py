@@ -55,6 +55,8 @@ def _parts(cuda: Any) -> dict[str, object]:
         "set_thread_allocator": memory._set_thread_local_allocator,
         "get_thread_allocator": memory._get_thread_local_allocator,
         "set_pinned_allocator": pinned.set_pinned_memory_allocator,
+        "pointer_mem": memory.MemoryPointer.mem,
+        "pooled_identity": memory.PooledMemory.identity,
         "current_stream": cuda.stream.get_current_stream,
         "current_device": cuda.runtime.getDevice,
         "pointer_attributes": cuda.runtime.pointerGetAttributes,
@@ -71,13 +73,12 @@ def _set_allocators_again(memory: Any) -> None:
 
 def _adopt_reserves(cuda: Any) -> None:
     """Counts what the pools took before now, since later blocks may be cut from it."""
-    pool_type, pinned_type = cuda.memory.MemoryPool, cuda.pinned_memory.PinnedMemory
-    for found in gc.get_objects():
-        if type(found) is pinned_type:
-            _core.cupy_adopt_pinned(found)
-        elif issubclass(type(found), pool_type):
-            for device, pool in _device_pools(found, cuda.memory.SingleDeviceMemoryPool):
-                _core.cupy_adopt_pool(found, device, pool.total_bytes())
+    for owner in _core.cupy_find_owners(gc.get_objects, cuda.memory.MemoryPool):
+        if isinstance(owner, cuda.pinned_memory.PinnedMemory):
+            _core.cupy_adopt_pinned(owner)
+        else:
+            for device, pool in _device_pools(owner, cuda.memory.SingleDeviceMemoryPool):
+                _core.cupy_adopt_pool(owner, device, pool.total_bytes())
 
 
 def _device_pools(pool: object, device_pool_type: type) -> list[tuple[int, Any]]:

@@ -77,10 +77,13 @@ def of_worker(run: str, name: str) -> Identity:
 
 
 def of_block() -> Identity:
-    """Each traced block is a run of its own, but the nth blocks of a job's ranks go together."""
+    """Each traced block is a run of its own, but the nth blocks of a job's ranks go together.
+
+    Its id begins with that of the run around it, whose launcher thereby finds it after a kill.
+    """
     global _blocks
     _blocks += 1
-    return Identity(new_run(), block=_blocks)
+    return Identity(f"{os.environ.get(RUN_VARIABLE, '')}/{new_run()}", block=_blocks)
 
 
 def _number(variable: str) -> int | None:

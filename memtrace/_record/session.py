@@ -112,12 +112,20 @@ def _is_out_of_memory(error: BaseException | None) -> bool:
     return False
 
 
+def _end_worker() -> None:
+    # The worker would do this next: it waits for its threads, which may still allocate.
+    sys.modules["threading"]._shutdown()
+    end_all()
+
+
 def _after_fork() -> None:
     # Workers of multiprocessing leave by os._exit, past atexit, but they run its finalizers. They
     # also drop all finalizers as they start, so ours is set from the hook that follows that.
     util = sys.modules.get("multiprocessing.util")
     if util and running:
-        util.register_after_fork(end_all, lambda end: util.Finalize(None, end, exitpriority=-1000))
+        util.register_after_fork(
+            _end_worker, lambda end: util.Finalize(None, end, exitpriority=-1000)
+        )
 
 
 atexit.register(end_all)

@@ -11,13 +11,15 @@ from memtrace._read.process import peek_process
 from memtrace._units import counted
 
 
-def traces_of_run(folder: str, run: str, prefix: str = "") -> list[str]:
+def traces_of_run(folder: str, run: str, prefix: str = "", blocks: bool = False) -> list[str]:
+    """`prefix` is how their names begin. `blocks` adds the traced blocks within the run."""
     try:
         names = sorted(os.listdir(folder))
     except OSError:
         return []
     paths = (os.path.join(folder, n) for n in names if n.startswith(prefix) and n.endswith(SUFFIX))
-    return [path for path in paths if peek_process(path).run == run]
+    runs = {path: peek_process(path).run or "" for path in paths}
+    return [path for path, of in runs.items() if (of.split("/")[0] if blocks else of) == run]
 
 
 def mention_relatives(folder: str, run: str, own_trace: str | None) -> None:

@@ -18,7 +18,7 @@ static _Thread_local struct {
     bool in_async_pool; /* whose reserves CUDA reports as a total */
     bool refused;       /* by CUDA, during the outermost pool's call */
     Space refused_space;
-    unsigned outcomes; /* blocks and failures that were recorded */
+    unsigned blocks, failures; /* how many were recorded, to tell if an inner call did so */
 } thread;
 
 bool cupy_is_allocating(void)
@@ -28,7 +28,7 @@ bool cupy_is_allocating(void)
 
 static void allocated(PyObject *memory, Fields block)
 {
-    thread.outcomes++;
+    thread.blocks++;
     record_allocation(LIVE, (uintptr_t)memory, block);
     if (block.size && block.space != CUDA_HOST_PINNED)
         driver_observe(block.device);
@@ -39,7 +39,7 @@ static void failed(Space space, PyObject *size, bool limit_applies)
     uint64_t limit;
     if (!fact_out_of_memory(&limit))
         return;
-    thread.outcomes++;
+    thread.failures++;
     PyObject *type, *value, *traceback;
     PyErr_Fetch(&type, &value, &traceback);
     int device = space == CUDA_HOST_PINNED ? 0 : fact_current_device();
@@ -56,14 +56,6 @@ static Fields as_asked(Fields block, PyObject *size)
     if (asked)
         block.size = asked;
     return block;
-}
-
-static PyObject *memory_of(PyObject *pointer)
-{
-    PyObject *memory = PyObject_GetAttr(pointer, cupy.name_mem);
-    if (!memory)
-        PyErr_Clear();
-    return memory;
 }
 
 static PyObject *argument(Call call, Py_ssize_t index)
@@ -100,7 +92,7 @@ static PyObject *pool_malloc(Call call, Space space, bool is_async)
         failed(space, argument(call, 0), !thread.refused);
         return NULL;
     }
-    PyObject *memory = memory_of(pointer);
+    PyObject *memory = fact_memory_of(pointer);
     if (memory) {
         bool borrowed = false;
         if (Py_IS_TYPE(memory, cupy.pooled_memory))
@@ -201,10 +193,12 @@ static void took_from_cuda(PyObject *memory, Space space)
     Fields segment = fact_block(memory, space);
     if (!segment.size || thread.in_async_pool || !watch_owner(memory))
         return;
+    if (space == ASK_CUDA && segments_contain(segment.address))
+        return; /* the program's function cut it from memory that is counted */
     Fields block = segment;
     if (thread.pools && segment.space != CUDA_HOST_PINNED)
         segment.id = segment_stream_number(fact_current_stream());
-    segment_reserve((uintptr_t)memory, segment);
+    (space == ASK_CUDA ? segment_borrow : segment_reserve)((uintptr_t)memory, segment);
     if (!thread.pools)
         allocated(memory, block);
 }
@@ -220,9 +214,12 @@ static void refused_by_cuda(Space space, PyObject *size)
 int on_memory_init(initproc original, Space space, PyObject *self, PyObject *args,
                    PyObject *keywords)
 {
+    unsigned blocks = thread.blocks, failures = thread.failures;
     thread.other_calls++;
     int result = original(self, args, keywords);
     thread.other_calls--;
+    if (result == 0 ? thread.blocks != blocks : thread.failures != failures)
+        return result; /* a function of the program's passed the call on to CuPy */
     if (result == 0)
         took_from_cuda(self, space);
     else if (PyTuple_GET_SIZE(args))
@@ -255,18 +252,16 @@ static bool is_counted(PyObject *memory, uint64_t address)
 
 static PyObject *call_allocator(PyObject *allocator, PyObject *size, Space space)
 {
-    unsigned outcomes = thread.outcomes;
+    unsigned blocks = thread.blocks, failures = thread.failures;
     thread.other_calls++;
     PyObject *pointer = PyObject_CallOneArg(allocator, size);
     thread.other_calls--;
-    if (thread.outcomes != outcomes || thread.pools || !recorders)
+    if (thread.pools || !recorders)
         return pointer;
 
-    if (!pointer) {
+    if (!pointer && thread.failures == failures)
         failed(space == ASK_CUDA ? CUDA : space, size, false);
-        return NULL;
-    }
-    PyObject *memory = memory_of(pointer);
+    PyObject *memory = pointer && thread.blocks == blocks ? fact_memory_of(pointer) : NULL;
     if (memory) {
         Fields block = fact_block(memory, space);
         if (block.address && !block.size)

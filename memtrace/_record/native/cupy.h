@@ -17,7 +17,7 @@ typedef struct {
 typedef struct {
     PyTypeObject *base_memory, *pooled_memory, *async_memory, *pinned_memory, *pooled_pinned_memory;
     PyObject *malloc_managed, *current_stream, *current_device, *pointer_attributes;
-    PyObject *name_mem, *name_identity;
+    PyObject *pointer_mem, *pooled_identity; /* the descriptors of these two attributes */
 } Cupy;
 
 extern Cupy cupy;

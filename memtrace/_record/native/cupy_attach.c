@@ -8,7 +8,16 @@
 #include "segments.h"
 #include "sources.h"
 
-/* The program's allocator is set inside a wrapper, which its getters take off again. */
+/* An allocator that is not CuPy's own is set inside a wrapper, which getters take off again. */
+
+static PyObject *raw_allocator, *async_allocator;
+static bool is_pool_method(PyObject *allocator);
+
+static bool needs_wrapper(PyObject *allocator)
+{
+    return allocator != Py_None && allocator != raw_allocator && allocator != async_allocator &&
+           !is_pool_method(allocator);
+}
 
 static PyMethodDef device_wrapper = {"allocator", on_device_allocator, METH_O, NULL};
 static PyMethodDef pinned_wrapper = {"allocator", on_pinned_allocator, METH_O, NULL};
@@ -21,7 +30,7 @@ static bool is_wrapper(PyObject *object)
 static PyObject *set_wrapped(Call call, PyMethodDef *definition)
 {
     Py_ssize_t named = call.keywords ? PyTuple_GET_SIZE(call.keywords) : 0;
-    if (call.count + named != 1 || call.args[0] == Py_None)
+    if (call.count + named != 1 || !needs_wrapper(call.args[0]))
         return call_original(call);
     PyObject *wrapper = PyCFunction_New(definition, call.args[0]);
     if (!wrapper)
@@ -110,6 +119,12 @@ static PyObject *unwrapped(PyObject *allocator)
 FUNCTIONS(DEFINE_METHOD, DEFINE_GETTER)
 TYPES(DEFINE_OWNER, DEFINE_HOLDER)
 
+static bool is_pool_method(PyObject *allocator)
+{
+    return PyCFunction_Check(allocator) &&
+           (void *)PyCFunction_GET_FUNCTION(allocator) == (void *)pool_malloc_hook;
+}
+
 #define LIST_METHOD(name, handler)                                                                 \
     {#name, METH_FASTCALL | METH_KEYWORDS, name##_hook, &name##_original},
 #define LIST_GETTER(name) {#name, METH_NOARGS, name##_hook, &name##_original},
@@ -148,6 +163,14 @@ static PyTypeObject *type_part(PyObject *parts, const char *name)
     return (PyTypeObject *)found;
 }
 
+static PyObject *getset_part(PyObject *parts, const char *name)
+{
+    PyObject *found = part(parts, name);
+    if (found && !Py_IS_TYPE(found, &PyGetSetDescr_Type))
+        found = PyErr_Format(PyExc_TypeError, "%s is not a compiled attribute", name);
+    return found;
+}
+
 static PyMethodDef *definition_of(PyObject *function)
 {
     if (Py_IS_TYPE(function, &PyMethodDescr_Type))
@@ -166,6 +189,18 @@ static bool has_expected_layout(PyObject *probe)
            memory->size == 2 && memory->device_id == 3;
 }
 
+/* Subclasses that exist already have copied the slot. */
+static void replace_init(PyObject *type, initproc original, initproc hook)
+{
+    if (((PyTypeObject *)type)->tp_init == original)
+        ((PyTypeObject *)type)->tp_init = hook;
+    PyObject *subclasses = PyObject_CallMethod(type, "__subclasses__", NULL);
+    for (Py_ssize_t index = 0; subclasses && index < PyList_GET_SIZE(subclasses); index++)
+        replace_init(PyList_GET_ITEM(subclasses, index), original, hook);
+    Py_XDECREF(subclasses);
+    PyErr_Clear();
+}
+
 static void reroute_type(PyTypeObject *type, size_t index)
 {
     *type_hooks[index].dealloc_original = type->tp_dealloc;
@@ -173,15 +208,13 @@ static void reroute_type(PyTypeObject *type, size_t index)
     if (!type_hooks[index].init)
         return;
     *type_hooks[index].init_original = type->tp_init;
-    type->tp_init = type_hooks[index].init;
+    replace_init((PyObject *)type, type->tp_init, type_hooks[index].init);
     type->tp_vectorcall = NULL; /* a shortcut that would pass tp_init by */
     /* Subclasses reach the slot through this descriptor, which has its own copy of the pointer. */
     PyObject *descriptor = PyDict_GetItemString(type->tp_dict, "__init__");
     if (descriptor && Py_IS_TYPE(descriptor, &PyWrapperDescr_Type))
         ((PyWrapperDescrObject *)descriptor)->d_wrapped = type->tp_init;
 }
-
-static PyObject *raw_allocator;
 
 PyObject *cupy_attach(PyObject *Py_UNUSED(module), PyObject *args)
 {
@@ -201,10 +234,11 @@ PyObject *cupy_attach(PyObject *Py_UNUSED(module), PyObject *args)
         .current_stream = part(parts, "current_stream"),
         .current_device = part(parts, "current_device"),
         .pointer_attributes = part(parts, "pointer_attributes"),
-        .name_mem = PyUnicode_InternFromString("mem"),
-        .name_identity = PyUnicode_InternFromString("identity"),
+        .pointer_mem = getset_part(parts, "pointer_mem"),
+        .pooled_identity = getset_part(parts, "pooled_identity"),
     };
     raw_allocator = part(parts, "_malloc");
+    async_allocator = part(parts, "malloc_async");
     if (PyErr_Occurred())
         return NULL;
     if (!has_expected_layout(probe))
@@ -240,9 +274,29 @@ PyObject *cupy_is_attached(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(noth
     PyObject *allocator = ((PyCFunction)get_allocator_original)(NULL, NULL);
     if (!allocator)
         return NULL;
-    bool attached = is_wrapper(allocator) || allocator == raw_allocator;
+    bool attached = is_wrapper(allocator) || !needs_wrapper(allocator);
     Py_DECREF(allocator);
     return PyBool_FromLong(attached);
+}
+
+/* In one call, so that no other thread runs: a half-built tuple must not get a second owner. */
+PyObject *cupy_find_owners(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    PyObject *get_objects;
+    PyTypeObject *pool_type;
+    if (!PyArg_ParseTuple(args, "OO!", &get_objects, &PyType_Type, &pool_type))
+        return NULL;
+    PyObject *found = PyList_New(0), *all = found ? PyObject_CallNoArgs(get_objects) : NULL;
+    for (Py_ssize_t index = 0; all && index < PyList_Size(all); index++) {
+        PyObject *object = PyList_GET_ITEM(all, index);
+        if ((PyObject_TypeCheck(object, pool_type) || Py_IS_TYPE(object, cupy.pinned_memory)) &&
+            PyList_Append(found, object) < 0)
+            break;
+    }
+    Py_XDECREF(all);
+    if (PyErr_Occurred())
+        Py_CLEAR(found);
+    return found;
 }
 
 PyObject *cupy_adopt_pool(PyObject *Py_UNUSED(module), PyObject *args)

@@ -24,6 +24,23 @@ uint64_t fact_attribute(PyObject *object, const char *name)
     return fact_number(object ? PyObject_GetAttrString(object, name) : NULL);
 }
 
+/* Spares the look-up by name, which would be a good part of an event's cost. */
+static PyObject *attribute(PyObject *object, PyObject *descriptor)
+{
+    const PyGetSetDef *getset = ((PyGetSetDescrObject *)descriptor)->d_getset;
+    PyObject *value = Py_IS_TYPE(object, PyDescr_TYPE(descriptor))
+                          ? getset->get(object, getset->closure)
+                          : PyObject_GetAttr(object, PyDescr_NAME(descriptor));
+    if (!value)
+        PyErr_Clear();
+    return value;
+}
+
+PyObject *fact_memory_of(PyObject *pointer)
+{
+    return attribute(pointer, cupy.pointer_mem);
+}
+
 static Space space_of_address(uint64_t address)
 {
     PyObject *attributes = PyObject_CallFunction(cupy.pointer_attributes, "K", address);
@@ -37,7 +54,7 @@ static Space space_of_address(uint64_t address)
 Fields fact_block(PyObject *memory, Space space)
 {
     Fields block = {0};
-    if (PyObject_TypeCheck(memory, cupy.base_memory)) {
+    if (Py_IS_TYPE(memory, cupy.pooled_memory) || PyObject_TypeCheck(memory, cupy.base_memory)) {
         const BaseMemory *base = (const BaseMemory *)memory;
         block = (Fields){(uint64_t)base->ptr, base->size, .device = (uint8_t)base->device_id};
     } else {
@@ -59,11 +76,13 @@ static bool equals(PyObject *string, const char *text)
 
 Space fact_pooled_space(PyObject *memory, bool *borrowed)
 {
-    PyObject *identity = PyObject_GetAttr(memory, cupy.name_identity);
+    static PyObject *device_identity; /* CuPy gives the same string object each time */
+    PyObject *identity = attribute(memory, cupy.pooled_identity);
+    if (!device_identity && equals(identity, "Memory"))
+        device_identity = Py_NewRef(identity);
     Space space = ASK_CUDA;
-    if (!identity)
-        PyErr_Clear();
-    else if (equals(identity, "Memory") || equals(identity, "MemoryAsync"))
+    if (identity == device_identity || equals(identity, "Memory") ||
+        equals(identity, "MemoryAsync"))
         space = CUDA;
     else if (equals(identity, "ManagedMemory") || equals(identity, "SystemMemory"))
         space = CUDA_UVM;

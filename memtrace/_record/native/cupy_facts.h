@@ -7,6 +7,8 @@
 uint64_t fact_number(PyObject *number);
 uint64_t fact_attribute(PyObject *object, const char *name);
 
+/* A new reference to the memory behind a pointer, or NULL. */
+PyObject *fact_memory_of(PyObject *pointer);
 Fields fact_block(PyObject *memory, Space space);
 /* The space of a pool's block. `borrowed` is set if the pool got it from another library. */
 Space fact_pooled_space(PyObject *memory, bool *borrowed);

@@ -26,13 +26,18 @@
 #define CODE(frame) ((frame)->f_code)
 #endif
 
+/* From 3.12, each call from C into Python puts a frame without code on the stack. */
+#if PY_VERSION_HEX >= 0x030E0000
+#define IS_SHIM(frame) ((frame)->owner >= FRAME_OWNED_BY_INTERPRETER)
+#elif PY_VERSION_HEX >= 0x030C0000
+#define IS_SHIM(frame) ((frame)->owner == FRAME_OWNED_BY_CSTACK)
+#else
+#define IS_SHIM(frame) 0
+#endif
+
 static inline _PyInterpreterFrame *running(_PyInterpreterFrame *frame)
 {
-#if PY_VERSION_HEX >= 0x030C0000 && PY_VERSION_HEX < 0x030D0000
-    while (frame && (frame->owner == FRAME_OWNED_BY_CSTACK || _PyFrame_IsIncomplete(frame)))
-#else
-    while (frame && _PyFrame_IsIncomplete(frame))
-#endif
+    while (frame && IS_SHIM(frame))
         frame = frame->previous;
     return frame;
 }
@@ -55,8 +60,10 @@ uint64_t frames_key(int depth, uint64_t seed)
 int frames_list(Frame *frames, int depth)
 {
     int count = 0;
-    for (_PyInterpreterFrame *frame = innermost(); frame && count < depth;
+    for (_PyInterpreterFrame *frame = innermost(); frame && depth-- > 0;
          frame = running(frame->previous)) {
+        if (_PyFrame_IsIncomplete(frame))
+            continue;
         int line = PyCode_Addr2Line(CODE(frame),
                                     _PyInterpreterFrame_LASTI(frame) * (int)sizeof(_Py_CODEUNIT));
         frames[count++] = (Frame){CODE(frame), line > 0 ? line : CODE(frame)->co_firstlineno};

@@ -150,6 +150,7 @@ static PyMethodDef functions[] = {
     {"numpy_is_attached", numpy_is_attached, METH_NOARGS, NULL},
     {"cupy_attach", cupy_attach, METH_VARARGS, NULL},
     {"cupy_is_attached", cupy_is_attached, METH_NOARGS, NULL},
+    {"cupy_find_owners", cupy_find_owners, METH_VARARGS, NULL},
     {"cupy_adopt_pool", cupy_adopt_pool, METH_VARARGS, NULL},
     {"cupy_adopt_pinned", cupy_adopt_pinned, METH_O, NULL},
     {"cupti_attach", cupti_attach, METH_O, NULL},

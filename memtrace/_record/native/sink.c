@@ -11,6 +11,10 @@
 #define FEWEST_SLOTS 2048
 #define MOST_SLOTS 32768
 
+#ifndef MADV_POPULATE_WRITE
+#define MADV_POPULATE_WRITE 23
+#endif
+
 typedef struct {
     char magic[8];
     uint32_t version;
@@ -43,9 +47,12 @@ static void map_window(Sink *sink)
                        sink->file.descriptor, (off_t)(sink->first * sizeof(Event) - lead));
     if (pages == MAP_FAILED)
         return;
-#ifdef MADV_POPULATE_WRITE
-    madvise(pages, mapping_size(sink), MADV_POPULATE_WRITE); /* cheaper than a fault per page */
-#endif
+    /* Cheaper than a fault per page, and an error instead of SIGBUS where a copy-on-write file
+     * system has no room after all. Kernels before 5.14 answer EINVAL. */
+    if (madvise(pages, mapping_size(sink), MADV_POPULATE_WRITE) != 0 && errno == EFAULT) {
+        munmap(pages, mapping_size(sink));
+        return;
+    }
     sink->window = (Event *)(pages + lead);
 }
 

@@ -29,6 +29,7 @@ static inline void sink_write(Sink *sink, size_t slot, Event event)
         return;
     }
     Event *target = &sink->window[slot - sink->first];
+    __builtin_prefetch((void *)((uintptr_t)target + 256), 1);
     target->body = event.body;
     __atomic_store_n(&target->tail, event.tail, __ATOMIC_RELAXED);
     __atomic_store_n(&target->head, event.head, __ATOMIC_RELEASE);

@@ -8,6 +8,7 @@ PyObject *numpy_is_attached(PyObject *module, PyObject *nothing);
 
 PyObject *cupy_attach(PyObject *module, PyObject *args);
 PyObject *cupy_is_attached(PyObject *module, PyObject *nothing);
+PyObject *cupy_find_owners(PyObject *module, PyObject *args);
 PyObject *cupy_adopt_pool(PyObject *module, PyObject *args);
 PyObject *cupy_adopt_pinned(PyObject *module, PyObject *memory);
 

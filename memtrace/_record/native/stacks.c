@@ -3,7 +3,7 @@
 #include "text.h"
 
 /* Recursion can make stacks without number. Past this many, new ones keep their inner end. */
-#define DEEP_STACK_LIMIT 200000
+#define DEEP_STACK_LIMIT 50000
 #define SHALLOW_DEPTH 8
 
 /* Keys of known stacks are made of addresses within code objects. Holding on to those objects

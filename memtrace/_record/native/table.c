@@ -32,7 +32,7 @@ static bool grow(Table *table)
 
 Fields *table_insert(Table *table, uint64_t key)
 {
-    if (2 * table->count >= table->capacity && !grow(table))
+    if (4 * table->count >= 3 * table->capacity && !grow(table))
         return NULL;
     Entry *entry = table_probe(table, key);
     if (!entry->key) {
