@@ -91,10 +91,13 @@ def write_outputs(ended: session.Session) -> None:
     try:
         if path:
             finish_trace(path, settings.events, settings.quiet, leads)
-        if leads and not settings.quiet and ended.identity.rank is None:
-            from memtrace._report.relatives import mention_relatives
+        if leads and not settings.quiet:
+            from memtrace._report import relatives
 
-            mention_relatives(settings.dir, ended.identity.run, path)
+            if ended.identity.rank is None:
+                relatives.mention_relatives(settings.dir, ended.identity.run, path)
+            elif not path and (ended.identity.size or 0) > 1:
+                relatives.mention_other_ranks(settings.dir)
     except Exception as error:  # nothing of ours may reach the program
         tell(f"could not write the timelines ({type(error).__name__}: {error}).")
         tell(f"To try again: memtrace export {path} --to memspace_usage")

@@ -65,6 +65,7 @@ def test_the_cell_magic_in_a_real_kernel(lab):
         "%%memtrace\n\nhelped = build()\nown = np.empty(2 << 20, 'u1')  # <b>\nown.size",
         "helped.size",
         "%%memtrace\nnp.empty(7, 'u1') and 1 / 0",
+        "%%memtrace\n12345;",
     ]
     lab.write(f"""
         import json
@@ -89,6 +90,8 @@ def test_the_cell_magic_in_a_real_kernel(lab):
     assert [output["data"]["text/plain"] for output in outputs[3] if "data" in output] == [str(MIB)]
     assert [output["ename"] for output in outputs[4] if "ename" in output] == ["ValueError"]
     assert "In[5]:2" in str(outputs[4])
+    (shown,) = (output["data"]["text/plain"] for output in outputs[5] if "data" in output)
+    assert "allocated no arrays" in shown
     assert lab.files("*.mem*") == []
 
 
@@ -131,3 +134,18 @@ def test_dask_with_a_killed_worker(lab):
     assert [process["pid"] for process in job["unfinished"]] == [int(victim)]
     assert len(lab.files("collected/*.memspace_usage")) == int(count) == 3
     assert "scratch Host 7.0 MiB worker 1" in lab.text("collected")
+
+
+@needs("distributed")
+def test_dask_workers_that_are_threads_share_a_trace(lab):
+    lab.write("""
+        import distributed, memtrace, numpy as np
+        options = dict(n_workers=2, processes=False, protocol="tcp", host="127.0.0.1", dashboard_address=None)
+        with distributed.LocalCluster(**options) as cluster, distributed.Client(cluster) as client:
+            client.register_plugin(plugin := memtrace.DaskPlugin())
+            client.sync(cluster.workers[1].close)
+            client.submit(lambda: np.empty(5000, "u1").size).result()
+            assert plugin.collect(client, "collected") == plugin.collect(client, "collected")
+    """)
+    lab.python("job.py", env={"TMPDIR": str(lab.folder)})
+    assert [task["peak_bytes"] for task in lab.process("collected")["tasks"]] == [5000]

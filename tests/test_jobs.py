@@ -131,6 +131,11 @@ def test_rank_and_job_come_from_the_launchers_variables(lab, variables, job):
     assert process["command"][1:] == ["job.py", "an argument"]
 
 
+def test_a_first_rank_that_allocates_nothing_still_points_to_the_job(lab):
+    result = lab.python("-c", "pass", env={"MEMTRACE": "1", "PMI_RANK": "0", "PMI_SIZE": "4"})
+    assert f"memtrace summary {lab.folder}" in result.stderr
+
+
 def test_separate_runs_stay_apart_and_damage_hides_nothing(lab):
     for _ in range(2):
         lab.memtrace("run", lab.write(ONE_ARRAY))

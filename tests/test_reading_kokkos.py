@@ -159,6 +159,27 @@ def test_a_folder_counts_each_process_once_and_labels_are_holders(lab):
         memtrace.read(lab.folder)
 
 
+def test_a_timeline_stands_in_for_events_that_stop_early(lab):
+    lab.write(USAGE, USAGE_NAME)
+    lab.write(EVENTS[: EVENTS.index(" cells")], EVENTS_NAME)
+    trace = memtrace.read(lab.folder)
+    assert trace.timeline("HIP").size.tolist() == SIZES
+    assert "the label in line 4 may be cut off" in trace.warnings[0]
+    assert "HIP has fewer events than timeline rows" in trace.warnings[1]
+    assert "the trace ends within it" in lab.text()
+
+
+def test_events_with_regions_alone(lab):
+    lab.write(EVENTS[: EVENTS.index("0.000012")], EVENTS_NAME)
+    assert (lab.process()["spaces"], lab.process()["regions"][0]["name"]) == ({}, "time step")
+
+
+def test_a_renamed_copy_is_not_another_process(lab):
+    lab.write(USAGE, USAGE_NAME.replace("memspace", "MEMSPACE"))
+    lab.write(USAGE, "copy (1).memspace_usage")
+    assert (lab.process()["host"], lab.process()["pid"]) == ("gpu-node-07", 4242)
+
+
 def test_export_gives_the_same_bytes_back(lab):
     lab.write(USAGE, USAGE_NAME)
     lab.write(EVENTS, EVENTS_NAME)

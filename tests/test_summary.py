@@ -42,6 +42,7 @@ def test_an_installed_application_is_its_own_code(lab):
     lab.write("import numpy as np\nheld = np.ones(900, 'u1')\n", "site-packages/app/__main__.py")
     lab.memtrace("run", "-m", "app", env={"PYTHONPATH": "site-packages"})
     (holder,) = lab.process()["spaces"]["Host"]["at_exit"]
+    assert "app/__main__.py:2" in lab.text()
     assert (holder["line"], holder["source"]) == (2, "held = np.ones(900, 'u1')")
 
 

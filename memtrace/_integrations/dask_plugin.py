@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 import tempfile
+from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +27,7 @@ _PIECE_BYTES = 16 << 20
 
 # By run. Workers that are threads of one process share one trace.
 _sessions: dict[str, session.Session | None] = {}
+_workers: Counter[str] = Counter()
 
 
 class DaskPlugin(WorkerPlugin):  # type: ignore[misc]
@@ -43,6 +46,7 @@ class DaskPlugin(WorkerPlugin):  # type: ignore[misc]
 
     def setup(self, worker: Any) -> None:
         worker.active_threads = _TaskNames()
+        _workers[self._run] += 1
         if self._run not in _sessions:
             own = identity.of_worker(self._run, str(worker.name))
             # The client makes the text files, from the traces that it collects.
@@ -50,7 +54,8 @@ class DaskPlugin(WorkerPlugin):  # type: ignore[misc]
 
     def teardown(self, worker: Any) -> None:
         worker.active_threads = {}
-        if ending := _sessions.pop(self._run, None):
+        _workers[self._run] -= 1
+        if not _workers[self._run] and (ending := _sessions.pop(self._run, None)):
             ending.end()
 
     def collect(self, client: Any, dir: str | os.PathLike[str]) -> list[Path]:
@@ -62,7 +67,8 @@ class DaskPlugin(WorkerPlugin):  # type: ignore[misc]
 
         settings = Settings(**{**self._settings, "dir": dir})
         settings.make_folder()
-        client.unregister_worker_plugin(self.name)
+        with suppress(ValueError):  # an earlier call has done so
+            client.unregister_worker_plugin(self.name)
         collected: dict[str, Path] = {}
         for worker, traces in client.run(self._list, on_error="ignore").items():
             for remote in traces:

@@ -10,10 +10,8 @@ from IPython.core.error import UsageError
 from IPython.display import display
 
 from memtrace._errors import MemtraceError
-from memtrace._format import encode_notes
 from memtrace._integrations.scratch import scratch_trace
 from memtrace._read.jobs import survey
-from memtrace._record import _core
 from memtrace._report.holder_tables import Detail
 from memtrace._report.layout import Section, as_html, as_text
 from memtrace._report.summary import summary_of
@@ -24,9 +22,12 @@ def load_ipython_extension(shell: Any) -> None:
         """Runs the cell, then shows its peaks, the lines that hold them, and a plot."""
         if line.strip():
             raise UsageError("%%memtrace takes no arguments")
+        if shell.should_run_async(cell, transformed_cell=shell.transform_cell(cell)):
+            raise UsageError(
+                "%%memtrace cannot await; put `with memtrace.trace():` around the code"
+            )
         statements, last_value = _compile(shell, cell)
         with scratch_trace(_show):
-            _name_cells(shell)
             exec(statements, shell.user_global_ns, shell.user_ns)
             return eval(last_value, shell.user_global_ns, shell.user_ns)
 
@@ -43,14 +44,9 @@ def _compile(shell: Any, cell: str) -> tuple[Any, Any]:
     name = shell.compile.cache(source, number, raw_code=source)
     tree = shell.transform_ast(shell.compile.ast_parse(source, name))
     last = ast.parse("None", mode="eval")
-    if tree.body and isinstance(tree.body[-1], ast.Expr):
+    if tree.body and isinstance(tree.body[-1], ast.Expr) and not source.rstrip().endswith(";"):
         last = ast.Expression(tree.body.pop().value)
     return shell.compile(tree, name, "exec"), shell.compile(last, name, "eval")
-
-
-def _name_cells(shell: Any) -> None:
-    cells = getattr(shell.compile, "_filename_map", {})
-    _core.note(encode_notes([("alias", f"In[{number}] {file}") for file, number in cells.items()]))
 
 
 def _show(path: str | None) -> None:

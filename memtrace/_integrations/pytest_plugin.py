@@ -14,7 +14,7 @@ def pytest_addoption(parser: Any) -> None:
 def pytest_configure(config: Any) -> None:
     config.addinivalue_line(
         "markers",
-        'memtrace_limit(Cuda="100 MiB", ...): fail the test if it peaks above that in a space',
+        'memtrace_limit(Cuda="100 MiB", ...): fail the test if its body peaks above that',
     )
     if config.getoption("memtrace"):
         _load(config)

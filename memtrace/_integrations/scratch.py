@@ -27,7 +27,5 @@ def scratch_trace(at_end: Callable[[str | None], None]) -> Iterator[session.Sess
         assert started
         try:
             yield started
-        except BaseException as error:
-            started.end(error)
-            raise
-        started.end()
+        finally:
+            started.end()

@@ -88,7 +88,8 @@ class LiveAccount(Account):
         floors = levels.reshape(4, _CHECKPOINTS // 4, -1).min(axis=1)
         rises, gain = np.diff(floors, axis=0), floors[-1] - floors[0]
         grows = (gain >= _LEAST_GROWTH) & (rises.min(axis=0) * 8 >= gain)
-        return {int(line): int(levels[-1, line]) for line in np.flatnonzero(grows)}
+        at_end = levels[-1] + self._gains[-1]  # zero if the program then cleaned up
+        return {int(n): int(at_end[n] or levels[-1, n]) for n in np.flatnonzero(grows)}
 
     def _follow(self, events: Events, holder: Integers, change: Integers, past_peak: int) -> None:
         line, allocates = self._line_of[holder], change > 0

@@ -108,10 +108,11 @@ class Analysis:
 
     def _add(self, events: Events) -> None:
         self._position += len(events)
-        spaces = len(self.recording.space_names)
-        present = np.bincount((events.kind >> 1).astype(np.intp) * spaces + events.space)
-        wanted = {(ledger, space) for ledger, space, _ in self._accounts}
-        wanted |= {(int(key) // spaces - 1, int(key) % spaces) for key in np.flatnonzero(present)}
+        present = np.flatnonzero(
+            np.bincount((events.kind >> 1).astype(np.intp) << 8 | events.space)
+        )
+        wanted = {((key >> 8) - 1, key & 255) for key in present.tolist()}
+        wanted |= {(ledger, space) for ledger, space, _ in self._accounts}
         for ledger, space in wanted:
             if LIVE <= ledger <= LIBRARY:
                 self._add_to_ledger(events, ledger, space)

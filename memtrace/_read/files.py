@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import filecmp
+import itertools
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -19,12 +21,20 @@ PathLike = str | os.PathLike[str]
 
 def find_processes(paths: Iterable[PathLike]) -> list[list[Path]]:
     """The files of each process. Where there is a trace, the text made from it is left out."""
-    groups: dict[tuple[Path, str], dict[Path, Path]] = {}
-    for given in map(Path, paths):
-        for file in _files_at(given):
-            stem = stem_of(file) or file.name
-            groups.setdefault((file.parent.resolve(), stem), {})[file.resolve()] = file
-    return [list(files.values()) for files in groups.values()]
+    files = {file.resolve(): file for given in paths for file in _files_at(Path(given))}.values()
+    groups: dict[tuple[Path, str], list[Path]] = {}
+    for file in sorted(files, key=lambda file: stem_of(file) is None):
+        stem, known = stem_of(file), itertools.chain.from_iterable(groups.values())
+        if stem or not any(_is_copy(file, other) for other in known):
+            groups.setdefault((file.parent.resolve(), stem or file.name), []).append(file)
+    return list(groups.values())
+
+
+def _is_copy(renamed: Path, other: Path) -> bool:
+    try:
+        return filecmp.cmp(renamed, other, shallow=False)
+    except OSError:
+        return False  # opening it will say why
 
 
 def open_process(files: list[Path]) -> Recording:
@@ -65,7 +75,7 @@ def _files_at(path: Path) -> list[Path]:
         if path.is_file():
             return [path]
         suffixes = (SUFFIX, USAGE_SUFFIX, EVENTS_SUFFIX)
-        files = sorted(file for file in path.iterdir() if file.suffix in suffixes)
+        files = sorted(file for file in path.iterdir() if file.suffix.lower() in suffixes)
     except NotADirectoryError:
         raise MemtraceError(f"{path}: neither a regular file nor a folder") from None
     except OSError as error:

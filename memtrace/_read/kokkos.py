@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from memtrace._format import Kind
+from memtrace._format import LIVE, Kind
 from memtrace._read import kokkos_events, kokkos_usage
 from memtrace._read.events import Events
 from memtrace._read.kokkos_names import host_and_pid, space_of, stem_of
@@ -24,14 +24,23 @@ def open_kokkos(paths: list[Path]) -> Recording:
     event_files = [kokkos_events.EventsFile(file) for file in files if _holds_events(file)]
     usages = [kokkos_usage.read_usage(file) for file in files if not _holds_events(file)]
 
-    # Events have exact bytes and labels. Timelines add the process's RSS, and any other space.
+    # Events have exact bytes and labels. Timelines add the process's RSS, and stand in for the
+    # events of a space where those are missing or stop early.
     exact = event_files[0] if event_files else None
-    spaces = dict(exact.spaces) if exact else {}
+    spaces, labelled = (dict(exact.spaces), exact.events) if exact else ({}, Events.of([]))
+    caveats = [caveat for file in files for caveat in file.caveats]
     parts = []
     for usage in usages:
-        is_new = usage.space not in spaces
-        parts.append(_events_of(usage, spaces.setdefault(usage.space, len(spaces)), is_new))
-    events = Events.joined([*parts, *([exact.events] if exact else [])])
+        space = spaces.setdefault(usage.space, len(spaces))
+        at = labelled.where(LIVE, space)
+        knows_more = len(usage.time) > len(at)
+        if knows_more and exact:
+            caveats.append(
+                f"{usage.space} has fewer events than timeline rows, so it has no labels."
+            )
+            labelled = labelled[np.delete(np.arange(len(labelled)), at)]
+        parts.append(_events_of(usage, space, with_sizes=knows_more))
+    events = Events.joined([*parts, labelled])
     events = events[np.argsort(events.time, kind="stable")]
 
     def batches() -> Iterator[Events]:
@@ -40,7 +49,6 @@ def open_kokkos(paths: list[Path]) -> Recording:
     stem = stem_of(paths[0])
     labels = [Frame(label) for label in exact.labels] if exact else []
     allocates = events.space[events.kind == Kind.ALLOCATE]
-    caveats = [caveat for file in files for caveat in file.caveats]
     return Recording(
         paths=paths,
         stem=stem or paths[0].stem,

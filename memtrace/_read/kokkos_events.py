@@ -56,13 +56,17 @@ class EventsFile:
         for line in self._file.lines():
             if row := ROW.fullmatch(line.text):
                 self._take(line, row)
+                if not line.ended and row["operation"] == "Allocate":
+                    self._file.caveats.append(
+                        f"{self._file.path.name}: the label in line {line.number} may be cut off."
+                    )
             elif in_table and not line.ended and line.text[0].isdigit():
                 self._file.note_cut(line)
             elif in_table and not line.text.startswith("#"):
                 raise self._file.error(line, f"expected an event, found {line.text[:80]!r}")
             in_table = in_table or bool(row or HEADER.match(line.text))
-        while self._visits:
-            self._pop()
+        for visit in self._visits:
+            self._emit_use(visit)
         if self._strays:
             strays = counted(self._strays, "free")
             self._file.caveats.append(f"{self._file.path.name}: left out {strays} of no block.")
@@ -79,7 +83,9 @@ class EventsFile:
             self._visits.append(_Visit(name, line.number, dict(self._level)))
             self._emit(Kind.REGION_ENTER, 0, 0, name, line.number)
         elif self._visits:
-            self._pop()
+            visit = self._visits.pop()
+            self._emit_use(visit)
+            self._emit(Kind.REGION_EXIT, 0, 0, visit.name, visit.number)
         else:
             raise self._file.error(line, "PopRegion without a PushRegion")
 
@@ -115,12 +121,10 @@ class EventsFile:
             visit.peak[space] = max(visit.peak.get(space, 0), level - visit.base.get(space, 0))
         self._emit(Kind.FREE if frees else Kind.ALLOCATE, space, abs(size), label, pointer % 2**63)
 
-    def _pop(self) -> None:
-        visit = self._visits.pop()
+    def _emit_use(self, visit: _Visit) -> None:
         for space, peak in visit.peak.items():
             retained = self._level[space] - visit.base.get(space, 0)
             self._emit(Kind.REGION_USE, space, peak, visit.name, retained)
-        self._emit(Kind.REGION_EXIT, 0, 0, visit.name, visit.number)
 
     def _emit(self, kind: int, space: int, size: int, number: int, address: int) -> None:
         self._columns.extend((kind, space, self._time, size, number, address))

@@ -9,7 +9,7 @@ USAGE_SUFFIX = ".memspace_usage"
 EVENTS_SUFFIX = ".mem_events"
 
 # Host names contain hyphens and digits, so names are taken apart from the right.
-_NAME = re.compile(r"(.+-\d{1,10})(?:-([A-Za-z]\w*)\.memspace_usage|\.mem_events|\.memtrace)")
+_NAME = re.compile(r"(?i)(.+-\d{1,10})(?:-([a-z]\w*)\.memspace_usage|\.mem_events|\.memtrace)")
 
 
 def stem_of(path: Path) -> str | None:

@@ -24,7 +24,7 @@ class Split:
 
 def find_split(recording: Recording, space: int, until: int | None = None) -> Split | None:
     """`until` is a position among all events; None is the end."""
-    if recording.coarse:  # its sums have no addresses
+    if recording.coarse_from is not None:  # its sums have no addresses
         return None
     blocks, segments, position = _Survivors(), _Survivors(), 0
     for events in recording.events():

@@ -28,16 +28,18 @@ class Frame:
 
     @property
     def place(self) -> str:
-        """A short name, such as job.py:6."""
-        return f"{os.path.basename(self.file)}:{self.line}" if self.line else self.file
+        """A short name, such as job.py:6, or dask/utils.py:29 for an installed package."""
+        if not self.line:
+            return self.file
+        return f"{self._installed_as() or os.path.basename(self.file)}:{self.line}"
 
     @property
     def package(self) -> str:
         """The installed package that the frame is in, if any."""
-        for marker in _INSTALLED:
-            if marker in self.file:
-                return self.file.rpartition(marker)[2].split("/")[0].removesuffix(".py")
-        return ""
+        return self._installed_as().split("/")[0].removesuffix(".py")
+
+    def _installed_as(self) -> str:
+        return next((self.file.rpartition(m)[2] for m in _INSTALLED if m in self.file), "")
 
 
 NO_STACK = Frame("(no stack)")

@@ -53,7 +53,7 @@ def open_trace(path: str | os.PathLike[str]) -> Recording:
         region_names=scan.region_names,
         complete=scan.ended,
         running=running,
-        coarse=scan.coarse_from is not None,
+        coarse_from=scan.coarse_from,
         caveats=caveats,
     )
 

@@ -47,6 +47,7 @@ class Identity:
         return [
             *((key, value) for key, value in facts.items() if value is not None),
             *(("argument", argument[:1000]) for argument in sys.orig_argv[:200]),
+            *(("alias", f"In[{number}] {file}") for file, number in _cells().items()),
             ("library", os.path.dirname(os.__file__)),
             ("library", os.path.join(sys.prefix, "bin")),
             ("library", os.path.dirname(os.path.dirname(__file__))),
@@ -84,6 +85,12 @@ def of_block() -> Identity:
     global _blocks
     _blocks += 1
     return Identity(f"{os.environ.get(RUN_VARIABLE, '')}/{new_run()}", block=_blocks)
+
+
+def _cells() -> dict[str, int]:
+    """Under IPython: the numbers of the cells, by the file names that their code has."""
+    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+    return getattr(getattr(shell, "compile", None), "_filename_map", {})
 
 
 def _number(variable: str) -> int | None:

@@ -46,8 +46,9 @@ def title_of(job: Job) -> str:
         return job.members[0].recording().stem
     first = job.members[0].process
     hosts = len({member.process.host for member in job.members})
-    facts = [f"{counted(len(job.members), 'process')} on {counted(hosts, 'host')}"]
+    facts = [counted(len(job.members), "process")]
     if job.start:
+        facts[0] += f" on {counted(hosts, 'host')}"
         facts += [command_of(first.command) if first.worker is None else "Dask workers"]
         facts += [time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(job.start // 10**9))]
     return "Job: " + ", ".join(facts)

@@ -101,6 +101,9 @@ def _draw_process(figure: Any, analysis: Analysis) -> None:
         panel.steps(*reserved[space][:2], label="reserved", color=_ORANGE, lw=2.2)
         panel.steps(rows.time, rows.high_water, label="high water", color=_GREY, lw=1, ls="--")
         panel.steps(rows.time, rows.size, fill=True, label="live", color=_BLUE, lw=1)
+        if recording.coarse_from is not None:
+            shade = {"color": _GREY, "alpha": 0.12, "lw": 0, "label": "coarse: peaks only"}
+            axes.axvspan(recording.coarse_from / 1e9, end / 1e9, **shade)
         failures = [failure.time / 1e9 for failure in analysis.failures if failure.space == space]
         if failures:
             style = {"color": _RED, "ls": ":", "lw": 2, "label": "failed allocation"}
@@ -178,4 +181,4 @@ def _finish(figure: Any, column: Any, time_label: str) -> None:
     for axes in column:
         handles, labels = axes.get_legend_handles_labels()
         legend.update(zip(labels, handles, strict=True))
-    figure.legend(legend.values(), legend, loc="outside lower center", ncols=5, frameon=False)
+    figure.legend(legend.values(), legend, loc="outside lower center", ncols=6, frameon=False)

@@ -26,3 +26,7 @@ def mention_relatives(folder: str, run: str, own_trace: str | None) -> None:
     if others := [path for path in traces_of_run(folder, run) if path != own_trace]:
         count = counted(len(others), "other process")
         tell(f"{count} of this run left traces: memtrace summary {shlex.quote(folder)}")
+
+
+def mention_other_ranks(folder: str) -> None:
+    tell(f"this rank allocated nothing. For the others: memtrace summary {shlex.quote(folder)}")

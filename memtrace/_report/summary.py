@@ -128,6 +128,8 @@ def holder_sections(analysis: Analysis, detail: Detail) -> Iterator[Section]:
             name = recording.space_names[space] + ("" if device is None else f" on GPU {device}")
             if account.peak:
                 time = format_seconds(account.peak_time / 1e9)
+                if recording.coarse_from is not None and account.peak_time >= recording.coarse_from:
+                    time += " or in the interval after"
                 title = f"{name}: who holds the peak of {format_size(account.peak)}, at {time}"
                 yield Section(title, [peak_and_exit_table(analysis, space, device, detail)])
 
@@ -177,7 +179,7 @@ def _tasks(analysis: Analysis, detail: Detail) -> Section:
 
 
 def _regions(analysis: Analysis, detail: Detail) -> Section:
-    table = Table(["Region", ">Visits", "Space", ">Peak", ">Retained", ""], [])
+    table = Table(["Region", ">Visits", "Space", ">Highest peak", ">Retained in all", ""], [])
     for region in analysis.regions.regions():
         cells = [
             [analysis.recording.space_names[s], *map(format_size, (peak, region.retained[s]))]

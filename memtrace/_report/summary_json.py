@@ -59,7 +59,7 @@ class _Process:
             "start_time": process.start and process.start / 1e9,
             "gpus": {str(device): uuid for device, uuid in process.gpus.items()},
             "max_rss_bytes": analysis.max_rss,
-            "coarse": recording.coarse,
+            "coarse": recording.coarse_from is not None,
             "warnings": recording.caveats,
             "spaces": {names[space]: self._space(space) for space in recording.spaces},
             "failures": self._failures(),
