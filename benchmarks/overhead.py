@@ -25,18 +25,22 @@ class Case(NamedTuple):
     depth: int = 10
     new_frames: bool = False
     threads: int = 1
-    live_blocks: int = 0  # if any, each call replaces a random one of them
+    live_blocks: int = 0
+    replaces: bool = False  # whether each call replaces a random one of the live blocks
 
     def __str__(self):
         facts = [f"`{self.work}`", f"depth {self.depth}"]
         facts += ["new frames"] * self.new_frames + [f"{self.threads} threads"] * (self.threads > 1)
-        return ", ".join(facts + [f"{self.live_blocks:,} live"] * bool(self.live_blocks))
+        facts += [f"{self.live_blocks:,} live"] * bool(self.live_blocks)
+        return ", ".join(facts + ["one replaced at random"] * self.replaces)
 
 
 def variations(work, small_work):
     cases = [Case(work, depth, new) for new in (False, True) for depth in (1, 10, 50)]
     cases += [Case(work, threads=8)]
-    return cases + [Case(small_work, live_blocks=count) for count in (10, 1_000_000)]
+    for replaces in (False, True):
+        cases += [Case(small_work, live_blocks=n, replaces=replaces) for n in (10, 1_000_000)]
+    return cases
 
 
 def gpu(folder):
@@ -66,8 +70,6 @@ def compare(library, tracers, cases, folder):
         for case in cases:
             for round_number in range(1 + ROUNDS):  # the first warms up
                 for tracer, worker in workers.items():
-                    if tracer == "LineProfileHook" and case.live_blocks > 10:
-                        continue  # filling the list would take minutes
                     print(json.dumps(case), file=worker.stdin, flush=True)
                     time = float(worker.stdout.readline())
                     times[case, tracer] += [time] * bool(round_number)
@@ -91,8 +93,6 @@ def start_worker(library, tracer, folder):
 
 def cell(times, untraced):
     """Each round is set against the untraced one beside it, which a slow spell hits alike."""
-    if not times:
-        return "-"
     if times is untraced:
         return f"{statistics.median(times):,.0f} ± {spread(times):,.0f}"
     added = [time - base for time, base in zip(times, untraced, strict=True)]

@@ -80,12 +80,11 @@ def start(tracer):
 
 
 class Timer:
-    def __init__(self, names, hook, work, depth, new_frames, threads, live_blocks):
-        exec(LOOPS.format(work=f"blocks[slot] = {work}" if live_blocks else work), names)
+    def __init__(self, names, hook, work, depth, new_frames, threads, live_blocks, replaces):
+        exec(LOOPS.format(work=f"blocks[slot] = {work}" if replaces else work), names)
         self.loop = names["with_new_frames" if new_frames else "with_staying_frames"]
         self.hook, self.depth, self.threads = hook, depth, threads
-        self.blocks = [None] * live_blocks
-        self.loop(depth, range(live_blocks), self.blocks)
+        self.blocks = eval(f"[{work} for _ in range({live_blocks})]", names)
         self.calls = 100
         self.calls = int(SECONDS_A_ROUND * 1e9 / min(self(), self())) + 1
 

@@ -59,7 +59,7 @@ static void on_library_allocated(DriverCall call)
         size *= *(const size_t *)call.arguments[call.api->source - 1];
     if (address)
         record_allocation(LIBRARY, address,
-                          (Fields){address, size, 0, call.api->space, (uint8_t)device});
+                          &(Fields){address, size, 0, call.api->space, (uint8_t)device});
 }
 
 static void on_library_free(DriverCall call)

@@ -26,12 +26,18 @@ bool cupy_is_allocating(void)
     return thread.pools || thread.other_calls;
 }
 
-static void allocated(PyObject *memory, Fields block)
+/* `size` is what the program asked for, before any rounding; NULL if there was none. */
+static void allocated(PyObject *memory, Fields *block, PyObject *size)
 {
     thread.blocks++;
+    if (!block->size)
+        return;
+    uint64_t asked = size ? fact_number(Py_NewRef(size)) : 0;
+    if (asked)
+        block->size = asked;
     record_allocation(LIVE, (uintptr_t)memory, block);
-    if (block.size && block.space != CUDA_HOST_PINNED)
-        driver_observe(block.device);
+    if (block->space != CUDA_HOST_PINNED)
+        driver_observe(block->device);
 }
 
 static void failed(Space space, PyObject *size, bool limit_applies)
@@ -47,15 +53,6 @@ static void failed(Space space, PyObject *size, bool limit_applies)
     if (space != CUDA_HOST_PINNED)
         driver_sample(device);
     PyErr_Restore(type, value, traceback);
-}
-
-/* `size` is what the program asked for, before any rounding. */
-static Fields as_asked(Fields block, PyObject *size)
-{
-    uint64_t asked = block.size ? fact_number(Py_XNewRef(size)) : 0;
-    if (asked)
-        block.size = asked;
-    return block;
 }
 
 static PyObject *argument(Call call, Py_ssize_t index)
@@ -100,7 +97,7 @@ static PyObject *pool_malloc(Call call, Space space, bool is_async)
         Fields block = fact_block(memory, space);
         if (borrowed)
             segment_borrow((uintptr_t)memory, block);
-        allocated(memory, as_asked(block, argument(call, 0)));
+        allocated(memory, &block, argument(call, 0));
         Py_DECREF(memory);
     }
     return pointer;
@@ -200,7 +197,7 @@ static void took_from_cuda(PyObject *memory, Space space)
         segment.id = segment_stream_number(fact_current_stream());
     (space == ASK_CUDA ? segment_borrow : segment_reserve)((uintptr_t)memory, segment);
     if (!thread.pools)
-        allocated(memory, block);
+        allocated(memory, &block, NULL);
 }
 
 static void refused_by_cuda(Space space, PyObject *size)
@@ -268,7 +265,7 @@ static PyObject *call_allocator(PyObject *allocator, PyObject *size, Space space
             block.size = fact_number(Py_NewRef(size));
         if (block.size && !is_counted(memory, block.address) && watch_owner(memory)) {
             segment_borrow((uintptr_t)memory, block);
-            allocated(memory, as_asked(block, size));
+            allocated(memory, &block, size);
         }
         Py_DECREF(memory);
     }

@@ -53,20 +53,20 @@ static Space space_of_address(uint64_t address)
 
 Fields fact_block(PyObject *memory, Space space)
 {
-    Fields block = {0};
-    if (Py_IS_TYPE(memory, cupy.pooled_memory) || PyObject_TypeCheck(memory, cupy.base_memory)) {
-        const BaseMemory *base = (const BaseMemory *)memory;
-        block = (Fields){(uint64_t)base->ptr, base->size, .device = (uint8_t)base->device_id};
-    } else {
-        block.address = fact_attribute(memory, "ptr");
-        block.size = fact_attribute(memory, "size");
-    }
-    if (!block.address)
+    const BaseMemory *base = (const BaseMemory *)memory;
+    bool is_base =
+        Py_IS_TYPE(memory, cupy.pooled_memory) || PyObject_TypeCheck(memory, cupy.base_memory);
+    uint64_t address = is_base ? (uint64_t)base->ptr : fact_attribute(memory, "ptr");
+    if (!address)
         return (Fields){0};
-    block.space = space == ASK_CUDA ? space_of_address(block.address) : space;
-    if (block.space == CUDA_HOST_PINNED)
-        block.device = 0;
-    return block;
+    if (space == ASK_CUDA)
+        space = space_of_address(address);
+    return (Fields){
+        .address = address,
+        .size = is_base ? base->size : fact_attribute(memory, "size"),
+        .space = space,
+        .device = is_base && space != CUDA_HOST_PINNED ? (uint8_t)base->device_id : 0,
+    };
 }
 
 static bool equals(PyObject *string, const char *text)

@@ -131,13 +131,15 @@ static PyObject *set_task(PyObject *Py_UNUSED(module), PyObject *name)
 
 static PyObject *pause_thread(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
 {
-    paused++;
+    pauses++;
+    own_pauses++;
     Py_RETURN_NONE;
 }
 
 static PyObject *resume_thread(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
 {
-    paused--;
+    own_pauses--;
+    pauses--;
     Py_RETURN_NONE;
 }
 

@@ -22,15 +22,13 @@ static Handler original, traced;
 static PyObject *default_capsule;
 static PyObject *(*original_set_handler)(PyObject *handler);
 
-static Fields host_block(void *pointer, size_t size)
-{
-    return (Fields){.address = (uintptr_t)pointer, .size = size, .space = HOST};
-}
+#define HOST_BLOCK(pointer, bytes)                                                         \
+    &(Fields){.address = (uintptr_t)pointer, .size = bytes, .space = HOST}
 
 static void *allocated(void *pointer, size_t size)
 {
     if (pointer)
-        record_allocation(LIVE, (uintptr_t)pointer, host_block(pointer, size));
+        record_allocation(LIVE, (uintptr_t)pointer, HOST_BLOCK(pointer, size));
     else
         record_failure(HOST, 0, size, 0);
     return pointer;
@@ -56,8 +54,8 @@ static void *traced_realloc(void *context, void *pointer, size_t size)
     void *moved = original.realloc(context, pointer, size);
     if (old_key && (moved || !size))
         record_free_locked(LIVE, old_key);
-    if (moved && size && !paused)
-        record_allocation_locked(LIVE, (uintptr_t)moved, host_block(moved, size));
+    if (moved && size && !thread_is_paused())
+        record_allocation_locked(LIVE, (uintptr_t)moved, HOST_BLOCK(moved, size));
     recorders_unlock();
     if (!moved && size)
         record_failure(HOST, 0, size, 0);

@@ -11,32 +11,27 @@
 #include "segments.h"
 #include "stacks.h"
 
+#define SPINS 100
+
 Recorder *_Atomic recorders;
-_Thread_local int paused;
+_Atomic int pauses;
+_Thread_local int own_pauses;
 _Atomic uint64_t event_time;
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-
-static uint64_t read_clock(clockid_t clock)
-{
-    struct timespec now;
-    clock_gettime(clock, &now);
-    return (uint64_t)now.tv_sec * SECOND + (uint64_t)now.tv_nsec;
-}
-
-uint64_t monotonic_time(void)
-{
-    return read_clock(CLOCK_MONOTONIC);
-}
+/* The GIL keeps this lock all but uncontended. Unlike a mutex it is released by a plain store,
+ * which need not wait for the event's own stores to reach memory. */
+static atomic_flag lock = ATOMIC_FLAG_INIT;
 
 void recorders_lock(void)
 {
-    pthread_mutex_lock(&lock);
+    for (int tries = 0; atomic_flag_test_and_set_explicit(&lock, memory_order_acquire); tries++)
+        if (tries >= SPINS)
+            nanosleep(&(struct timespec){.tv_nsec = 20000}, NULL);
 }
 
 void recorders_unlock(void)
 {
-    pthread_mutex_unlock(&lock);
+    atomic_flag_clear_explicit(&lock, memory_order_release);
 }
 
 void recorders_begin_event(void)
@@ -78,26 +73,34 @@ void recorder_open(Recorder *recorder)
     segments_introduce(recorder);
 }
 
-void recorder_account(Recorder *recorder, Ledger ledger, bool giving_back, Fields block)
+/* Field by field: copying a struct whole just after storing its parts stalls the processor. */
+static inline Fields with_size(const volatile Fields *block, uint64_t size)
+{
+    return (Fields){block->address, size, block->id, block->space, block->device};
+}
+
+void recorder_account(Recorder *recorder, Ledger ledger, bool giving_back, const Fields *block)
 {
     Progress *state = &recorder->state;
-    int64_t change = giving_back ? -(int64_t)block.size : (int64_t)block.size;
-    int64_t level = state->level[ledger][block.space] += change;
+    int64_t change = giving_back ? -(int64_t)block->size : (int64_t)block->size;
+    int64_t level = state->level[ledger][block->space] += change;
     if (ledger == LIVE && !giving_back) {
-        if (level > state->peak[block.space])
-            state->peak[block.space] = level;
+        if (level > state->peak[block->space])
+            state->peak[block->space] = level;
         if (recorder->spans)
-            spans_observe(recorder->spans, block.space, level);
+            spans_observe(recorder->spans, block->space, level);
     }
 
     if (coarse_check(recorder)) {
-        coarse_add(recorder, ledger, block, change);
+        coarse_add(recorder, ledger, *block, change);
         return;
     }
     /* A block too large for the size field becomes several events, so that sums stay exact. */
-    for (; block.size > SIZE_LIMIT; block.size -= SIZE_LIMIT)
-        recorder_emit(recorder, ledger_kind(ledger, giving_back), block);
-    recorder_emit(recorder, ledger_kind(ledger, giving_back), block);
+    for (uint64_t size = block->size;; size -= SIZE_LIMIT) {
+        recorder_emit(recorder, ledger_kind(ledger, giving_back), with_size(block, size));
+        if (size <= SIZE_LIMIT)
+            break;
+    }
 }
 
 static Table *blocks_of(Recorder *recorder, Ledger ledger)
@@ -105,10 +108,10 @@ static Table *blocks_of(Recorder *recorder, Ledger ledger)
     return ledger == LIVE ? &recorder->state.blocks : &recorder->state.library_blocks;
 }
 
-void record_allocation_locked(Ledger ledger, uint64_t key, Fields block)
+void record_allocation_locked(Ledger ledger, uint64_t key, const Fields *block)
 {
     EACH_RECORDER (recorder) {
-        if (!recorder_traces(recorder, block.space) || (ledger == LIBRARY && !recorder->copies))
+        if (!recorder_traces(recorder, block->space) || (ledger == LIBRARY && !recorder->copies))
             continue;
         Fields *remembered = table_insert(blocks_of(recorder, ledger), key);
         if (!remembered) {
@@ -116,12 +119,12 @@ void record_allocation_locked(Ledger ledger, uint64_t key, Fields block)
             continue;
         }
         if (remembered->size) /* the key is in use again, so its block is gone */
-            recorder_account(recorder, ledger, true, *remembered);
-        block.id = stack_id(recorder);
-        *remembered = block;
+            recorder_account(recorder, ledger, true, remembered);
+        *remembered = with_size(block, block->size);
+        remembered->id = stack_id(recorder);
         recorder->state.used = true;
-        emit_rss(recorder, rss_recent(event_time, block.size));
-        recorder_account(recorder, ledger, false, block);
+        emit_rss(recorder, rss_recent(event_time, block->size));
+        recorder_account(recorder, ledger, false, remembered);
     }
 }
 
@@ -131,14 +134,14 @@ void record_free_locked(Ledger ledger, uint64_t key)
     EACH_RECORDER (recorder) {
         if (table_remove(blocks_of(recorder, ledger), key, &block)) {
             emit_rss(recorder, rss_recent(event_time, block.size));
-            recorder_account(recorder, ledger, true, block);
+            recorder_account(recorder, ledger, true, &block);
         }
     }
 }
 
-void record_allocation(Ledger ledger, uint64_t key, Fields block)
+void record_allocation(Ledger ledger, uint64_t key, const Fields *block)
 {
-    if (!recorders || paused || !block.size)
+    if (!recorders || thread_is_paused() || !block->size)
         return;
     recorders_begin_event();
     record_allocation_locked(ledger, key, block);
@@ -156,7 +159,7 @@ void record_free(Ledger ledger, uint64_t key)
 
 void record_failure(Space space, int device, uint64_t size, uint64_t pool_limit)
 {
-    if (!recorders || paused)
+    if (!recorders || thread_is_paused())
         return;
     uint64_t payload[] = {size, pool_limit};
     recorders_begin_event();

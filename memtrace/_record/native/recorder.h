@@ -6,11 +6,9 @@
 
 #include <Python.h>
 
+#include "clock.h"
 #include "sink.h"
 #include "table.h"
-
-#define MILLISECOND UINT64_C(1000000)
-#define SECOND (1000 * MILLISECOND)
 
 typedef struct Span Span;
 typedef struct Coarse Coarse;
@@ -49,21 +47,21 @@ typedef struct Recorder {
 } Recorder;
 
 extern Recorder *_Atomic recorders;
-/* While it is positive, this thread's allocations are memtrace's own, or an import's. */
-extern _Thread_local int paused;
+/* A thread is paused while its allocations are memtrace's own, or an import's. */
+extern _Atomic int pauses;
+extern _Thread_local int own_pauses;
 /* The monotonic time at which the lock was last taken for an event. */
 extern _Atomic uint64_t event_time;
 
 #define EACH_RECORDER(name) for (Recorder *name = recorders; name; name = name->next)
 
-uint64_t monotonic_time(void);
 void recorders_lock(void);
 void recorders_unlock(void);
 /* Takes the lock and reads the clock, in that order, so that times never run backwards. */
 void recorders_begin_event(void);
 
 /* These take the lock. A key is whatever identifies the block when it is freed. */
-void record_allocation(Ledger ledger, uint64_t key, Fields block);
+void record_allocation(Ledger ledger, uint64_t key, const Fields *block);
 void record_free(Ledger ledger, uint64_t key);
 void record_failure(Space space, int device, uint64_t size, uint64_t pool_limit);
 void record_note(const char *note, size_t length);
@@ -72,15 +70,20 @@ void record_note(const char *note, size_t length);
 bool recorder_is_running(const Recorder *recorder);
 
 /* The rest is called with the lock held. */
-void record_allocation_locked(Ledger ledger, uint64_t key, Fields block);
+void record_allocation_locked(Ledger ledger, uint64_t key, const Fields *block);
 void record_free_locked(Ledger ledger, uint64_t key);
 
 void recorder_start(Recorder *recorder);
 void recorder_finish(Recorder *recorder);
 void recorder_open(Recorder *recorder);
-void recorder_account(Recorder *recorder, Ledger ledger, bool giving_back, Fields block);
+void recorder_account(Recorder *recorder, Ledger ledger, bool giving_back, const Fields *block);
 void recorder_emit_payload(Recorder *recorder, Kind kind, Fields fields, const void *bytes,
                            size_t length);
+
+static inline bool thread_is_paused(void)
+{
+    return pauses && own_pauses; /* the first spares a call to find the thread's own storage */
+}
 
 static inline bool recorder_traces(const Recorder *recorder, Space space)
 {

@@ -14,7 +14,7 @@ static void account(Fields segment, bool releasing)
     /* A recorder that has no file yet is introduced to all segments when it makes one. */
     EACH_RECORDER (recorder)
         if (recorder->state.opened && recorder_traces(recorder, segment.space))
-            recorder_account(recorder, RESERVED, releasing, segment);
+            recorder_account(recorder, RESERVED, releasing, &segment);
 }
 
 static void add(Table *table, uint64_t key, Fields segment)
@@ -112,7 +112,7 @@ void segments_introduce(Recorder *recorder)
         for (size_t index = 0; index < tables[which]->capacity; index++) {
             const Entry *entry = &tables[which]->entries[index];
             if (entry->key && entry->value.size && recorder_traces(recorder, entry->value.space))
-                recorder_account(recorder, RESERVED, false, entry->value);
+                recorder_account(recorder, RESERVED, false, &entry->value);
         }
     }
 }

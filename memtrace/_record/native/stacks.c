@@ -35,8 +35,11 @@ static _Thread_local struct {
     char name[200];
 } task;
 
+static _Atomic bool has_tasks; /* spares other programs a call to find the thread's own storage */
+
 void stacks_set_task(const char *name)
 {
+    has_tasks = true;
     snprintf(task.name, sizeof task.name, "%s", name);
     task.key = name[0] ? hash_bytes(task.name, strlen(task.name)) : 0;
 }
@@ -96,7 +99,7 @@ uint32_t stack_id(Recorder *recorder)
 {
     if (!recorder->depth)
         return 0;
-    uint64_t key = frames_key(recorder->depth, task.key);
+    uint64_t key = frames_key(recorder->depth, has_tasks ? task.key : 0);
     Fields *known = table_find(&recorder->state.known_stacks, key);
     return known ? known->id : define_stack(recorder, key);
 }

@@ -2,8 +2,10 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #define FIRST_CAPACITY 64
+#define HUGE_PAGE ((uintptr_t)2 << 20)
 
 uint64_t hash_bytes(const void *bytes, size_t length)
 {
@@ -16,12 +18,22 @@ uint64_t hash_bytes(const void *bytes, size_t length)
     return hash ? hash : 1;
 }
 
+/* In a large table every look-up would otherwise miss the TLB as well as the cache. */
+static void ask_for_huge_pages(const Table *table)
+{
+    uintptr_t start = ((uintptr_t)table->entries + HUGE_PAGE - 1) & ~(HUGE_PAGE - 1);
+    uintptr_t end = (uintptr_t)(table->entries + table->capacity) & ~(HUGE_PAGE - 1);
+    if (end > start)
+        madvise((void *)start, end - start, MADV_HUGEPAGE);
+}
+
 static bool grow(Table *table)
 {
     Table larger = {NULL, table->capacity ? 2 * table->capacity : FIRST_CAPACITY, table->count};
     larger.entries = calloc(larger.capacity, sizeof(Entry));
     if (!larger.entries)
         return false;
+    ask_for_huge_pages(&larger);
     for (size_t index = 0; index < table->capacity; index++)
         if (table->entries[index].key)
             *table_probe(&larger, table->entries[index].key) = table->entries[index];
@@ -56,13 +68,14 @@ bool table_remove(Table *table, uint64_t key, Fields *removed)
     if (!table->count)
         return false;
     Entry *entries = table->entries;
+    size_t mask = table->capacity - 1;
+    __builtin_prefetch(&entries[(hash_mix(0, key) + 2) & mask]); /* for closing the gap */
     size_t gap = (size_t)(table_probe(table, key) - entries);
     if (!entries[gap].key)
         return false;
     *removed = entries[gap].value;
 
     /* Closing the gap, instead of leaving a tombstone, keeps probes short for days. */
-    size_t mask = table->capacity - 1;
     for (size_t index = (gap + 1) & mask; entries[index].key; index = (index + 1) & mask) {
         size_t home = hash_mix(0, entries[index].key) & mask;
         if (((index - home) & mask) >= ((index - gap) & mask)) {
