@@ -39,6 +39,13 @@ for rank in range(int(sys.argv[2])):
         os._exit(0)
     os.wait()
 """
+WRITE = """
+import time
+from memtrace._report.export import export
+started = time.perf_counter()
+list(export(["long"], "memspace_usage", None))
+print(time.perf_counter() - started)
+"""
 COMMAND = """
 import memtrace._cli
 assert memtrace._cli.main() == 0
@@ -67,11 +74,7 @@ def run(folder):
         ["Recording 10 million events", f"adds {recording:.1f} MiB to max RSS"],
         ["Writing their timeline at exit", f"adds {writing:.1f} MiB more"],
     ]
-    seconds, _ = memtrace(folder, "export", "long", "--to", "memspace_usage")
-    printf = printf_nanoseconds(folder)
-    ours = seconds * 1e9 / 10**7
-    figures = f"{ours:.0f} ns a row; printf {printf:.0f} ns, {printf / ours:.1f} times as long"
-    rows.append(["`export --to memspace_usage` of them, start to end", figures])
+    rows.append(["Reading them and writing their timeline", timeline_against_printf(folder)])
 
     python(folder, RECORD_RANKS, "few", 100)
     python(folder, RECORD_RANKS, "many", 1000)
@@ -87,13 +90,18 @@ def run(folder):
     print_table("Scale", ["Work", "Result"], rows)
 
 
-def printf_nanoseconds(folder):
-    subprocess.run(
-        ["cc", "-O2", Path(__file__).resolve().with_name("printf.c")], cwd=folder, check=True
-    )
-    return statistics.median(
-        float(subprocess.check_output("./a.out", cwd=folder)) for _ in range(ROUNDS)
-    )
+def timeline_against_printf(folder):
+    source = Path(__file__).resolve().with_name("printf.c")
+    subprocess.run(["cc", "-O2", source], cwd=folder, check=True)
+    ours, printf = [], []
+    for _ in range(2 * ROUNDS + 1):
+        for path in [*folder.glob("long/*.memspace_usage"), *folder.glob("printf.txt")]:
+            path.unlink()
+        ours.append(python(folder, WRITE)[1] * 1e9 / 10**7)
+        printf.append(float(subprocess.check_output("./a.out", cwd=folder)))
+    ratio = statistics.median(slow / quick for quick, slow in zip(ours, printf, strict=True))
+    ours, printf = statistics.median(ours), statistics.median(printf)
+    return f"{ours:.0f} ns a row; C printf {printf:.0f} ns, {ratio:.1f} times as long"
 
 
 def report(folder):
@@ -105,8 +113,11 @@ def report(folder):
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as driver:
-        tab = driver.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-        started = time.perf_counter()
-        tab.goto(page.as_uri())
-        tab.wait_for_selector("body[data-ready]")
-        return f"{figures}, drawn in {time.perf_counter() - started:.1f} s by Chromium"
+        browser, times = driver.chromium.launch(executable_path=shutil.which("chromium")), []
+        for _ in range(ROUNDS):
+            tab, started = browser.new_page(), time.perf_counter()
+            tab.goto(page.as_uri())
+            tab.wait_for_selector("body[data-ready]")
+            times.append(time.perf_counter() - started)
+            tab.close()
+        return f"{figures}, drawn in {statistics.median(times):.1f} s by Chromium"

@@ -149,3 +149,10 @@ def test_dask_workers_that_are_threads_share_a_trace(lab):
     """)
     lab.python("job.py", env={"TMPDIR": str(lab.folder)})
     assert [task["peak_bytes"] for task in lab.process("collected")["tasks"]] == [5000]
+
+
+def test_without_dask_the_plugin_names_the_install_command(lab):
+    program = "import sys; sys.modules['distributed'] = None\nfrom memtrace import *\nprint('fine'); DaskPlugin()"
+    result = lab.python("-c", program, status=1)
+    assert result.stdout == "fine\n"
+    assert "pip install distributed" in result.stderr

@@ -20,8 +20,8 @@ from memtrace._report.writing import whole_file
 try:
     from dask.utils import key_split
     from distributed import WorkerPlugin
-except ImportError:
-    raise missing_extra("DaskPlugin", "distributed", "dask") from None
+except ImportError:  # said on first use, so that help(memtrace) and `import *` work without Dask
+    WorkerPlugin = object
 
 _PIECE_BYTES = 16 << 20
 
@@ -39,6 +39,8 @@ class DaskPlugin(WorkerPlugin):  # type: ignore[misc]
     name = "memtrace"
 
     def __init__(self, **settings: Any) -> None:
+        if WorkerPlugin is object:
+            raise missing_extra("DaskPlugin", "distributed", "dask")
         if unknown := settings.keys() - vars(Settings(**settings)).keys():
             raise TypeError(f"DaskPlugin has no setting {min(unknown)!r}")
         self._settings = settings

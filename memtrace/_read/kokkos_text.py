@@ -64,6 +64,8 @@ class TextFile:
         return MemtraceError(f"{self.path}, line {line.number}: {cause}")
 
     def unknown(self) -> MemtraceError:
+        if not self.path.stat().st_size:
+            return MemtraceError(f"{self.path}: the file is empty")
         return MemtraceError(
             f"{self.path}: not a memtrace trace, nor a .memspace_usage or .mem_events file"
         )

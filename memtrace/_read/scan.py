@@ -68,7 +68,8 @@ class Scan:
             earlier = self._pieces if start < 0 else b""
             return earlier + slots.view(np.uint8)[max(start, 0) : end, 1:-1].tobytes()
 
-        for at in np.flatnonzero(_OWN_PAYLOAD[events.kind[:stop]]).tolist():
+        rare = np.flatnonzero(events.kind[:stop] >= Kind.FAILURE)
+        for at in rare[_OWN_PAYLOAD[events.kind[rare]]].tolist():
             length = int(events.size[at])
             count = -(-length // PAYLOAD_BYTES)
             if length > MOST_PAYLOAD_BYTES:
@@ -79,8 +80,8 @@ class Scan:
             except (ValueError, IndexError, struct.error):
                 return int(at)
 
-        others = np.flatnonzero(events.kind != Kind.PAYLOAD)
-        start = int(others[-1]) + 1 if len(others) else -1
+        others = events.kind != Kind.PAYLOAD
+        start = len(events) - int(others[::-1].argmax()) if others.any() else -1
         self._pieces = pieces(start, len(events))[-MOST_PAYLOAD_BYTES - PAYLOAD_BYTES :]
         return stop
 
@@ -101,16 +102,18 @@ class Scan:
             raise ValueError("a definition is out of order")
 
     def _undefined(self, events: Events) -> Mask:
+        is_plain = events.kind.max(initial=0) <= Kind.FAILURE  # as nearly all batches are
+        if is_plain and events.id.max(initial=0) <= min(len(self.stacks), MOST_STREAMS - 1):
+            return np.zeros(0, bool)
         highest_id = np.full(64, 2**62)
         highest_id[_USE_STACKS] = len(self.stacks)
         highest_id[_USE_REGIONS] = len(self.region_names)
         highest_id[[Kind.RESERVE, Kind.RELEASE]] = MOST_STREAMS - 1
         undefined: Mask = events.id > highest_id[events.kind]
-        if self.region_names or (events.kind >= Kind.REGION_ENTER).any():
-            undefined |= _USE_REGIONS[events.kind] & (events.id == 0)
-            is_tally = (events.kind == Kind.TALLY_PEAK) | (events.kind == Kind.TALLY_NET)
-            highest = np.where(events.size == RESERVED, MOST_STREAMS - 1, len(self.stacks))
-            undefined |= is_tally & ((events.size > LIBRARY) | (events.id > highest))
+        undefined |= _USE_REGIONS[events.kind] & (events.id == 0)
+        is_tally = (events.kind == Kind.TALLY_PEAK) | (events.kind == Kind.TALLY_NET)
+        highest = np.where(events.size == RESERVED, MOST_STREAMS - 1, len(self.stacks))
+        undefined |= is_tally & ((events.size > LIBRARY) | (events.id > highest))
         return undefined
 
     def _count(self, events: Events) -> None:
@@ -123,6 +126,7 @@ class Scan:
         if on_device.any():
             self.devices.update(np.flatnonzero(np.bincount(events.device[on_device])).tolist())
         timed = (events.kind != Kind.PAYLOAD) & (events.kind <= Kind.END)
-        self.duration = int(events.time.max(initial=self.duration, where=timed))
+        times = events.time if timed.all() else events.time[timed]
+        self.duration = int(times.max(initial=self.duration))
         if self.coarse_from is None and (turns := events.kind == Kind.COARSE).any():
             self.coarse_from = int(events.time[turns.argmax()])
