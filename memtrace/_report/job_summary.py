@@ -125,7 +125,7 @@ def _gpus(job: Job, detail: Detail) -> Section:
 
 
 def _hosts(job: Job, detail: Detail) -> Section:
-    table = Table(["Host", *(f">{space}" for space in job.spaces)], [])
+    table = Table(["Host name", *(f">{space}" for space in job.spaces)], [])
     fullest = sorted(job.hosts.items(), key=lambda item: -sum(item[1].values()))
     for host, peaks in fullest[: 2 * detail.top]:
         table.rows.append([host, *(format_size(peaks.get(space, 0)) for space in job.spaces)])
