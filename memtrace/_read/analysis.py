@@ -35,7 +35,6 @@ class Failure:
 class DriverSample:
     """The driver's figure for one device, and the levels at that moment."""
 
-    time: int
     bytes: int
     whole_device: bool
     live: int
@@ -87,9 +86,9 @@ class Analysis:
         assert isinstance(account, LiveAccount)
         return account
 
-    def reserved_peak(self, space: int, device: int | None = None) -> int:
+    def reserved_peak(self, space: int) -> int:
         """Never below the live peak, although some reserves cannot be seen."""
-        return max(self.account(ledger, space, device).peak for ledger in (LIVE, RESERVED))
+        return max(self.account(ledger, space).peak for ledger in (LIVE, RESERVED))
 
     def reserved_at_exit(self, space: int) -> int:
         return max(self.account(ledger, space).level for ledger in (LIVE, RESERVED))
@@ -154,10 +153,9 @@ class Analysis:
         device = int(events.device[at])
         if device not in self.recording.devices:
             return
-        figure = (int(events.time[at]), int(events.size[at]), bool(events.id[at]))
-        sample = self.last_driver[device] = DriverSample(
-            *figure, *self._levels_at(at, CUDA, device)
-        )
+        levels = self._levels_at(at, CUDA, device)
+        sample = DriverSample(int(events.size[at]), bool(events.id[at]), *levels)
+        self.last_driver[device] = sample
         highest = self.highest_driver.setdefault(device, sample)
         if (sample.bytes, sample.live) > (highest.bytes, highest.live):
             self.highest_driver[device] = sample

@@ -21,8 +21,9 @@ from memtrace._read.stacks import Frame, Stack, Stacks
 
 def open_kokkos(paths: list[Path]) -> Recording:
     files = [TextFile(path) for path in paths]
-    event_files = [kokkos_events.EventsFile(file) for file in files if _holds_events(file)]
-    usages = [kokkos_usage.read_usage(file) for file in files if not _holds_events(file)]
+    with_events = [file for file in files if _holds_events(file)]
+    event_files = [kokkos_events.EventsFile(file) for file in with_events]
+    usages = [kokkos_usage.read_usage(file) for file in files if file not in with_events]
 
     # Events have exact bytes and labels. Timelines add the process's RSS, and stand in for the
     # events of a space where those are missing or stop early.
