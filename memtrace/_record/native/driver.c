@@ -12,6 +12,11 @@
 #define GROWTH_DIVISOR 32
 #define MOST_PROCESSES 256
 
+/* NVML can be slow, and the program waits for it. So samples live on an allowance: one second to
+ * begin with, and then a fiftieth of the time that passes. */
+#define ALLOWANCE SECOND
+#define TIME_DIVISOR 50
+
 typedef struct {
     bool known;
     char uuid[48];
@@ -35,6 +40,7 @@ static Device devices[DEVICE_COUNT];
 
 static struct {
     bool tried;
+    uint64_t repaid; /* the time at which the allowance will be whole again */
     int (*handle_by_uuid)(const char *, void **);
     int (*processes)(void *, unsigned *, NvmlProcess *);
     int (*memory)(void *, NvmlMemory *);
@@ -103,7 +109,18 @@ static bool read_figure(const Device *device, Fields *sample)
     return true;
 }
 
-void driver_sample(int number)
+static bool read_within_allowance(const Device *device, Fields *sample)
+{
+    uint64_t start = monotonic_time();
+    if (nvml.repaid > start + TIME_DIVISOR * ALLOWANCE)
+        return false;
+    bool sampled = read_figure(device, sample);
+    uint64_t spent = monotonic_time() - start;
+    nvml.repaid = (nvml.repaid > start ? nvml.repaid : start) + TIME_DIVISOR * spent;
+    return sampled;
+}
+
+static void take_sample(int number, bool (*read)(const Device *, Fields *))
 {
     Device *device = &devices[number];
     if (!recorders)
@@ -111,7 +128,7 @@ void driver_sample(int number)
     if (!device->known)
         identify(device, number);
     Fields sample = {.device = (uint8_t)number};
-    bool sampled = read_figure(device, &sample);
+    bool sampled = read(device, &sample);
     char note[80];
     size_t length = (size_t)snprintf(note, sizeof note, "gpu=%d %s", number, device->uuid) + 1;
 
@@ -133,6 +150,11 @@ void driver_sample(int number)
         device->next_reserved = reserved + reserved / GROWTH_DIVISOR;
 }
 
+void driver_sample(int number)
+{
+    take_sample(number, read_within_allowance);
+}
+
 void driver_observe(int number)
 {
     const Device *device = &devices[number];
@@ -144,7 +166,7 @@ void driver_sample_all(void)
 {
     for (int number = 0; number < DEVICE_COUNT; number++)
         if (devices[number].known)
-            driver_sample(number);
+            take_sample(number, read_figure);
 }
 
 void driver_sample_soon(void)

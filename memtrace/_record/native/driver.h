@@ -10,7 +10,9 @@ void *driver_function(const char *name);
 
 /* Call after allocating on a device. Takes a sample if one is due. */
 void driver_observe(int device);
+/* Takes a sample, unless NVML has had too much of the program's time. */
 void driver_sample(int device);
+/* For the end of a trace: samples each device, however long that takes. */
 void driver_sample_all(void);
 
 void driver_sample_soon(void);
