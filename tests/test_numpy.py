@@ -55,6 +55,31 @@ def test_sixteen_threads_free_each_others_arrays(lab):
     assert sum(changes) == sum(range(1, 17))
 
 
+def test_threads_without_the_gil_beside_forks_and_dying_code(lab):
+    """Everything that takes the recorder's lock, at once. A deadlock ends in the lab's timeout."""
+    lab.trace("""
+        import os, threading, warnings, numpy as np
+        warnings.simplefilter("ignore", DeprecationWarning)
+        def parse(n):
+            for _ in range(50):
+                kept[n] = np.fromstring("1 " * (20_000 + n), sep=" ")
+        kept = {}
+        threads = [threading.Thread(target=parse, args=(n,)) for n in range(4)]
+        [thread.start() for thread in threads]
+        for _ in range(50):
+            exec("np.empty(7, 'u1')")
+            if not (child := os.fork()):
+                exec("pass")
+                os._exit(0)
+            assert os.waitpid(child, 0)[1] == 0
+        [thread.join() for thread in threads]
+    """)
+    changes = lab.changes("Host")
+    assert changes.count(7) == changes.count(-7) == 50
+    assert [changes.count(8 * (20_000 + n)) for n in range(4)] == [50] * 4
+    assert sum(changes) == 8 * (80_000 + 6)
+
+
 def allocate(line, size):
     if line == 0:
         return np.empty(size, "u1")
