@@ -57,8 +57,7 @@ static void failed(Space space, PyObject *size, bool limit_applies)
 
 static PyObject *argument(Call call, Py_ssize_t index)
 {
-    Py_ssize_t named = call.keywords ? PyTuple_GET_SIZE(call.keywords) : 0;
-    return index < call.count + named ? call.args[index] : NULL;
+    return index < argument_count(call) ? call.args[index] : NULL;
 }
 
 /* Pools */

@@ -37,6 +37,12 @@ typedef struct {
     PyObject *keywords;
 } Call;
 
+/* By position and by keyword. */
+static inline Py_ssize_t argument_count(Call call)
+{
+    return call.count + (call.keywords ? PyTuple_GET_SIZE(call.keywords) : 0);
+}
+
 static inline PyObject *call_original(Call call)
 {
     return call.original(call.self, call.args, call.count, call.keywords);

@@ -29,8 +29,7 @@ static bool is_wrapper(PyObject *object)
 
 static PyObject *set_wrapped(Call call, PyMethodDef *definition)
 {
-    Py_ssize_t named = call.keywords ? PyTuple_GET_SIZE(call.keywords) : 0;
-    if (call.count + named != 1 || !needs_wrapper(call.args[0]))
+    if (argument_count(call) != 1 || !needs_wrapper(call.args[0]))
         return call_original(call);
     PyObject *wrapper = PyCFunction_New(definition, call.args[0]);
     if (!wrapper)
