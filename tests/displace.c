@@ -1,10 +1,19 @@
-/* Two ways in which another tool could take NumPy's allocations away from a tracer. */
+/* Another tool's NumPy allocator, and two ways in which it could take the place of NumPy's. */
 #include <Python.h>
 
 static void *own_malloc(void *context, size_t size) { return malloc(size); }
 static void *own_calloc(void *context, size_t count, size_t size) { return calloc(count, size); }
-static void *own_realloc(void *context, void *block, size_t size) { return realloc(block, size); }
 static void own_free(void *context, void *block, size_t size) { free(block); }
+
+void (*within_realloc)(void);
+
+static void *own_realloc(void *context, void *block, size_t size)
+{
+    void *moved = realloc(block, size);
+    if (within_realloc)
+        within_realloc();
+    return moved;
+}
 
 static struct {
     char name[127];

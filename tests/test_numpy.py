@@ -33,6 +33,40 @@ def test_realloc_without_the_gil_still_has_its_line(lab):
     assert by_line(process["spaces"]["Host"]["at_exit"]) == {2: 800_000}
 
 
+def test_a_failed_realloc_keeps_its_block(lab):
+    process = lab.trace("""
+        import numpy as np
+        a = np.empty(5000, "u1")
+        try:
+            a.resize(1 << 60, refcheck=False)
+        except MemoryError:
+            del a
+    """)
+    assert lab.changes("Host") == [5000, -5000]
+    assert [(f["line"], f["bytes"]) for f in process["failures"]] == [(4, 1 << 60)]
+
+
+def test_others_can_allocate_during_a_realloc(lab):
+    """NumPy 2.5 waits for the GIL there, and its holder may be given the block's old address."""
+    compile_library(TESTS / "displace.c", lab.folder / "displace.so")
+    job = lab.write("""
+        import ctypes, memtrace, numpy as np
+        core = np._core if np.__version__ > "2" else np.core
+        tool = ctypes.PyDLL("./displace.so")
+        tool.replace_default_handler(ctypes.py_object(core._multiarray_umath._ARRAY_API))
+        others = []
+        allocate = ctypes.CFUNCTYPE(None)(lambda: others.append(np.empty(50_000, "u1")))
+        ctypes.c_void_p.in_dll(tool, "within_realloc").value = ctypes.cast(allocate, ctypes.c_void_p).value
+        with memtrace.trace():
+            a = np.empty(50_000, "u1")
+            a.resize(64 << 20, refcheck=False)
+            del a
+            others.clear()
+    """)
+    lab.python(job)
+    assert lab.changes("Host") == [50_000, 50_000, -50_000, 64 * MIB, -64 * MIB, -50_000]
+
+
 def test_sixteen_threads_free_each_others_arrays(lab):
     lab.trace("""
         import queue, sys, threading, numpy as np

@@ -48,17 +48,18 @@ static void *traced_realloc(void *context, void *pointer, size_t size)
 {
     if (!recorders)
         return original.realloc(context, pointer, size);
-    /* Under the lock, lest another thread be given the old address before its free is recorded. */
-    uint64_t old_key = (uintptr_t)pointer;
-    recorders_begin_event();
+    if (!pointer)
+        return allocated(original.realloc(context, NULL, size), size);
+    /* NumPy may wait for the GIL in there, so the lock cannot be held. Another thread may then be
+     * given the old address, so the block is known by one on this thread's stack meanwhile. */
+    uint64_t old_key = (uintptr_t)pointer, passing_key = (uintptr_t)&old_key;
+    rekey_block(old_key, passing_key);
     void *moved = original.realloc(context, pointer, size);
-    if (old_key && (moved || !size))
-        record_free_locked(LIVE, old_key);
-    if (moved && size && !thread_is_paused())
-        record_allocation_locked(LIVE, (uintptr_t)moved, HOST_BLOCK(moved, size));
-    recorders_unlock();
-    if (!moved && size)
-        record_failure(HOST, 0, size, 0);
+    if (!moved && size) {
+        rekey_block(passing_key, old_key);
+        return allocated(NULL, size);
+    }
+    record_replacement(passing_key, (uintptr_t)moved, HOST_BLOCK(moved, size));
     return moved;
 }
 

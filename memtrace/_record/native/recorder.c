@@ -108,7 +108,7 @@ static Table *blocks_of(Recorder *recorder, Ledger ledger)
     return ledger == LIVE ? &recorder->state.blocks : &recorder->state.library_blocks;
 }
 
-void record_allocation_locked(Ledger ledger, uint64_t key, const Fields *block)
+static void record_allocation_locked(Ledger ledger, uint64_t key, const Fields *block)
 {
     EACH_RECORDER (recorder) {
         if (!recorder_traces(recorder, block->space) || (ledger == LIBRARY && !recorder->copies))
@@ -128,7 +128,7 @@ void record_allocation_locked(Ledger ledger, uint64_t key, const Fields *block)
     }
 }
 
-void record_free_locked(Ledger ledger, uint64_t key)
+static void record_free_locked(Ledger ledger, uint64_t key)
 {
     Fields block;
     EACH_RECORDER (recorder) {
@@ -154,6 +154,25 @@ void record_free(Ledger ledger, uint64_t key)
         return;
     recorders_begin_event();
     record_free_locked(ledger, key);
+    recorders_unlock();
+}
+
+void record_replacement(uint64_t old_key, uint64_t key, const Fields *block)
+{
+    recorders_begin_event();
+    record_free_locked(LIVE, old_key);
+    if (block->size && !thread_is_paused())
+        record_allocation_locked(LIVE, key, block);
+    recorders_unlock();
+}
+
+void rekey_block(uint64_t old_key, uint64_t key)
+{
+    Fields block;
+    recorders_lock();
+    EACH_RECORDER (recorder)
+        if (table_remove(&recorder->state.blocks, old_key, &block))
+            *table_insert(&recorder->state.blocks, key) = block; /* the removal made room */
     recorders_unlock();
 }
 

@@ -1,7 +1,8 @@
 /* A recorder writes one trace. Several can run at once; each sees every event from its start on.
  *
  * One lock guards all of them, since NumPy and CUPTI also call without the GIL. Whoever holds it
- * runs no Python code and waits for neither the GIL nor CUDA. */
+ * must wait for neither the GIL nor CUDA, and so calls no Python code and no allocator of NumPy's
+ * or CuPy's. */
 #pragma once
 
 #include <Python.h>
@@ -63,6 +64,9 @@ void recorders_begin_event(void);
 /* These take the lock. A key is whatever identifies the block when it is freed. */
 void record_allocation(Ledger ledger, uint64_t key, const Fields *block);
 void record_free(Ledger ledger, uint64_t key);
+/* A free and an allocation of live memory, with no event between them. */
+void record_replacement(uint64_t old_key, uint64_t key, const Fields *block);
+void rekey_block(uint64_t old_key, uint64_t key);
 void record_failure(Space space, int device, uint64_t size, uint64_t pool_limit);
 void record_note(const char *note, size_t length);
 
@@ -70,9 +74,6 @@ void record_note(const char *note, size_t length);
 bool recorder_is_running(const Recorder *recorder);
 
 /* The rest is called with the lock held. */
-void record_allocation_locked(Ledger ledger, uint64_t key, const Fields *block);
-void record_free_locked(Ledger ledger, uint64_t key);
-
 void recorder_start(Recorder *recorder);
 void recorder_finish(Recorder *recorder);
 void recorder_open(Recorder *recorder);
