@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from lab import MIB
+from lab import MIB, columns
 from traces import TraceWriter
 
 import memtrace
@@ -248,3 +248,25 @@ def test_the_report_of_a_job(lab, open_report):
     page = open_report()
     assert page.locator(".legendtext").all_text_contents()[:3] == ["rank 0", "rank 1", "rank 2"]
     assert "who holds the 3.0 MiB of rank 2" in page.inner_text("body")
+
+
+def test_a_cut_trace_does_not_replace_its_timeline(lab):
+    lab.trace("import numpy as np\nfor _ in range(500): np.empty(5, 'u1')")
+    lab.file().write_bytes(lab.file().read_bytes()[:12_000])
+    assert "may hold more" in lab.memtrace("export", ".", "--to", "memspace_usage", status=2).stderr
+    assert len(columns(lab.file("*.memspace_usage"))[0]) == 1000
+
+
+def test_regions_that_overlap_keep_their_names_in_mem_events(lab):
+    program = """
+        import memtrace, numpy as np
+        first, second = memtrace.region("first"), memtrace.region("second")
+        first.__enter__(), second.__enter__()
+        np.empty(10, "u1")
+        first.__exit__(None, None, None)
+        np.empty(50, "u1")
+        second.__exit__(None, None, None)
+    """
+    for process in (lab.trace(program, "--events"), lab.process(lab.file("*.mem_events"))):
+        peaks = {r["name"]: r["spaces"]["Host"]["peak_bytes"] for r in process["regions"]}
+        assert peaks == {"first": 10, "second": 50}

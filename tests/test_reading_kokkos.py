@@ -39,6 +39,12 @@ FORMS = {
     "utf-16": lambda text: text.encode("utf-16"),
     "blank lines": lambda text: ("\n" + text.replace("\n", "\n \n")).encode(),
     "title": lambda text: ("R\u00e9sultats of 3 May\n2026 05 03\n\n" + text).encode("cp1252"),
+    "title about events": lambda text: ("# Memory events of run 3\n" + text).encode(),
+    "title about space": lambda text: ("# Space usage\n" + text).encode(),
+    "title about time": lambda text: ("Time (s) versus memory\n" + text).encode(),
+    "transfers": lambda text: (
+        text + "--- Data transferred between Kokkos Memory Spaces (MB) ---\nHIP Host 12.5\n"
+    ).encode(),
     "decimal commas": lambda text: text.replace(".", ",").encode(),
     "no last line end": lambda text: text.rstrip().encode(),
     "stream times": lambda text: (
@@ -76,7 +82,6 @@ def test_each_form_gives_the_clean_result(lab, form, name, text):
 @pytest.mark.parametrize(
     "text",
     [
-        USAGE + "--- Data transferred between Kokkos Memory Spaces (MB) ---\nHIP Host 12.5\n",
         USAGE.split("\n", 2)[2],
         USAGE.replace(".", ",").replace(" 1", ";1").replace(" 9", ";9"),
         USAGE.replace(" 1", ",1").replace(" 9", ",9"),
@@ -178,6 +183,57 @@ def test_a_renamed_copy_is_not_another_process(lab):
     lab.write(USAGE, USAGE_NAME.replace("memspace", "MEMSPACE"))
     lab.write(USAGE, "copy (1).memspace_usage")
     assert (lab.process()["host"], lab.process()["pid"]) == ("gpu-node-07", 4242)
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        (USAGE_NAME, "run.mem_events"),
+        (USAGE_NAME, EVENTS_NAME, "copy (1).mem_events", "copy (2).memspace_usage"),
+        ("timeline.memspace_usage", "events.mem_events"),
+    ],
+)
+def test_renamed_and_saved_again_they_are_still_one_process(lab, names):
+    for name in names:
+        form = FORMS["windows" if "copy" in name else "clean"]
+        (lab.folder / name).write_bytes(form(EVENTS if "mem_events" in name else USAGE))
+    process = lab.process()
+    assert [h["bytes"] for h in process["spaces"]["HIP"]["at_peak"]] == [1 << 30, 1572864]
+    assert (process["max_rss_bytes"], process["warnings"]) == (120.5 * MIB, [])
+
+
+def test_files_that_were_renamed_alike_stay_together(lab):
+    for run, size in (("before", "1024.0"), ("after", "512.0")):
+        text = USAGE.replace("1024.0", size)
+        lab.write(text, f"{run}-HIP.memspace_usage")
+        lab.write(text.replace("HIP", "Host"), f"{run}-Host.memspace_usage")
+    found = {process["host"]: list(process["spaces"]) for process in lab.summary()["processes"]}
+    assert found == {"before": ["HIP", "Host"], "after": ["HIP", "Host"]}
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "warning"),
+    [
+        (USAGE_NAME, USAGE.replace("90.5", "n/a"), "line 4: 'n/a' is not a number"),
+        (USAGE_NAME, USAGE.replace("1024.0", "50.0"), "The timeline of HIP differs"),
+        ("gpu-node-07-4242.memtrace", "?", "not a memtrace trace"),
+    ],
+)
+def test_one_bad_file_is_named_and_hides_no_other(lab, name, text, warning):
+    lab.write(EVENTS, EVENTS_NAME)
+    lab.write(text, name)
+    trace = memtrace.read(lab.folder)
+    assert trace.timeline("HIP").size.tolist() == SIZES
+    assert warning in trace.warnings[0]
+    assert warning in lab.text()
+
+
+def test_export_never_replaces_an_original_with_less(lab):
+    lab.write(USAGE, USAGE_NAME)
+    lab.write(EVENTS, EVENTS_NAME)
+    for source, kind in ((EVENTS_NAME, "memspace_usage"), (USAGE_NAME, "mem_events")):
+        assert "may hold more" in lab.memtrace("export", source, "--to", kind, status=2).stderr
+    assert [path.read_text() for path in lab.files("gpu*")] == [USAGE, EVENTS]
 
 
 def test_export_gives_the_same_bytes_back(lab):

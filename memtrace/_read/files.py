@@ -11,7 +11,8 @@ from pathlib import Path
 from memtrace._errors import MemtraceError
 from memtrace._format import MAGIC, SUFFIX
 from memtrace._read.kokkos import open_kokkos
-from memtrace._read.kokkos_names import EVENTS_SUFFIX, USAGE_SUFFIX, stem_of
+from memtrace._read.kokkos_contents import fingerprints
+from memtrace._read.kokkos_names import EVENTS_SUFFIX, USAGE_SUFFIX, shared_name, stem_of
 from memtrace._read.progress import watched
 from memtrace._read.recording import Recording
 from memtrace._read.trace_file import open_trace
@@ -20,14 +21,14 @@ PathLike = str | os.PathLike[str]
 
 
 def find_processes(paths: Iterable[PathLike]) -> list[list[Path]]:
-    """The files of each process. Where there is a trace, the text made from it is left out."""
+    """The files of each process."""
     files = {file.resolve(): file for given in paths for file in _files_at(Path(given))}.values()
     groups: dict[tuple[Path, str], list[Path]] = {}
     for file in sorted(files, key=lambda file: stem_of(file) is None):
-        stem, known = stem_of(file), itertools.chain.from_iterable(groups.values())
-        if stem or not any(_is_copy(file, other) for other in known):
-            groups.setdefault((file.parent.resolve(), stem or file.name), []).append(file)
-    return list(groups.values())
+        known = itertools.chain.from_iterable(groups.values())
+        if stem_of(file) or not any(_is_copy(file, other) for other in known):
+            groups.setdefault((file.parent.resolve(), shared_name(file)), []).append(file)
+    return _join_renamed(list(groups.values()))
 
 
 def _is_copy(renamed: Path, other: Path) -> bool:
@@ -37,10 +38,36 @@ def _is_copy(renamed: Path, other: Path) -> bool:
         return False  # opening it will say why
 
 
+def _join_renamed(groups: list[list[Path]]) -> list[list[Path]]:
+    """Renamed text files belong to the process whose text files have the same rows."""
+    texts = [files for files in groups if all(file.suffix != SUFFIX for file in files)]
+    if len(texts) < 2 or all(stem_of(files[0]) for files in texts):
+        return groups
+    owners: dict[int, list[Path]] = {}
+    for files in texts:
+        marks = fingerprints(files)
+        known = [owners[mark] for mark in marks if mark in owners]
+        owner = known[0] if known and not stem_of(files[0]) else files
+        if owner is not files:
+            owner += files
+            groups.remove(files)
+        owners = dict.fromkeys(marks, owner) | owners
+    return groups
+
+
 def open_process(files: list[Path]) -> Recording:
+    """Where there is a trace that can be read, the text made from it is left out."""
     try:
         traces = [file for file in files if _is_trace(file)]
-        return open_trace(traces[0]) if traces else open_kokkos(files)
+        texts = [file for file in files if file not in traces]
+        try:
+            return open_trace(traces[0]) if traces else open_kokkos(texts)
+        except MemtraceError as error:
+            if not (traces and texts):
+                raise
+            recording = open_kokkos(texts)
+            recording.caveats.insert(0, f"Not read: {error}.")
+            return recording
     except OSError as error:
         raise MemtraceError(f"{error.filename or files[0]}: {error.strerror}") from None
 

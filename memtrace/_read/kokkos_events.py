@@ -14,13 +14,13 @@ from memtrace._read.events import Events
 from memtrace._read.kokkos_text import Line, TextFile
 from memtrace._units import counted
 
-HEADER = re.compile(r"#\s*(Memory\s+Events|Time\s+Ptr\s+Size\s+MemSpace\s+Op\s+Name)", re.I)
+HEADER = re.compile(r"#\s*(Memory\s+Events\W*$|Time\s+Ptr\s+Size\s+MemSpace\s+Op\s+Name)", re.I)
 ROW = re.compile(
     r"(?P<time>[-+\d.,eE]+)\s+(?:"
     r"(?P<pointer>(?:0x)?[0-9a-fA-F]{1,16}|\(nil\))\s+(?P<size>-?\d{1,20})\s+(?P<space>\w+)\s+"
     r"(?P<operation>Allocate|DeAllocate)(?:\s+(?P<label>.*))?"
     r"|PushRegion\s+(?:(?P<region>.*?)\s+)?\{"
-    r"|(?P<pop>\})\s+PopRegion\b.*)"
+    r"|(?P<pop>\})\s+PopRegion\b\s*(?P<popped>.*))"
 )
 _MOST_SPACES = 256
 
@@ -83,7 +83,13 @@ class EventsFile:
             self._visits.append(_Visit(name, line.number, dict(self._level)))
             self._emit(Kind.REGION_ENTER, 0, 0, name, line.number)
         elif self._visits:
-            visit = self._visits.pop()
+            named = [
+                v
+                for v in self._visits
+                if row["popped"] and v.name == self.regions.get(row["popped"])
+            ]
+            visit = (named or self._visits)[-1]
+            self._visits.remove(visit)
             self._emit_use(visit)
             self._emit(Kind.REGION_EXIT, 0, 0, visit.name, visit.number)
         else:

@@ -14,6 +14,7 @@ LONGEST_LINE = 1 << 16
 LONGEST_TITLE = 100  # lines
 
 _NUMBER = re.compile(r"\+?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[eE][-+]?\d+)?", re.ASCII)
+_TRANSFERS = "--- Data transferred"  # a fork of the tool appends a table under this title
 _MAYBE_THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}")
 
 
@@ -31,12 +32,14 @@ class TextFile:
         self._decimal_mark = ""
 
     def lines(self) -> Iterator[Line]:
-        """The lines that are not blank."""
+        """The lines that are not blank, up to a table of transfers."""
         with open(self.path, encoding=self._encoding(), errors="backslashreplace") as file:
             for number, raw in enumerate(iter(lambda: file.readline(LONGEST_LINE), ""), 1):
                 line = Line(number, raw.strip().strip("\ufeff\x1a"), raw.endswith("\n"))
                 if len(raw) == LONGEST_LINE or "\0" in raw.rstrip("\0"):
                     raise self.unknown() if number == 1 else self.error(line, "this is not text")
+                if line.text.lstrip("# ").startswith(_TRANSFERS):
+                    return
                 if line.text.strip(",;\0"):
                     yield line
 

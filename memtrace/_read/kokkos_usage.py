@@ -17,7 +17,6 @@ from memtrace._units import MIB
 _SPACE_HEADER = re.compile(r'"?#[\s",;]*Space[\s",;]+(\w+)[\s",;]*', re.IGNORECASE)
 _COLUMN_HEADER = re.compile(r'["#\s,;]*Time\s*\(s\)', re.IGNORECASE)
 _COLUMNS = "time(s)size(mb)highwater(mb)highwater-process(mb)"
-_TRANSFERS = "--- Data transferred"  # a fork of the tool appends a table under this title
 _ROUNDING = 0.051
 
 
@@ -28,21 +27,23 @@ class Usage:
     size: Integers
     rss: Integers
 
+    def agrees_with(self, sizes: Integers) -> bool:
+        """Whether its rows are the first of these exact sizes."""
+        return bool(np.all(np.abs(self.size - sizes[: len(self.size)]) <= _ROUNDING * MIB))
+
 
 def read_usage(file: TextFile) -> Usage:
     space, in_table, values = None, False, array("d")
     previous, high_water = [0.0] * 4, 0.0
     for line in file.lines():
         if header := _SPACE_HEADER.fullmatch(line.text):
-            if values or space not in (None, header[1]):
+            if values or (in_table and space not in (None, header[1])):
                 raise file.error(line, "a second timeline starts here; give each its own file")
-            space = header[1]
-        elif _COLUMN_HEADER.match(line.text):
+            space = header[1]  # an earlier one was a title
+        elif _names_columns(line):
             if re.sub(r'[\s"#,;]', "", line.text).lower() != _COLUMNS and line.ended:
                 raise file.error(line, "these are not the four columns of Kokkos, in their order")
             in_table = True
-        elif line.text.lstrip("# ").startswith(_TRANSFERS):
-            break
         elif not line.text.startswith("#") and (in_table or looks_like_a_row(line)):
             in_table = True
             if not line.ended and _is_cut(line):
@@ -73,8 +74,13 @@ def _words(line: Line) -> list[str]:
     return words
 
 
+def _names_columns(line: Line) -> bool:
+    """A title may begin in the same way, but has no further column with a unit."""
+    return bool(_COLUMN_HEADER.match(line.text)) and line.text.count("(") > 1
+
+
 def is_header(line: Line) -> bool:
-    return bool(_SPACE_HEADER.fullmatch(line.text) or _COLUMN_HEADER.match(line.text))
+    return bool(_SPACE_HEADER.fullmatch(line.text)) or _names_columns(line)
 
 
 def looks_like_a_row(line: Line) -> bool:

@@ -26,6 +26,7 @@ class Recording:
     region_names: list[str] = field(default_factory=list)  # by id, less one
     complete: bool = True
     running: bool = False
+    damaged: bool = False  # after it was written
     coarse_from: int | None = None  # the time at which the trace turned coarse
     from_kokkos: bool = False
     caveats: list[str] = field(default_factory=list)  # sentences on what is missing, and why

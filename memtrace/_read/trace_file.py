@@ -35,7 +35,8 @@ def open_trace(path: str | os.PathLike[str]) -> Recording:
             raise MemtraceError(f"{path}: the trace holds nothing readable: {cause}")
         running = not scan.ended and (_is_alive(scan.process) if locked is None else locked)
         file.seek(scan.sound_slots * SLOT_BYTES)
-        caveats = _caveats(scan, running, stop_errno, file.read(2 * BATCH_SLOTS * SLOT_BYTES))
+        rest = file.read(2 * BATCH_SLOTS * SLOT_BYTES)
+    damage = "" if scan.ended or stop_errno or running else _damage(scan, rest)
 
     def events() -> Iterator[Events]:
         batches = _batches(path, scan)
@@ -54,7 +55,8 @@ def open_trace(path: str | os.PathLike[str]) -> Recording:
         complete=scan.ended,
         running=running,
         coarse_from=scan.coarse_from,
-        caveats=caveats,
+        damaged=bool(damage),
+        caveats=_caveats(scan, running, stop_errno, damage),
     )
 
 
@@ -99,10 +101,22 @@ def _is_alive(process: Process) -> bool:
         return False
 
 
-def _caveats(scan: Scan, running: bool, stop_errno: int, rest: bytes) -> list[str]:
-    """`rest` is what follows the sound slots: zeros, after at most one unfinished event."""
+def _end_of(scan: Scan) -> str:
+    return f"{scan.duration * NANOSECOND:.3f} s"
+
+
+def _damage(scan: Scan, rest: bytes) -> str:
+    """`rest` follows the sound slots. A kill leaves zeros, after at most one unfinished event."""
+    if len(rest) < SLOT_BYTES:
+        return f"the file is cut short (truncated) after {_end_of(scan)}"
+    if any(rest[:8]) or rest[SLOT_BYTES:].strip(b"\0"):
+        offset = scan.sound_slots * SLOT_BYTES
+        return f"the file is damaged at byte {offset:,}; what follows {_end_of(scan)} is left out"
+    return ""
+
+
+def _caveats(scan: Scan, running: bool, stop_errno: int, damage: str) -> list[str]:
     caveats = list(scan.process.gaps)
-    until = f"{scan.duration * NANOSECOND:.3f} s"
     if scan.coarse_from is not None:
         caveats.append(
             f"The trace passed MEMTRACE_MAX_SIZE at {scan.coarse_from * NANOSECOND:.3f} s and is"
@@ -112,16 +126,11 @@ def _caveats(scan: Scan, running: bool, stop_errno: int, rest: bytes) -> list[st
     if scan.ended:
         return caveats
     if stop_errno:
-        cause = f"recording stopped at {until} ({os.strerror(stop_errno)})"
+        cause = f"recording stopped at {_end_of(scan)} ({os.strerror(stop_errno)})"
     elif running:
         cause = "the process is still running"
-    elif len(rest) < SLOT_BYTES:
-        cause = f"the file is cut short (truncated) after {until}"
-    elif any(rest[:8]) or rest[SLOT_BYTES:].strip(b"\0"):
-        offset = scan.sound_slots * SLOT_BYTES
-        cause = f"the file is damaged at byte {offset:,}; what follows {until} is left out"
     else:
-        cause = "the process was killed, crashed, or left by os._exit or exec"
+        cause = damage or "the process was killed, crashed, or left by os._exit or exec"
     return [f"The trace is incomplete: {cause}.", *caveats]
 
 

@@ -8,6 +8,8 @@ from pathlib import Path
 
 from memtrace._errors import MemtraceError, tell
 from memtrace._read.files import find_processes, open_all
+from memtrace._read.kokkos_names import EVENTS_SUFFIX, USAGE_SUFFIX
+from memtrace._read.recording import Recording
 from memtrace._report import memspace_usage
 from memtrace._report.formats import FORMATS
 
@@ -34,6 +36,7 @@ def export(paths: Sequence[str], to: str, output: str | None) -> Iterator[Path]:
             files = list(memspace_usage.timeline_paths(recording, destination).values())
         for file in files:
             refuse_to_replace(file, recording.paths)
+            _refuse_to_impoverish(file, recording)
             if file in written:
                 raise MemtraceError(f"two processes would both be written to {file}")
         for caveat in recording.caveats:
@@ -43,6 +46,17 @@ def export(paths: Sequence[str], to: str, output: str | None) -> Iterator[Path]:
         yield from files
     for message in unreadable:
         tell(message)
+
+
+def _refuse_to_impoverish(output: Path, recording: Recording) -> None:
+    """The process's own text files may know more than its other text files or a damaged trace."""
+    is_own = output.suffix in (USAGE_SUFFIX, EVENTS_SUFFIX) and output.exists()
+    is_own = is_own and output.parent.samefile(recording.paths[0].parent)
+    if is_own and (recording.from_kokkos or recording.damaged):
+        raise MemtraceError(
+            f"{output} exists, and may hold more than {recording.paths[0].name} can give;"
+            " choose another place with -o"
+        )
 
 
 def refuse_to_replace(output: Path, inputs: list[Path]) -> None:

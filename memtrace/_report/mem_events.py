@@ -22,27 +22,35 @@ _KINDS = (Kind.ALLOCATE, Kind.FREE, Kind.REGION_ENTER, Kind.REGION_EXIT)
 def write(recording: Recording, path: Path) -> None:
     stacks = recording.stacks
     labels = [printable(stacks[number].line.place) for number in range(len(stacks))]
+    visits: list[int] = []  # those under way
     with whole_file(path) as put:
         put(_HEADER)
         for events in recording.events():
             coarse = np.flatnonzero(events.kind == Kind.COARSE)
             events = events[: coarse[0]] if len(coarse) else events
-            put("".join(_lines(recording, labels, events[np.isin(events.kind, _KINDS)])).encode())
+            events = events[np.isin(events.kind, _KINDS)]
+            put("".join(_lines(recording, labels, visits, events)).encode())
             if len(coarse):
                 tell(f"{path.name} ends where the trace turned coarse and lost single events.")
                 break
 
 
-def _lines(recording: Recording, labels: list[str], events: Events) -> Iterator[str]:
+def _lines(
+    recording: Recording, labels: list[str], visits: list[int], events: Events
+) -> Iterator[str]:
     columns = (events.kind, (events.time + 500) // 1000, events.address, events.size)
     for kind, microseconds, address, size, space, number in zip(
         *(column.tolist() for column in (*columns, events.space, events.id)), strict=True
     ):
         time = f"{microseconds // 1_000_000}.{microseconds % 1_000_000:06}"
         if kind == Kind.REGION_ENTER:
+            visits.append(address)
             yield f"{time} PushRegion {printable(recording.region_names[number - 1])} {{\n"
         elif kind == Kind.REGION_EXIT:
-            yield f"{time} }} PopRegion \n"
+            # Kokkos' regions always nest. Those of threads and tasks need not.
+            name = "" if visits[-1:] == [address] else recording.region_names[number - 1]
+            visits[:] = [visit for visit in visits if visit != address]
+            yield f"{time} }} PopRegion {printable(name)}\n"
         else:
             change, operation = (
                 (size, "Allocate  ") if kind == Kind.ALLOCATE else (-size, "DeAllocate")
