@@ -2,6 +2,8 @@
 
 The names below are the whole public interface. Each is imported at first use, so that switching
 the tracer on loads neither NumPy nor CuPy.
+
+PYTEST_DONT_REWRITE: without this word a traced pytest warns that memtrace was imported before it.
 """
 
 TYPE_CHECKING = False  # the typing module would add milliseconds to every traced start

@@ -49,6 +49,29 @@ def test_pytest_limits_and_list(lab, flags):
     assert "hungriest" not in without_the_list
 
 
+def test_a_limit_from_a_fixture_holds_even_with_open_mocked(lab):
+    tests = """
+        from unittest import mock
+        import numpy as np, pytest
+        @pytest.fixture(autouse=True)
+        def limit(request):
+            request.applymarker(pytest.mark.memtrace_limit(Host="1 MiB"))
+        @pytest.mark.parametrize("size", [1 << 20, 2 << 20])
+        def test_it(size, monkeypatch):
+            np.empty(size, "u1")
+            monkeypatch.setattr("builtins.open", mock.mock_open(read_data="x"))
+    """
+    lab.write(tests, "test_users.py")
+    output = lab.python("-m", "pytest", status=1).stdout
+    assert "1 failed, 1 passed" in output
+    assert "Host peaked at 2.0 MiB" in output
+
+
+def test_a_traced_pytest_gives_no_warning(lab):
+    lab.write("def test_it(): pass", "test_users.py")
+    assert "1 passed in" in lab.memtrace("run", "-m", "pytest", "-W", "error").stdout
+
+
 def test_the_unused_pytest_plugin_loads_no_recorder(lab):
     lab.write(
         "import sys\ndef test_it(): assert 'memtrace._record' not in sys.modules", "test_users.py"
@@ -134,6 +157,7 @@ def test_dask_with_a_killed_worker(lab):
     assert [process["pid"] for process in job["unfinished"]] == [int(victim)]
     assert len(lab.files("collected/*.memspace_usage")) == int(count) == 3
     assert "scratch Host 7.0 MiB worker 1" in lab.text("collected")
+    assert 'job.py:5 return np.empty(size, "u1").size' in lab.text("collected")
 
 
 @needs("distributed")
@@ -146,9 +170,31 @@ def test_dask_workers_that_are_threads_share_a_trace(lab):
             client.sync(cluster.workers[1].close)
             client.submit(lambda: np.empty(5000, "u1").size).result()
             assert plugin.collect(client, "collected") == plugin.collect(client, "collected")
+            client.register_plugin(plugin)
+            client.submit(lambda: np.empty(3000, "u1").size).result()
+            plugin.collect(client, "second")
+            assert memtrace.DaskPlugin().collect(client, "third") == []
     """)
-    lab.python("job.py", env={"TMPDIR": str(lab.folder)})
+    result = lab.python("job.py", env={"TMPDIR": str(lab.folder)})
     assert [task["peak_bytes"] for task in lab.process("collected")["tasks"]] == [5000]
+    assert [task["peak_bytes"] for task in lab.process("second")["tasks"]] == [3000]
+    assert result.stderr.count("memtrace: no traces") == 1
+
+
+def test_pickled_functions_without_a_file_stay_apart(lab):
+    process = lab.trace("""
+        import numpy as np
+        held = []
+        for name, size in (("small", 10), ("big", 30)):
+            space = {"np": np}
+            exec(compile(f"def {name}(): return np.empty({size}, 'u1')", "<dynamic-code>", "exec"), space)
+            held.append(space[name]())
+    """)
+    holders = process["spaces"]["Host"]["at_peak"]
+    assert [(h["file"], h["line"], h["bytes"]) for h in holders] == [
+        ("<big>", 1, 30),
+        ("<small>", 1, 10),
+    ]
 
 
 def test_without_dask_the_plugin_names_the_install_command(lab):

@@ -45,14 +45,16 @@ class DaskPlugin(WorkerPlugin):  # type: ignore[misc]
             raise TypeError(f"DaskPlugin has no setting {min(unknown)!r}")
         self._settings = settings
         self._run = identity.new_run()
+        self._stopped_run: str | None = None
 
     def setup(self, worker: Any) -> None:
         worker.active_threads = _TaskNames()
         _workers[self._run] += 1
         if self._run not in _sessions:
             own = identity.of_worker(self._run, str(worker.name))
+            settings = self._worker_settings(self._run)
             # The client makes the text files, from the traces that it collects.
-            _sessions[self._run] = session.start(self._worker_settings(), own, lambda ended: None)
+            _sessions[self._run] = session.start(settings, own, lambda ended: None)
 
     def teardown(self, worker: Any) -> None:
         worker.active_threads = {}
@@ -71,27 +73,34 @@ class DaskPlugin(WorkerPlugin):  # type: ignore[misc]
         settings.make_folder()
         with suppress(ValueError):  # an earlier call has done so
             client.unregister_worker_plugin(self.name)
+            self._stopped_run, self._run = self._run, identity.new_run()  # for another registration
+        run = self._stopped_run or self._run
         collected: dict[str, Path] = {}
-        for worker, traces in client.run(self._list, on_error="ignore").items():
+        for worker, traces in client.run(self._list, run, on_error="ignore").items():
             for remote in traces:
                 name = os.path.basename(remote)
                 if name not in collected:
-                    collected[name] = _free_name(Path(settings.dir), name, self._run)
+                    collected[name] = _free_name(Path(settings.dir), name, run)
                     _fetch(client, worker, remote, collected[name])
         for path in collected.values():
             try:
                 finish_trace(str(path), settings.events, quiet=True)
             except MemtraceError as error:
                 tell(str(error))
+        if not collected:
+            tell(
+                "no traces: no worker allocated, or none is left to fetch them from"
+                f" {self._settings.get('dir') or f'memtrace-{run} in its temporary folder'}."
+            )
         return list(collected.values())
 
-    def _worker_settings(self) -> Settings:
+    def _worker_settings(self, run: str) -> Settings:
         # Not the worker's own folder: that is deleted when the worker dies.
-        folder = os.path.join(tempfile.gettempdir(), f"memtrace-{self._run}")
+        folder = os.path.join(tempfile.gettempdir(), f"memtrace-{run}")
         return Settings(**{**self._settings, "dir": self._settings.get("dir") or folder})
 
-    def _list(self) -> list[str]:
-        return traces_of_run(self._worker_settings().dir, self._run)
+    def _list(self, run: str) -> list[str]:
+        return traces_of_run(self._worker_settings(run).dir, run)
 
 
 class _TaskNames(dict[int, Any]):
@@ -125,6 +134,6 @@ def _fetch(client: Any, worker: str, remote: str, local: Path) -> None:
 
 
 def _read_piece(path: str, offset: int) -> bytes:
-    with open(path, "rb") as file:
+    with Path(path).open("rb") as file:
         file.seek(offset)
         return file.read(_PIECE_BYTES)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import pytest
+
 
 def pytest_addoption(parser: Any) -> None:
     parser.getgroup("memtrace").addoption(
@@ -23,6 +25,12 @@ def pytest_configure(config: Any) -> None:
 def pytest_collection_finish(session: Any) -> None:
     if any(item.get_closest_marker("memtrace_limit") for item in session.items):
         _load(session.config)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    if item.get_closest_marker("memtrace_limit"):  # a fixture may have added it
+        _load(item.config)
 
 
 def _load(config: Any) -> None:

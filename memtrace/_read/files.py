@@ -113,5 +113,5 @@ def _files_at(path: Path) -> list[Path]:
 
 
 def _is_trace(path: Path) -> bool:
-    with open(path, "rb") as file:
+    with path.open("rb") as file:
         return path.suffix == SUFFIX or file.read(len(MAGIC)) == MAGIC

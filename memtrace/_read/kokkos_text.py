@@ -33,7 +33,7 @@ class TextFile:
 
     def lines(self) -> Iterator[Line]:
         """The lines that are not blank, up to a table of transfers."""
-        with open(self.path, encoding=self._encoding(), errors="backslashreplace") as file:
+        with self.path.open(encoding=self._encoding(), errors="backslashreplace") as file:
             for number, raw in enumerate(iter(lambda: file.readline(LONGEST_LINE), ""), 1):
                 line = Line(number, raw.strip().strip("\ufeff\x1a"), raw.endswith("\n"))
                 if len(raw) == LONGEST_LINE or "\0" in raw.rstrip("\0"):
@@ -74,7 +74,7 @@ class TextFile:
         )
 
     def _encoding(self) -> str:
-        with open(self.path, "rb") as file:
+        with self.path.open("rb") as file:
             start = file.read(LONGEST_LINE)
         if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
             return "utf-16"

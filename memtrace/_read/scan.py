@@ -16,6 +16,7 @@ from memtrace._read.stacks import Frame
 
 MOST_PAYLOAD_BYTES = 1 << 20
 MOST_STREAMS = 1 << 16
+_PICKLED = "<dynamic-code>"  # cloudpickle gives this one file to functions from everywhere
 
 
 def _kinds(*kinds: int) -> Mask:
@@ -93,6 +94,8 @@ class Scan:
         elif kind == Kind.FRAME and number == len(self.frames) + 1:
             line, file, function, source = payload.decode(errors="replace").split("\0", 3)
             file = self.process.aliases.get(file, file)
+            if file == _PICKLED:
+                file = f"<{function}>"
             self.frames.append(Frame(file, int(line), function, source.strip().lstrip("\ufeff")))
         elif kind == Kind.STACK and number == len(self.stacks) + 1:
             self.stacks.append(tuple(self.frames[frame - 1] for frame in array("I", payload)))

@@ -19,7 +19,7 @@ BATCH_SLOTS = 1 << 15  # small enough that a batch's columns stay in the process
 
 def read_slots(path: Path, stop: int, work: str) -> Iterator[tuple[int, Slots]]:
     """Batches of the slots between the header and `stop`, each with the number of its first."""
-    with open(path, "rb", buffering=0) as file:
+    with path.open("rb", buffering=0) as file:
         file.seek(SLOT_BYTES)
         for first in watched(range(1, stop, BATCH_SLOTS), work):
             slots = np.fromfile(file, "<u8", 3 * min(BATCH_SLOTS, stop - first))

@@ -26,7 +26,7 @@ _HEADER = struct.Struct("<8sII8x")
 
 def open_trace(path: str | os.PathLike[str]) -> Recording:
     path = Path(path)
-    with open(path, "rb") as file:
+    with path.open("rb") as file:
         stop_errno = _read_header(file, path)
         locked = _is_locked(file)  # asked first: the writer may finish during the scan
         scan = Scan(path, os.fstat(file.fileno()).st_size)

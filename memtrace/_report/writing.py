@@ -29,7 +29,7 @@ def whole_file(path: Path) -> Iterator[Callable[[bytes], None]]:
     room = resource.getrlimit(resource.RLIMIT_FSIZE)[0]
     try:
         draft.parent.mkdir(parents=True, exist_ok=True)
-        with open(draft, "wb") as file:
+        with draft.open("wb") as file:
 
             def write(data: bytes) -> None:
                 # Passing the limit raises SIGXFSZ, which kills a program that does not ignore it.

@@ -66,7 +66,8 @@ int frames_list(Frame *frames, int depth)
             continue;
         int line = PyCode_Addr2Line(CODE(frame),
                                     _PyInterpreterFrame_LASTI(frame) * (int)sizeof(_Py_CODEUNIT));
-        frames[count++] = (Frame){CODE(frame), line > 0 ? line : CODE(frame)->co_firstlineno};
+        frames[count++] =
+            (Frame){CODE(frame), frame->f_globals, line > 0 ? line : CODE(frame)->co_firstlineno};
     }
     return count;
 }

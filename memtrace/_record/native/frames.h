@@ -8,6 +8,7 @@
 
 typedef struct {
     PyCodeObject *code;
+    PyObject *globals;
     int line;
 } Frame;
 

@@ -31,10 +31,25 @@ static void add_string(Text *text, PyObject *string, size_t most)
     }
 }
 
+static PyObject *item_of(PyObject *dict, const char *name)
+{
+    return dict && PyDict_Check(dict) ? PyDict_GetItemString(dict, name) : NULL;
+}
+
+/* cloudpickle, which sends functions to Dask's workers, takes the file's name out of their code. */
+static PyObject *file_of(Frame frame)
+{
+    PyObject *file = frame.code->co_filename;
+    if (PyUnicode_CompareWithASCIIString(file, "<dynamic-code>") || !PyGILState_Check())
+        return file;
+    PyObject *of_module = item_of(frame.globals, "__file__");
+    return of_module && PyUnicode_Check(of_module) ? of_module : file;
+}
+
 void text_name_frame(Text *text, Frame frame)
 {
     text->length = (size_t)snprintf(text->bytes, 16, "%d", frame.line) + 1;
-    add_string(text, frame.code->co_filename, FILE_BYTES);
+    add_string(text, file_of(frame), FILE_BYTES);
     add_byte(text, '\0');
     add_string(text, frame.code->co_qualname, FUNCTION_BYTES);
     add_byte(text, '\0');
@@ -66,11 +81,6 @@ static bool add_from_file(Text *text, const char *path, int line)
     }
     close(descriptor);
     return true;
-}
-
-static PyObject *item_of(PyObject *dict, const char *name)
-{
-    return dict && PyDict_Check(dict) ? PyDict_GetItemString(dict, name) : NULL;
 }
 
 /* Notebook cells have no file, but they register their lines in linecache. */
