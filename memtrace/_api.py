@@ -6,7 +6,7 @@ import os
 import sys
 
 from memtrace._errors import MemtraceError, tell
-from memtrace._format import find_space
+from memtrace._format import SUFFIX, find_space
 from memtrace._record import identity, session
 from memtrace._record.settings import Settings, is_switched_on
 
@@ -91,16 +91,25 @@ def write_outputs(ended: session.Session) -> None:
     try:
         if path:
             finish_trace(path, settings.events, settings.quiet, leads)
-        if leads and not settings.quiet:
-            from memtrace._report import relatives
-
-            if ended.identity.rank is None:
-                relatives.mention_relatives(settings.dir, ended.identity.run, path)
-            elif not path and (ended.identity.size or 0) > 1:
-                relatives.mention_other_ranks(settings.dir)
+        if leads:
+            _attend_to_relatives(ended, path)
     except Exception as error:  # nothing of ours may reach the program
         tell(f"could not write the timelines ({type(error).__name__}: {error}).")
         tell(f"To try again: memtrace export {path} --to memspace_usage")
+
+
+def _attend_to_relatives(ended: session.Session, own_trace: str | None) -> None:
+    from memtrace._report import relatives
+
+    settings, own = ended.settings, ended.identity
+    if own.rank is None:
+        others = [p for p in relatives.traces_of_run(settings.dir, own.run) if p != own_trace]
+        for path in others:  # `with multiprocessing.Pool()`, for one, ends by killing its workers
+            finish_if_left(path, settings, quiet=True)
+        if others and not settings.quiet:
+            relatives.mention_relatives(settings.dir, len(others))
+    elif not own_trace and (own.size or 0) > 1 and not settings.quiet:
+        relatives.mention_other_ranks(settings.dir)
 
 
 def finish_trace(path: str, events: bool, quiet: bool, leads: bool = False) -> None:
@@ -114,6 +123,24 @@ def finish_trace(path: str, events: bool, quiet: bool, leads: bool = False) -> N
     ending.write_text_files(recording, events)
     if not quiet and (leads or recording.process.died_of_memory):
         ending.say_peaks(recording)
+
+
+def finish_if_left(path: str, settings: Settings, quiet: bool) -> None:
+    """Finishes another process's trace, if that process died before it could."""
+    import glob
+
+    from memtrace._read.process import peek_closed, peek_process
+
+    try:
+        has_timelines = glob.glob(glob.escape(path.removesuffix(SUFFIX)) + "-*.memspace_usage")
+        was_closed = peek_closed(path)
+        if was_closed and has_timelines:
+            return
+        process = peek_process(path)
+        leads = not process.is_child and identity.speaks_for_job(process.rank, settings.ranks)
+        finish_trace(path, settings.events, quiet=quiet or was_closed, leads=leads)
+    except (MemtraceError, OSError) as error:
+        tell(str(error))
 
 
 def holders(space: str) -> list[Holder]:

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import glob
 import os
 import shutil
 import site
 import sys
 
-from memtrace._api import finish_trace
+from memtrace._api import finish_if_left
 from memtrace._child import end_like, run_child
 from memtrace._errors import MemtraceError, tell
-from memtrace._format import SUFFIX
-from memtrace._read.process import peek_closed, peek_process
 from memtrace._record import identity
 from memtrace._record.settings import Settings, variable_for
 from memtrace._report.relatives import traces_of_run
@@ -41,7 +38,7 @@ def run(program: list[str], flags: dict[str, str | None]) -> int:
     prefix = "" if launcher.rank is None else os.uname().nodename
     traces = traces_of_run(settings.dir, launcher.run, prefix, blocks=True)
     for path in traces:
-        _finish_if_left(path, settings)
+        finish_if_left(path, settings, settings.quiet)
     if not traces and command[0] != sys.executable and not settings.quiet and not prefix:
         tell("no trace: the command allocated nothing, or its Python has no memtrace installed.")
     return end_like(status)
@@ -63,16 +60,3 @@ def _command(program: list[str]) -> list[str]:
             " Install memtrace without --target, or use `with memtrace.trace():`"
         )
     return [sys.executable, *program]
-
-
-def _finish_if_left(path: str, settings: Settings) -> None:
-    try:
-        has_timelines = glob.glob(glob.escape(path.removesuffix(SUFFIX)) + "-*.memspace_usage")
-        was_closed = peek_closed(path)
-        if was_closed and has_timelines:
-            return
-        process = peek_process(path)
-        leads = not process.is_child and identity.speaks_for_job(process.rank, settings.ranks)
-        finish_trace(path, settings.events, quiet=settings.quiet or was_closed, leads=leads)
-    except (MemtraceError, OSError) as error:
-        tell(str(error))

@@ -187,7 +187,21 @@ def test_a_death_by_memory_is_told_once(lab):
     assert lab.result.stderr.count("the last ended the program") == 1
 
 
-def test_run_writes_for_terminated_workers(lab):
+def test_a_failure_that_was_caught_is_not_blamed_for_a_later_death(lab):
+    program = """
+        import numpy as np
+        try:
+            np.empty(1 << 60, "u1")
+        except MemoryError:
+            bytearray(1 << 60)
+    """
+    lab.trace(program, status=1)
+    assert "1 failed allocation" in lab.result.stderr
+    assert "ended the program" not in lab.result.stderr + lab.text()
+
+
+@pytest.mark.parametrize("way_in", [[MEMTRACE, "run"], [sys.executable]], ids=["run", "variable"])
+def test_terminated_workers_get_their_timelines(lab, way_in):
     lab.write("""
         import multiprocessing, time, numpy as np
         def work(ready):
@@ -197,7 +211,7 @@ def test_run_writes_for_terminated_workers(lab):
         worker = multiprocessing.get_context("fork").Process(target=work, args=(ready,))
         worker.start(), ready.wait(), worker.terminate(), worker.join()
     """)
-    lab.memtrace("run", "job.py")
+    lab.run(*way_in, "job.py", env=ON)
     assert columns(lab.file("*.memspace_usage"))[1] == ("1.0",)
 
 

@@ -230,6 +230,7 @@ def test_the_report_zooms_and_keeps_a_narrow_peak(lab, open_report):
     page = open_report()
     chart = "document.querySelector('.chart')"
     assert page.evaluate(f"Math.max(...{chart}.data[0].y)") == 50
+    assert page.evaluate(f"Math.max(...{chart}.data.find(d => d.line.width).y)") == 50
     assert page.evaluate(f"{chart}.data[0].y.length") < 4000
     start, stop = page.evaluate(f"{chart}.layout.xaxis.range")
     box = page.locator(".nsewdrag").first.bounding_box()

@@ -216,6 +216,24 @@ def test_fft_plans(lab, remedy):
     assert causes(process) == ([] if remedy else ["fft_plan_cache"])
 
 
+@pytest.mark.cupy
+@pytest.mark.parametrize("earlier_block", [False, True])
+@pytest.mark.parametrize(
+    ("older", "own", "advice"), [(600, 10, None), (600, 0, None), (10, 600, "600.0 MiB of the")]
+)
+def test_arrays_older_than_a_block_are_not_called_cache(lab, earlier_block, older, own, advice):
+    job = lab.write(f"""
+        import contextlib, cupy as cp, numpy as np, memtrace
+        with memtrace.trace(dir="earlier") if {earlier_block} else contextlib.nullcontext():
+            older = cp.empty({older} << 20, "u1")
+        with memtrace.trace():
+            np.empty(1), cp.empty({own} << 20, "u1")
+    """)
+    lab.python(job)
+    assert causes(lab.process()) == (["pool_cache"] if advice else [])
+    assert not advice or advice in lab.text()
+
+
 @pytest.mark.gpu
 def test_the_driver_figure_is_what_nvidia_smi_shows(lab):
     process = lab.trace("""

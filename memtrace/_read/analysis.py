@@ -56,6 +56,7 @@ class Analysis:
         self.regions = RegionTotals(recording)
         self.copies = CopyTotals(recording.stacks)
         self._accounts: dict[tuple[int, int, int | None], Account] = {}
+        self._older: dict[int, int] = {}
         self._at_last_failure = np.zeros(len(recording.stacks), np.int64)
         self._position = 0
         for events in recording.events():
@@ -93,6 +94,20 @@ class Analysis:
     def reserved_at_exit(self, space: int) -> int:
         return max(self.account(ledger, space).level for ledger in (LIVE, RESERVED))
 
+    def older_reserves(self, space: int) -> int:
+        """What was reserved before a trace that began late, and may hold blocks it never saw."""
+        process = self.recording.process
+        if process.block is None and process.worker is None:
+            return 0
+        return self._older.get(space, self.account(RESERVED, space).peak)
+
+    def died_of_last_failure(self) -> bool:
+        """The program may have caught that one, and died for lack of memory that is not traced."""
+        process, line = self.recording.process, self.failures[-1].line
+        is_unknown = not (process.died_in and line.line)
+        is_there = f"{line.line} {line.function}" in process.died_in
+        return process.died_of_memory and (is_unknown or is_there)
+
     def holders(self, by_stack: Integers) -> list[Holder]:
         return holders_of(self.recording.stacks, by_stack)
 
@@ -115,6 +130,10 @@ class Analysis:
         for ledger, space in wanted:
             if LIVE <= ledger <= LIBRARY:
                 self._add_to_ledger(events, ledger, space)
+        for space in {CUDA, CUDA_UVM} - self._older.keys():
+            if len(at := events.where(LIVE, space)):
+                reserved = self.account(RESERVED, space).level_at(int(at[0]))
+                self._older[space] = max(reserved - int(events.size[at[0]]), 0)
 
         readings = events.address[events.kind == Kind.RSS]
         self.max_rss = int(readings.max(initial=self.max_rss))

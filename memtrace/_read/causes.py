@@ -39,6 +39,8 @@ def advice_for(analysis: Analysis) -> list[Advice]:
         return []
     advice = []
     for space in (CUDA, CUDA_UVM):
+        if 8 * analysis.older_reserves(space) > analysis.reserved_peak(space):
+            continue  # too much of what looks like cache may be in use
         found = _split_at_failure(analysis, space) or _stream_caches(analysis, space)
         advice.append(found or _cache_at_exit(analysis, space))
     advice += [_fft_plans(analysis), _pinned_staging(analysis), _pinned_rounding(analysis)]
@@ -84,7 +86,7 @@ def _stream_caches(analysis: Analysis, space: int) -> Advice | None:
 
 def _cache_at_exit(analysis: Analysis, space: int) -> Advice | None:
     live, reserved = analysis.live(space), analysis.reserved_at_exit(space)
-    cache = reserved - live.level
+    cache = reserved - live.level - analysis.older_reserves(space)
     if cache < max(_NOTABLE_CACHE, reserved // 2):
         return None
     split = find_split(analysis.recording, space)
@@ -95,12 +97,12 @@ def _cache_at_exit(analysis: Analysis, space: int) -> Advice | None:
     was_idle = duration - live.busy_until >= max(_IDLE_NANOSECONDS, duration // 4)
     if live.turnover >= _WELL_USED * reserved and not was_idle:
         return None
-    pool = "cupy.get_default_memory_pool()." if space == CUDA else "The managed pool's "
+    default = " CuPy's own is cupy.get_default_memory_pool()." if space == CUDA else ""
     return Advice(
         "pool_cache",
         f"Pool cache: {format_size(cache)} of the {format_size(reserved)} reserved at exit is freed"
         " memory that CuPy keeps for reuse. It is a cache, not a leak, but nvidia-smi counts it."
-        f" {pool}free_all_blocks() gives it back.",
+        f" Calling free_all_blocks() on the pool in use gives it back.{default}",
     )
 
 

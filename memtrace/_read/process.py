@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from memtrace._format import MAGIC, PAYLOAD_BYTES, SIZE_BITS, SLOT_BYTES, Kind, decode_notes
 
@@ -30,6 +31,7 @@ class Process:
     aliases: dict[str, str] = field(default_factory=dict)  # names for files, such as a cell's
     gaps: list[str] = field(default_factory=list)
     died_of_memory: bool = False
+    died_in: list[str] = field(default_factory=list)  # line and function of the error's frames
 
     def take_notes(self, payload: bytes) -> None:
         for key, value in decode_notes(payload):
@@ -47,6 +49,8 @@ class Process:
                 self.gaps.append(value)
             elif key == "died":
                 self.died_of_memory = value == "memory"
+            elif key == "died_in":
+                self.died_in.append(value)
             elif key == "gpu" and value.partition(" ")[0].isdecimal():
                 self.gpus[int(value.partition(" ")[0])] = value.partition(" ")[2]
 
@@ -68,7 +72,7 @@ def peek_process(path: str | os.PathLike[str]) -> Process:
     """What the opening notes of a trace say; nothing, if the file is unreadable."""
     process, payload, notes = Process(), b"", 0
     try:
-        with open(path, "rb") as file:
+        with Path(path).open("rb") as file:
             if not file.read(SLOT_BYTES).startswith(MAGIC):
                 return process
             while notes < _OPENING_NOTES and len(payload) < _OPENING_BYTES:
@@ -88,7 +92,7 @@ def peek_process(path: str | os.PathLike[str]) -> Process:
 
 def peek_closed(path: str) -> bool:
     """Whether the recorder ended the trace, or gave it up, and so its process lived to tell."""
-    with open(path, "rb") as file:
+    with Path(path).open("rb") as file:
         stop_errno = file.read(SLOT_BYTES)[12:16]
         file.seek(max(os.fstat(file.fileno()).st_size - SLOT_BYTES, 0))
         return any(stop_errno) or file.read(1) == bytes([Kind.END])

@@ -8,6 +8,7 @@ import sys
 
 from memtrace._format import HOST, encode_notes
 from memtrace._record import _core, cupti_source, cupy_source, numpy_source
+from memtrace._record.death import notes_on_death
 from memtrace._record.imports import when_imported
 
 TYPE_CHECKING = False
@@ -16,8 +17,6 @@ if TYPE_CHECKING:
 
     from memtrace._record.identity import Identity
     from memtrace._record.settings import Settings
-
-_CUDA_ERROR_MEMORY_ALLOCATION = 2
 
 running: list[Session] = []  # the innermost is last
 
@@ -49,7 +48,7 @@ class Session:
             _core.cupti_flush()
             if not any(other.settings.copies for other in running):
                 _core.cupti_detach()
-        self.recorder.stop(encode_notes([("died", "memory")] if _is_out_of_memory(error) else []))
+        self.recorder.stop(encode_notes(notes_on_death(error)))
         with unrecorded():
             self._at_end(self)
 
@@ -99,17 +98,6 @@ def _attach_cupy() -> None:
 def _attach_cupti() -> None:
     if any(session.settings.copies for session in running):
         cupti_source.attach()
-
-
-def _is_out_of_memory(error: BaseException | None) -> bool:
-    seen = set()
-    while error is not None and id(error) not in seen:
-        status = vars(error).get("status") if "CUDA" in type(error).__name__ else None
-        if isinstance(error, MemoryError) or status == _CUDA_ERROR_MEMORY_ALLOCATION:
-            return True
-        seen.add(id(error))
-        error = error.__cause__
-    return False
 
 
 def _end_worker() -> None:

@@ -107,6 +107,8 @@ def _stacked(analysis: Analysis, space: int) -> Figure:
             if size.any()
         ]
     )
+    # An outline, since the area of a short peak is narrower than a pixel.
+    figure["data"].append(_steps("live in all", time, sizes.sum(axis=1), width=1, color="#333"))
     figure["layout"]["shapes"] = [
         {"type": "line", "yref": "paper", "y0": 0, "y1": 1, "line": {"color": "#c0392b"}}
         | dict.fromkeys(("x0", "x1"), failure.time / 1e9)

@@ -22,10 +22,9 @@ def traces_of_run(folder: str, run: str, prefix: str = "", blocks: bool = False)
     return [path for path, of in runs.items() if (of.split("/")[0] if blocks else of) == run]
 
 
-def mention_relatives(folder: str, run: str, own_trace: str | None) -> None:
-    if others := [path for path in traces_of_run(folder, run) if path != own_trace]:
-        count = counted(len(others), "other process")
-        tell(f"{count} of this run left traces: memtrace summary {shlex.quote(folder)}")
+def mention_relatives(folder: str, count: int) -> None:
+    others = counted(count, "other process")
+    tell(f"{others} of this run left traces: memtrace summary {shlex.quote(folder)}")
 
 
 def mention_other_ranks(folder: str) -> None:

@@ -18,7 +18,7 @@ from memtrace._report.holder_tables import (
     source_of,
 )
 from memtrace._report.layout import Section, Table
-from memtrace._units import counted, format_rate, format_seconds, format_size
+from memtrace._units import MIB, counted, format_rate, format_seconds, format_size
 
 
 def summary_of(analysis: Analysis, detail: Detail) -> list[Section]:
@@ -97,7 +97,7 @@ def failure_sections(analysis: Analysis, detail: Detail) -> Iterator[Section]:
     if holders := analysis.holders_at_last_failure():
         parts.append(holder_table({"Held then": holders}, detail))
     title = f"Out of memory: {counted(analysis.failure_count, 'failed allocation')}"
-    if analysis.recording.process.died_of_memory:
+    if analysis.died_of_last_failure():
         title += "; the last ended the program"
     yield Section(title, parts, is_finding=True)
 
@@ -153,6 +153,10 @@ def _driver(analysis: Analysis, detail: Detail) -> Iterator[Section]:
             parts.append(
                 "The figure is the whole device's, other processes included: the driver gives none"
                 " for this process."
+            )
+        if (older := analysis.older_reserves(CUDA)) >= MIB:
+            parts.append(
+                f"Up to {format_size(older)} of the cache may be blocks older than the trace."
             )
         yield Section(f"Why nvidia-smi shows more (GPU {device})", parts)
 
