@@ -8,6 +8,7 @@ import sys
 from memtrace._errors import MemtraceError, tell
 from memtrace._format import SUFFIX, find_space
 from memtrace._record import identity, session
+from memtrace._record.imports import importing_may_hang
 from memtrace._record.settings import Settings, is_switched_on
 
 TYPE_CHECKING = False
@@ -88,6 +89,10 @@ def trace_process() -> None:
 def write_outputs(ended: session.Session) -> None:
     path, settings = ended.recorder.path(), ended.settings
     leads = ended.identity.speaks(settings.ranks)
+    if importing_may_hang():  # the reader cannot be loaded, so this is left to the run's leader
+        if path and leads:
+            tell(f"for the timelines: memtrace export {path} --to memspace_usage")
+        return
     try:
         if path:
             finish_trace(path, settings.events, settings.quiet, leads)

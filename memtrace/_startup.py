@@ -19,7 +19,8 @@ def _start() -> None:
 
         trace_process()
     except (MemtraceError, ImportError, OSError) as error:
-        tell(f"{error}. The program runs untraced.")
+        if "subinterpreters" not in str(error):  # the main interpreter is traced all the same
+            tell(f"{error}. The program runs untraced.")
 
 
 if not _is_the_memtrace_command():

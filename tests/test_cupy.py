@@ -169,6 +169,27 @@ def test_an_arena_cut_from_one_block_counts_once(lab):
     assert lab.sizes("Cuda") == [MIB]
 
 
+@pytest.mark.parametrize(
+    "allocator", ["unowned", "cuda.PythonFunctionAllocator(take, give).malloc"]
+)
+def test_an_allocator_that_takes_pinned_memory_on_the_side(lab, allocator):
+    lab.trace(f"""
+        import cupy as cp, cupyx
+        from cupy import cuda
+        spilled = []
+        def take(size, device=0):
+            spilled.append(cupyx.empty_pinned(1000, "u1"))
+            return cuda.runtime.malloc(size)
+        def give(pointer, device):
+            cuda.runtime.free(pointer)
+        def unowned(size):
+            return cuda.MemoryPointer(cuda.UnownedMemory(take(size), size, None), 0)
+        cuda.set_allocator({allocator})
+        cp.empty(1 << 20, "u1")
+    """)
+    assert (lab.sizes("Cuda"), lab.sizes("CudaHostPinned")) == ([MIB, 0], [1000])
+
+
 def test_direct_calls_and_early_frees(lab):
     lab.trace("""
         import cupy as cp

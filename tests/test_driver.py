@@ -63,5 +63,18 @@ def test_a_slow_driver_is_seldom_asked(lab, limit):
     process = lab.trace(WITH_NVML + program)
     assert 1 <= int(lab.result.stdout) <= 10
     assert process["driver"][0]["last"]["driver_bytes"] == 500 * MIB
+    assert [warning[:13] for warning in process["warnings"]] == ["NVML was slow"]
     assert len(process["failures"]) == (30 if limit else 0)
     assert process["driver"][0]["last"]["live_bytes"] == (0 if limit else 30 * 1024)
+
+
+def test_blocks_share_the_allowance(lab):
+    program = """
+    import memtrace
+    answer("delay_in_microseconds", 300_000, ctypes.c_uint)
+    for _ in range(30):
+        with memtrace.trace(quiet=True):
+            cp.empty(1024, "u1")
+    print(ctypes.c_uint.in_dll(nvml, "questions").value)
+    """
+    assert 1 <= int(lab.python(lab.write(WITH_NVML + program)).stdout) <= 10

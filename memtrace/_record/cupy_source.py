@@ -23,10 +23,13 @@ def attach() -> None:
         cuda = sys.modules["cupy.cuda"]
         probe = cuda.memory.BaseMemory()
         probe.ptr, probe.size, probe.device_id = 1, 2, 3
+        # The search is slow, and what other threads reserved after attaching would count twice.
+        owner_types = cuda.memory.MemoryPool, cuda.pinned_memory.PinnedMemory
+        owners = _core.cupy_find_owners(gc.get_objects, *owner_types)
         _core.cupy_attach(_parts(cuda), probe)
         _attached = True
+        _adopt_reserves(cuda, owners)
         _set_allocators_again(cuda.memory)
-        _adopt_reserves(cuda)
     except Exception as error:
         warn_of_gap(f"This CuPy cannot be traced, so its memory is missing ({error!r}).")
 
@@ -71,9 +74,9 @@ def _set_allocators_again(memory: Any) -> None:
     memory._set_thread_local_allocator(of_thread)
 
 
-def _adopt_reserves(cuda: Any) -> None:
+def _adopt_reserves(cuda: Any, owners: list[object]) -> None:
     """Counts what the pools took before now, since later blocks may be cut from it."""
-    for owner in _core.cupy_find_owners(gc.get_objects, cuda.memory.MemoryPool):
+    for owner in owners:
         if isinstance(owner, cuda.pinned_memory.PinnedMemory):
             _core.cupy_adopt_pinned(owner)
         else:

@@ -26,6 +26,7 @@ class Identity:
         self.rank, self.size = _rank_and_size()
         self.job = _job()
         self.leader = os.getpid()  # the first traced process of this run, or of this rank
+        self.is_block = "block" in more
         self._more = more
 
     def is_among(self, ranks: list[range]) -> bool:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import _thread
+import os
 import sys
 
 from memtrace._record import _core
@@ -17,11 +19,26 @@ if TYPE_CHECKING:
 _UNRECORDED_IMPORTS = ("numpy", "numpy.random", "cupy", "cupyx")
 
 _waiting: dict[str, list[Callable[[], None]]] = {}
+_bootstrap = sys.modules["_frozen_importlib"]  # which keeps a lock for each import under way
+_forked_during_import = False
+
+
+def importing_may_hang() -> bool:
+    """In a child that was forked while another thread imported, that thread's locks stay held."""
+    return _forked_during_import
+
+
+def _look_for_orphaned_locks() -> None:
+    global _forked_during_import
+    locks = [reference() for reference in list(_bootstrap._module_locks.values())]
+    _forked_during_import = any(lock and lock.owner != _thread.get_ident() for lock in locks)
 
 
 def when_imported(name: str, action: Callable[[], None]) -> None:
     if _FINDER not in sys.meta_path:
         sys.meta_path.insert(0, _FINDER)
+    if not importing_may_hang():
+        _bootstrap._lock_unlock_module(name)  # waits for another thread that is importing it
     if sys.modules.get(name) is not None:
         action()
     elif action not in _waiting.setdefault(name, []):
@@ -75,3 +92,4 @@ def _listen(name: str, loader: Any) -> None:
 
 
 _FINDER = _Finder()
+os.register_at_fork(after_in_child=_look_for_orphaned_locks)

@@ -48,7 +48,7 @@ class Session:
             _core.cupti_flush()
             if not any(other.settings.copies for other in running):
                 _core.cupti_detach()
-        self.recorder.stop(encode_notes(notes_on_death(error)))
+        self.recorder.stop(encode_notes(notes_on_death(error)), not self.identity.is_block)
         with unrecorded():
             self._at_end(self)
 
@@ -101,9 +101,18 @@ def _attach_cupti() -> None:
 
 
 def _end_worker() -> None:
-    # The worker would do this next: it waits for its threads, which may still allocate.
-    sys.modules["threading"]._shutdown()
-    end_all()
+    # Older Pythons have yet to print the worker's error and wait for its threads, which allocate.
+    threading = vars(sys.modules["threading"])
+    wait_for_threads = threading["_shutdown"]
+
+    def wait_and_end() -> None:
+        wait_for_threads()
+        end_all()
+
+    if threading["_SHUTTING_DOWN"]:
+        end_all()
+    else:
+        threading["_shutdown"] = wait_and_end
 
 
 def _after_fork() -> None:

@@ -19,6 +19,7 @@ static _Thread_local struct {
     bool refused;       /* by CUDA, during the outermost pool's call */
     Space refused_space;
     unsigned blocks, failures; /* how many were recorded, to tell if an inner call did so */
+    uint64_t last_address, last_size; /* of the latest of those blocks */
 } thread;
 
 bool cupy_is_allocating(void)
@@ -30,6 +31,8 @@ bool cupy_is_allocating(void)
 static void allocated(PyObject *memory, Fields *block, PyObject *size)
 {
     thread.blocks++;
+    thread.last_address = block->address;
+    thread.last_size = block->size;
     if (!block->size)
         return;
     uint64_t asked = size ? fact_number(Py_NewRef(size)) : 0;
@@ -38,6 +41,14 @@ static void allocated(PyObject *memory, Fields *block, PyObject *size)
     record_allocation(LIVE, (uintptr_t)memory, block);
     if (block->space != CUDA_HOST_PINNED)
         driver_observe(block->device);
+}
+
+/* Whether a call that began at this count of blocks gave memory that an inner call recorded. It may
+ * also have taken blocks for itself, as an allocator that spills to the host does. */
+static bool is_inner_block(PyObject *memory, unsigned blocks)
+{
+    return thread.blocks != blocks &&
+           fact_block(memory, CUDA).address - thread.last_address < thread.last_size;
 }
 
 static void failed(Space space, PyObject *size, bool limit_applies)
@@ -214,7 +225,7 @@ int on_memory_init(initproc original, Space space, PyObject *self, PyObject *arg
     thread.other_calls++;
     int result = original(self, args, keywords);
     thread.other_calls--;
-    if (result == 0 ? thread.blocks != blocks : thread.failures != failures)
+    if (result == 0 ? is_inner_block(self, blocks) : thread.failures != failures)
         return result; /* a function of the program's passed the call on to CuPy */
     if (result == 0)
         took_from_cuda(self, space);
@@ -257,8 +268,8 @@ static PyObject *call_allocator(PyObject *allocator, PyObject *size, Space space
 
     if (!pointer && thread.failures == failures)
         failed(space == ASK_CUDA ? CUDA : space, size, false);
-    PyObject *memory = pointer && thread.blocks == blocks ? fact_memory_of(pointer) : NULL;
-    if (memory) {
+    PyObject *memory = pointer ? fact_memory_of(pointer) : NULL;
+    if (memory && !is_inner_block(memory, blocks)) {
         Fields block = fact_block(memory, space);
         if (block.address && !block.size)
             block.size = fact_number(Py_NewRef(size));
@@ -266,8 +277,8 @@ static PyObject *call_allocator(PyObject *allocator, PyObject *size, Space space
             segment_borrow((uintptr_t)memory, block);
             allocated(memory, &block, size);
         }
-        Py_DECREF(memory);
     }
+    Py_XDECREF(memory);
     return pointer;
 }
 

@@ -282,13 +282,14 @@ PyObject *cupy_is_attached(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(noth
 PyObject *cupy_find_owners(PyObject *Py_UNUSED(module), PyObject *args)
 {
     PyObject *get_objects;
-    PyTypeObject *pool_type;
-    if (!PyArg_ParseTuple(args, "OO!", &get_objects, &PyType_Type, &pool_type))
+    PyTypeObject *pool_type, *pinned_type;
+    if (!PyArg_ParseTuple(args, "OO!O!", &get_objects, &PyType_Type, &pool_type, &PyType_Type,
+                          &pinned_type))
         return NULL;
     PyObject *found = PyList_New(0), *all = found ? PyObject_CallNoArgs(get_objects) : NULL;
     for (Py_ssize_t index = 0; all && index < PyList_Size(all); index++) {
         PyObject *object = PyList_GET_ITEM(all, index);
-        if ((PyObject_TypeCheck(object, pool_type) || Py_IS_TYPE(object, cupy.pinned_memory)) &&
+        if ((PyObject_TypeCheck(object, pool_type) || Py_IS_TYPE(object, pinned_type)) &&
             PyList_Append(found, object) < 0)
             break;
     }

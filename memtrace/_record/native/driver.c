@@ -6,6 +6,7 @@
 
 #include "driver.h"
 #include "segments.h"
+#include "sources.h"
 
 /* A sample takes most of a millisecond. One is due each second, and when reserves grow by 3%. */
 #define SAMPLE_PERIOD SECOND
@@ -112,8 +113,10 @@ static bool read_figure(const Device *device, Fields *sample)
 static bool read_within_allowance(const Device *device, Fields *sample)
 {
     uint64_t start = monotonic_time();
-    if (nvml.repaid > start + TIME_DIVISOR * ALLOWANCE)
+    if (nvml.repaid > start + TIME_DIVISOR * ALLOWANCE) {
+        RECORD_GAP("NVML was slow, so samples were left out: the driver's figures may be stale.");
         return false;
+    }
     bool sampled = read_figure(device, sample);
     uint64_t spent = monotonic_time() - start;
     nvml.repaid = (nvml.repaid > start ? nvml.repaid : start) + TIME_DIVISOR * spent;
@@ -162,11 +165,11 @@ void driver_observe(int number)
         driver_sample(number);
 }
 
-void driver_sample_all(void)
+void driver_sample_all(bool at_any_cost)
 {
     for (int number = 0; number < DEVICE_COUNT; number++)
         if (devices[number].known)
-            take_sample(number, read_figure);
+            take_sample(number, at_any_cost ? read_figure : read_within_allowance);
 }
 
 void driver_sample_soon(void)

@@ -12,8 +12,7 @@ void *driver_function(const char *name);
 void driver_observe(int device);
 /* Takes a sample, unless NVML has had too much of the program's time. */
 void driver_sample(int device);
-/* For the end of a trace: samples each device, however long that takes. */
-void driver_sample_all(void);
+void driver_sample_all(bool at_any_cost);
 
 void driver_sample_soon(void);
 void driver_forget(void);

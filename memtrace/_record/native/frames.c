@@ -20,10 +20,12 @@
 #define INNERMOST(thread) ((thread)->current_frame)
 #define INSTRUCTION(frame) ((frame)->instr_ptr)
 #define CODE(frame) _PyFrame_GetCode(frame)
+#define ATTACHED_THREAD() PyThreadState_GetUnchecked()
 #else
 #define INNERMOST(thread) ((thread)->cframe->current_frame)
 #define INSTRUCTION(frame) ((frame)->prev_instr)
 #define CODE(frame) ((frame)->f_code)
+#define ATTACHED_THREAD() _PyThreadState_UncheckedGet()
 #endif
 
 /* From 3.12, each call from C into Python puts a frame without code on the stack. */
@@ -44,8 +46,15 @@ static inline _PyInterpreterFrame *running(_PyInterpreterFrame *frame)
 
 static inline _PyInterpreterFrame *innermost(void)
 {
-    PyThreadState *thread = PyGILState_GetThisThreadState();
+    /* At shutdown, a daemon thread can run on after its state has been freed. */
+    PyThreadState *thread = Py_IsInitialized() ? PyGILState_GetThisThreadState() : NULL;
     return thread ? running(INNERMOST(thread)) : NULL;
+}
+
+bool thread_holds_gil(void)
+{
+    PyThreadState *holder = ATTACHED_THREAD();
+    return holder && holder == PyGILState_GetThisThreadState();
 }
 
 uint64_t frames_key(int depth, uint64_t seed)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <Python.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 #define DEPTH_LIMIT 1024
@@ -16,3 +17,6 @@ typedef struct {
 uint64_t frames_key(int depth, uint64_t seed);
 /* Lists the same frames, innermost first, and returns their number. */
 int frames_list(Frame *frames, int depth);
+
+/* PyGILState_Check always says yes once there has been a subinterpreter. */
+bool thread_holds_gil(void);

@@ -24,6 +24,7 @@ static PyObject *recorder_new(PyTypeObject *type, PyObject *args, PyObject *Py_U
     if (!recorder)
         return NULL;
     strcpy(recorder->sink.file.directory, directory);
+    recorder->sink.silent = PySys_GetObject("__stderr__") == Py_None;
     recorder->spaces = spaces;
     recorder->depth = depth;
     recorder->max_size = max_size;
@@ -47,10 +48,11 @@ static PyObject *recorder_stop(PyObject *self, PyObject *args)
     Recorder *recorder = (Recorder *)self;
     const char *notes;
     Py_ssize_t length;
-    if (!PyArg_ParseTuple(args, "y#", &notes, &length))
+    int is_whole_process;
+    if (!PyArg_ParseTuple(args, "y#p", &notes, &length, &is_whole_process))
         return NULL;
     if (recorder_is_running(recorder)) {
-        driver_sample_all();
+        driver_sample_all(is_whole_process); /* blocks can end any number of times */
         recorders_begin_event();
         if (length && recorder->state.opened)
             recorder_emit_payload(recorder, KIND_NOTE, (Fields){0}, notes, (size_t)length);

@@ -85,6 +85,8 @@ void sink_stop(Sink *sink, int error)
     sink->end = 0;
     if (sink->file.path[0] && file_recover(&sink->file) == 0)
         write_header(sink, error);
+    if (sink->silent)
+        return;
     dprintf(STDERR_FILENO,
             "memtrace: cannot write the trace in %s (%s). Recording stops; the program runs on.\n",
             sink->file.directory, strerror(error));

@@ -5,6 +5,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "table.h"
+
 #define FILE_BYTES 4096
 #define FUNCTION_BYTES 1024
 #define SOURCE_BYTES 400
@@ -40,7 +42,7 @@ static PyObject *item_of(PyObject *dict, const char *name)
 static PyObject *file_of(Frame frame)
 {
     PyObject *file = frame.code->co_filename;
-    if (PyUnicode_CompareWithASCIIString(file, "<dynamic-code>") || !PyGILState_Check())
+    if (PyUnicode_CompareWithASCIIString(file, "<dynamic-code>") || !thread_holds_gil())
         return file;
     PyObject *of_module = item_of(frame.globals, "__file__");
     return of_module && PyUnicode_Check(of_module) ? of_module : file;
@@ -55,11 +57,30 @@ void text_name_frame(Text *text, Frame frame)
     add_byte(text, '\0');
 }
 
+/* Closing any descriptor of a file drops the process's lockf() locks on it. So a locked file's
+ * descriptor stays open, and the file is not opened again. */
+static Table locked_files;
+
+static uint64_t key_of(const struct stat *status)
+{
+    return hash_mix(hash_mix(0, status->st_dev), status->st_ino) | 1;
+}
+
+static void close_unless_locked(int descriptor, const struct stat *status)
+{
+    struct flock lock = {.l_type = F_WRLCK};
+    if (fcntl(descriptor, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK)
+        table_insert(&locked_files, key_of(status));
+    else
+        close(descriptor);
+}
+
 static bool add_from_file(Text *text, const char *path, int line)
 {
     /* Reading a pipe or a terminal would take the program's input. */
     struct stat status;
-    if (stat(path, &status) != 0 || !S_ISREG(status.st_mode))
+    if (stat(path, &status) != 0 || !S_ISREG(status.st_mode) ||
+        table_find(&locked_files, key_of(&status)))
         return false;
     int descriptor = open(path, O_RDONLY | O_CLOEXEC);
     if (descriptor < 0)
@@ -79,7 +100,7 @@ static bool add_from_file(Text *text, const char *path, int line)
             else
                 add_byte(text, (unsigned char)*at);
     }
-    close(descriptor);
+    close_unless_locked(descriptor, &status);
     return true;
 }
 
@@ -109,6 +130,6 @@ void text_add_source(Text *text, Frame frame)
 {
     const char *path = text->bytes + strlen(text->bytes) + 1;
     /* A name that is not ASCII might fail to decode, and raising could run the collector. */
-    if (!add_from_file(text, path, frame.line) && PyGILState_Check() && is_ascii(path))
+    if (!add_from_file(text, path, frame.line) && thread_holds_gil() && is_ascii(path))
         add_from_linecache(text, path, frame.line);
 }
