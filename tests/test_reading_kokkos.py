@@ -114,6 +114,7 @@ def test_a_cut_anywhere_in_a_row_is_never_misread(lab, name, text):
         (USAGE_NAME, USAGE.replace("0.3000", "3.0000"), "line 5: time runs backwards"),
         (USAGE_NAME, USAGE.replace("0.300000 1025.5 1025.5 90.5\n", ""), "line 4: HighWater"),
         (USAGE_NAME, USAGE.replace("Size(MB)", "Size(GB)"), "line 2: these are not the four"),
+        (USAGE_NAME, USAGE.replace("(MB)", " GB"), "line 2: these are not the four"),
         (USAGE_NAME, USAGE + USAGE, "line 6: a second timeline"),
         ("renamed.txt", USAGE.split("\n", 1)[1], "no '# Space NAME' line"),
         (EVENTS_NAME, EVENTS.replace("-1572864", "-99"), "line 6: frees 99 bytes of a block"),

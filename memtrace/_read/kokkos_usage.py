@@ -16,6 +16,7 @@ from memtrace._units import MIB
 
 _SPACE_HEADER = re.compile(r'"?#[\s",;]*Space[\s",;]+(\w+)[\s",;]*', re.IGNORECASE)
 _COLUMN_HEADER = re.compile(r'["#\s,;]*Time\s*\(s\)', re.IGNORECASE)
+_ANOTHER_COLUMN = re.compile(r"\(|Size|High\W*Water", re.IGNORECASE)
 _COLUMNS = "time(s)size(mb)highwater(mb)highwater-process(mb)"
 _ROUNDING = 0.051
 
@@ -75,8 +76,9 @@ def _words(line: Line) -> list[str]:
 
 
 def _names_columns(line: Line) -> bool:
-    """A title may begin in the same way, but has no further column with a unit."""
-    return bool(_COLUMN_HEADER.match(line.text)) and line.text.count("(") > 1
+    """A title may begin in the same way, but names no further column or unit."""
+    start = _COLUMN_HEADER.match(line.text)
+    return bool(start and _ANOTHER_COLUMN.search(line.text, start.end()))
 
 
 def is_header(line: Line) -> bool:
