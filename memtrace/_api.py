@@ -6,7 +6,7 @@ import os
 import sys
 
 from memtrace._errors import MemtraceError, tell
-from memtrace._format import SUFFIX, find_space
+from memtrace._format import SPACES, SUFFIX, find_space
 from memtrace._record import identity, session
 from memtrace._record.imports import importing_may_hang
 from memtrace._record.settings import Settings, is_switched_on
@@ -108,6 +108,8 @@ def _attend_to_relatives(ended: session.Session, own_trace: str | None) -> None:
 
     settings, own = ended.settings, ended.identity
     if own.rank is None:
+        if own.is_block and not ended.has_forked:
+            return  # only forked children join a block's run, so the folder need not be searched
         others = [p for p in relatives.traces_of_run(settings.dir, own.run) if p != own_trace]
         for path in others:  # `with multiprocessing.Pool()`, for one, ends by killing its workers
             finish_if_left(path, settings, quiet=True)
@@ -132,14 +134,13 @@ def finish_trace(path: str, events: bool, quiet: bool, leads: bool = False) -> N
 
 def finish_if_left(path: str, settings: Settings, quiet: bool) -> None:
     """Finishes another process's trace, if that process died before it could."""
-    import glob
-
+    from memtrace._read.kokkos_names import USAGE_SUFFIX
     from memtrace._read.process import peek_closed, peek_process
 
     try:
-        has_timelines = glob.glob(glob.escape(path.removesuffix(SUFFIX)) + "-*.memspace_usage")
+        timelines = (f"{path.removesuffix(SUFFIX)}-{space}{USAGE_SUFFIX}" for space in SPACES)
         was_closed = peek_closed(path)
-        if was_closed and has_timelines:
+        if was_closed and any(map(os.path.exists, timelines)):
             return
         process = peek_process(path)
         leads = not process.is_child and identity.speaks_for_job(process.rank, settings.ranks)

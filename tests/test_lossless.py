@@ -215,6 +215,18 @@ def test_terminated_workers_get_their_timelines(lab, way_in):
     assert columns(lab.file("*.memspace_usage"))[1] == ("1.0",)
 
 
+def test_a_block_writes_for_a_child_that_left_without_doing_so(lab):
+    job = lab.write("""
+        import os, memtrace, numpy as np
+        with memtrace.trace():
+            if not os.fork():
+                np.empty(1 << 20, "u1"), os._exit(0)
+            os.wait()
+    """)
+    assert "1 other process of this run" in lab.python(job).stderr
+    assert columns(lab.file("*.memspace_usage"))[1] == ("1.0",)
+
+
 def test_a_repeated_process_id_overwrites_nothing(lab):
     lab.write("""
         import os, socket, sys, numpy as np

@@ -56,7 +56,8 @@ class Analysis:
         self.regions = RegionTotals(recording)
         self.copies = CopyTotals(recording.stacks)
         self._accounts: dict[tuple[int, int, int | None], Account] = {}
-        self._older: dict[int, int] = {}
+        began_late = recording.process.block is not None or recording.process.worker is not None
+        self._older = {} if began_late else {CUDA: 0, CUDA_UVM: 0}  # else set at the first block
         self._at_last_failure = np.zeros(len(recording.stacks), np.int64)
         self._position = 0
         for events in recording.events():
@@ -96,9 +97,6 @@ class Analysis:
 
     def older_reserves(self, space: int) -> int:
         """What was reserved before a trace that began late, and may hold blocks it never saw."""
-        process = self.recording.process
-        if process.block is None and process.worker is None:
-            return 0
         return self._older.get(space, self.account(RESERVED, space).peak)
 
     def died_of_last_failure(self) -> bool:

@@ -51,25 +51,32 @@ def _join_renamed(groups: list[list[Path]]) -> list[list[Path]]:
         if owner is not files:
             owner += files
             groups.remove(files)
-        owners = dict.fromkeys(marks, owner) | owners
+        for mark in marks:
+            owners.setdefault(mark, owner)
     return groups
 
 
 def open_process(files: list[Path]) -> Recording:
-    """Where there is a trace that can be read, the text made from it is left out."""
     try:
-        traces = [file for file in files if _is_trace(file)]
-        texts = [file for file in files if file not in traces]
-        try:
-            return open_trace(traces[0]) if traces else open_kokkos(texts)
-        except MemtraceError as error:
-            if not (traces and texts):
-                raise
-            recording = open_kokkos(texts)
-            recording.caveats.insert(0, f"Not read: {error}.")
-            return recording
+        return _open_trace_or_text(files)
     except OSError as error:
         raise MemtraceError(f"{error.filename or files[0]}: {error.strerror}") from None
+
+
+def _open_trace_or_text(files: list[Path]) -> Recording:
+    """Where there is a trace that can be read, the text made from it is left out."""
+    traces = [file for file in files if _is_trace(file)]
+    texts = [file for file in files if file not in traces]
+    if not traces:
+        return open_kokkos(texts)
+    try:
+        return open_trace(traces[0])
+    except MemtraceError as error:
+        if not texts:
+            raise
+        recording = open_kokkos(texts)
+        recording.caveats.insert(0, f"Not read: {error}.")
+        return recording
 
 
 def open_one(path: PathLike) -> Recording:

@@ -83,11 +83,8 @@ class EventsFile:
             self._visits.append(_Visit(name, line.number, dict(self._level)))
             self._emit(Kind.REGION_ENTER, 0, 0, name, line.number)
         elif self._visits:
-            named = [
-                v
-                for v in self._visits
-                if row["popped"] and v.name == self.regions.get(row["popped"])
-            ]
+            popped = self.regions.get(row["popped"]) if row["popped"] else None
+            named = [visit for visit in self._visits if visit.name == popped]
             visit = (named or self._visits)[-1]
             self._visits.remove(visit)
             self._emit_use(visit)

@@ -27,6 +27,7 @@ class Session:
     ) -> None:
         self.settings = settings
         self.identity = identity
+        self.has_forked = False
         self._at_end = at_end
         self.recorder = _core.Recorder(
             os.fsencode(settings.dir),
@@ -115,6 +116,11 @@ def _end_worker() -> None:
         threading["_shutdown"] = wait_and_end
 
 
+def _before_fork() -> None:
+    for session in running:
+        session.has_forked = True
+
+
 def _after_fork() -> None:
     # Workers of multiprocessing leave by os._exit, past atexit, but they run its finalizers. They
     # also drop all finalizers as they start, so ours is set from the hook that follows that.
@@ -126,4 +132,4 @@ def _after_fork() -> None:
 
 
 atexit.register(end_all)
-os.register_at_fork(after_in_child=_after_fork)
+os.register_at_fork(before=_before_fork, after_in_child=_after_fork)
