@@ -17,6 +17,7 @@ TESTS = Path(__file__).parent
 SAMPLES = TESTS.parent / "samples"
 MEMTRACE = str(Path(sysconfig.get_path("scripts"), "memtrace"))
 HOST = os.uname().nodename
+ON = {"MEMTRACE": "1"}
 _FOREIGN = ("MEMTRACE", "SLURM_", "OMPI_COMM", "PMI", "PYTEST_")
 
 

@@ -3,9 +3,7 @@
 import sys
 
 import pytest
-from lab import columns
-
-ON = {"MEMTRACE": "1"}
+from lab import ON, columns
 
 
 def test_a_worker_forked_while_another_thread_imports(lab):

@@ -7,11 +7,10 @@ import sys
 
 import numpy as np
 import pytest
-from lab import HOST, MEMTRACE, MIB, TESTS, by_line, columns, compile_library
+from lab import HOST, MEMTRACE, MIB, ON, TESTS, by_line, columns, compile_library
 
 import memtrace
 
-ON = {"MEMTRACE": "1"}
 DEATHS = {
     "os.kill(os.getpid(), signal.SIGKILL)": -signal.SIGKILL,
     "os.kill(os.getpid(), signal.SIGTERM)": -signal.SIGTERM,

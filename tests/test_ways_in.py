@@ -6,11 +6,10 @@ import signal
 import sys
 
 import pytest
-from lab import HOST, MEMTRACE, MIB, SAMPLES, by_line, columns
+from lab import HOST, MEMTRACE, MIB, ON, SAMPLES, by_line, columns
 
 import memtrace
 
-ON = {"MEMTRACE": "1"}
 ONE_ARRAY = "import numpy as np\nblock = np.empty(3 << 20, 'u1')\nprint('done')\n"
 
 
