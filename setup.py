@@ -1,10 +1,13 @@
 """Builds the C extensions, and ships the start-up file that makes MEMTRACE=1 work."""
 
+from copy import copy
 from glob import glob
 from pathlib import Path
 
 from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
 from setuptools.command.build_py import build_py
+from setuptools.errors import CCompilerError
 
 # Python runs this line of a .pth file at every start, so it imports nothing until it is asked to.
 START_UP_LINE = (
@@ -23,10 +26,23 @@ class BuildWithStartUpFile(build_py):
         Path(folder, "memtrace.pth").write_text(START_UP_LINE)
 
 
+class BuildWithInliningAcrossFiles(build_ext):
+    """Link-time optimisation makes events cheaper, but not every linker can do it."""
+
+    def build_extension(self, extension):
+        optimised = copy(extension)
+        optimised.extra_compile_args = [*extension.extra_compile_args, "-flto"]
+        optimised.extra_link_args = ["-flto"]
+        try:
+            super().build_extension(optimised)
+        except CCompilerError:
+            super().build_extension(extension)
+
+
 C_FLAGS = ["-std=gnu11", "-O2", "-fvisibility=hidden", "-fno-plt"]
 
 setup(
-    cmdclass={"build_py": BuildWithStartUpFile},
+    cmdclass={"build_py": BuildWithStartUpFile, "build_ext": BuildWithInliningAcrossFiles},
     ext_modules=[
         Extension(
             "memtrace._record._core",

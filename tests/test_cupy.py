@@ -131,6 +131,24 @@ def test_allocation_during_stream_capture(lab):
     assert by_line(process["spaces"]["Cuda"]["at_exit"]) == {2: 4 * MIB, 6: 4 * MIB}
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("allocator", ["MemoryAsyncPool().malloc", "malloc_async"])
+def test_blocks_that_become_nodes_of_a_captured_graph(lab, allocator):
+    lab.trace(f"""
+        import cupy as cp
+        x = cp.full(1 << 20, 2, "f4")
+        cp.cuda.Device().synchronize()
+        cp.cuda.set_allocator(cp.cuda.{allocator})
+        with cp.cuda.Stream(non_blocking=True) as stream:
+            x * x
+            stream.begin_capture()
+            cp.multiply(x * x, x, out=x)
+            stream.end_capture().launch()
+            assert float(x[5]) == 8
+    """)
+    assert lab.changes("Cuda") == [4 * MIB, 4 * MIB, -4 * MIB, 4 * MIB, -4 * MIB]
+
+
 ORACLE = """
     import runpy, sys, cupy as cp
     class Oracle(cp.cuda.MemoryHook):

@@ -7,7 +7,7 @@
 
 #include "recorder.h"
 
-void coarse_begin(Recorder *recorder);
+RARE void coarse_begin(Recorder *recorder);
 
 /* Whether the trace is coarse, turning it so if it has passed its limit. */
 static inline bool coarse_check(Recorder *recorder)

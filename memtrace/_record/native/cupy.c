@@ -51,7 +51,7 @@ static bool is_inner_block(PyObject *memory, unsigned blocks)
            fact_block(memory, CUDA).address - thread.last_address < thread.last_size;
 }
 
-static void failed(Space space, PyObject *size, bool limit_applies)
+RARE static void failed(Space space, PyObject *size, bool limit_applies)
 {
     uint64_t limit;
     if (!fact_out_of_memory(&limit))
@@ -73,7 +73,7 @@ static PyObject *argument(Call call, Py_ssize_t index)
 
 /* Pools */
 
-static void follow_async_pool(PyObject *pool)
+RARE static void follow_async_pool(PyObject *pool)
 {
     uint64_t total = fact_number(PyObject_CallMethod(pool, "total_bytes", NULL));
     segments_set_total(ASYNC_POOL, CUDA, fact_current_device(), total);
@@ -113,7 +113,7 @@ static PyObject *pool_malloc(Call call, Space space, bool is_async)
     return pointer;
 }
 
-PyObject *on_pool_malloc(Call call)
+PER_EVENT PyObject *on_pool_malloc(Call call)
 {
     return pool_malloc(call, CUDA, false);
 }
@@ -157,7 +157,7 @@ PyObject *on_pinned_free(Call call)
     return call_original(call);
 }
 
-void on_memory_dealloc(PyObject *self, Space space)
+PER_EVENT void on_memory_dealloc(PyObject *self, Space space)
 {
     if (freed((uintptr_t)self) || space == ASK_CUDA)
         return;

@@ -9,14 +9,15 @@
 
 uint64_t fact_number(PyObject *number)
 {
-    PyObject *integer = number ? PyNumber_Index(number) : NULL;
-    uint64_t value = integer ? PyLong_AsUnsignedLongLong(integer) : UINT64_MAX;
-    Py_XDECREF(integer);
+    if (RARELY(number && !PyLong_CheckExact(number)))
+        Py_SETREF(number, PyNumber_Index(number));
+    uint64_t value = number ? PyLong_AsSize_t(number) : UINT64_MAX;
     Py_XDECREF(number);
-    if (value != UINT64_MAX)
-        return value;
-    PyErr_Clear();
-    return 0;
+    if (RARELY(value == UINT64_MAX)) {
+        PyErr_Clear();
+        return 0;
+    }
+    return value;
 }
 
 uint64_t fact_attribute(PyObject *object, const char *name)
@@ -28,10 +29,10 @@ uint64_t fact_attribute(PyObject *object, const char *name)
 static PyObject *attribute(PyObject *object, PyObject *descriptor)
 {
     const PyGetSetDef *getset = ((PyGetSetDescrObject *)descriptor)->d_getset;
-    PyObject *value = Py_IS_TYPE(object, PyDescr_TYPE(descriptor))
-                          ? getset->get(object, getset->closure)
-                          : PyObject_GetAttr(object, PyDescr_NAME(descriptor));
-    if (!value)
+    PyObject *value = RARELY(!Py_IS_TYPE(object, PyDescr_TYPE(descriptor)))
+                          ? PyObject_GetAttr(object, PyDescr_NAME(descriptor))
+                          : getset->get(object, getset->closure);
+    if (RARELY(!value))
         PyErr_Clear();
     return value;
 }
@@ -41,7 +42,7 @@ PyObject *fact_memory_of(PyObject *pointer)
     return attribute(pointer, cupy.pointer_mem);
 }
 
-static Space space_of_address(uint64_t address)
+RARE static Space space_of_address(uint64_t address)
 {
     PyObject *attributes = PyObject_CallFunction(cupy.pointer_attributes, "K", address);
     uint64_t type = fact_attribute(attributes, "type");
@@ -69,7 +70,7 @@ Fields fact_block(PyObject *memory, Space space)
     };
 }
 
-static bool equals(PyObject *string, const char *text)
+RARE static bool equals(PyObject *string, const char *text)
 {
     return string && PyUnicode_Check(string) && !PyUnicode_CompareWithASCIIString(string, text);
 }

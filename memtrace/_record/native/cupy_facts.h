@@ -5,7 +5,7 @@
 
 /* These give 0 where there is no such number. The first takes over the reference. */
 uint64_t fact_number(PyObject *number);
-uint64_t fact_attribute(PyObject *object, const char *name);
+RARE uint64_t fact_attribute(PyObject *object, const char *name);
 
 /* A new reference to the memory behind a pointer, or NULL. */
 PyObject *fact_memory_of(PyObject *pointer);

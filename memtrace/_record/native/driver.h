@@ -3,6 +3,8 @@
 
 #include <stdbool.h>
 
+#include "hints.h"
+
 /* A function of the CUDA driver, or NULL if the program has not loaded that. */
 void *driver_function(const char *name);
 
@@ -11,7 +13,7 @@ void *driver_function(const char *name);
 /* Call after allocating on a device. Takes a sample if one is due. */
 void driver_observe(int device);
 /* Takes a sample, unless NVML has had too much of the program's time. */
-void driver_sample(int device);
+RARE void driver_sample(int device);
 void driver_sample_all(bool at_any_cost);
 
 void driver_sample_soon(void);

@@ -34,7 +34,7 @@ static void *allocated(void *pointer, size_t size)
     return pointer;
 }
 
-static void *traced_malloc(void *context, size_t size)
+PER_EVENT static void *traced_malloc(void *context, size_t size)
 {
     return allocated(original.malloc(context, size), size);
 }
@@ -63,7 +63,7 @@ static void *traced_realloc(void *context, void *pointer, size_t size)
     return moved;
 }
 
-static void traced_free(void *context, void *pointer, size_t size)
+PER_EVENT static void traced_free(void *context, void *pointer, size_t size)
 {
     if (pointer)
         record_free(LIVE, (uintptr_t)pointer); /* by pointer: NumPy's `size` can be wrong */

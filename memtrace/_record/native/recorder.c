@@ -24,8 +24,8 @@ static atomic_flag lock = ATOMIC_FLAG_INIT;
 
 void recorders_lock(void)
 {
-    for (int tries = 0; atomic_flag_test_and_set_explicit(&lock, memory_order_acquire); tries++)
-        if (tries >= SPINS)
+    for (int tries = 0; RARELY(atomic_flag_test_and_set_explicit(&lock, memory_order_acquire));)
+        if (++tries > SPINS)
             nanosleep(&(struct timespec){.tv_nsec = 20000}, NULL);
 }
 
@@ -50,7 +50,7 @@ void recorder_emit_payload(Recorder *recorder, Kind kind, Fields fields, const v
 
 static void emit_rss(Recorder *recorder, uint64_t rss)
 {
-    if (rss > recorder->state.rss) {
+    if (RARELY(rss > recorder->state.rss)) {
         recorder->state.rss = rss;
         recorder_emit(recorder, KIND_RSS, (Fields){.address = rss});
     }
@@ -87,11 +87,11 @@ void recorder_account(Recorder *recorder, Ledger ledger, bool giving_back, const
     if (ledger == LIVE && !giving_back) {
         if (level > state->peak[block->space])
             state->peak[block->space] = level;
-        if (recorder->spans)
+        if (RARELY(recorder->spans))
             spans_observe(recorder->spans, block->space, level);
     }
 
-    if (coarse_check(recorder)) {
+    if (RARELY(coarse_check(recorder))) {
         coarse_add(recorder, ledger, *block, change);
         return;
     }
@@ -118,7 +118,7 @@ static void record_allocation_locked(Ledger ledger, uint64_t key, const Fields *
             sink_stop(&recorder->sink, ENOMEM);
             continue;
         }
-        if (remembered->size) /* the key is in use again, so its block is gone */
+        if (RARELY(remembered->size)) /* the key is in use again, so its block is gone */
             recorder_account(recorder, ledger, true, remembered);
         *remembered = with_size(block, block->size);
         remembered->id = stack_id(recorder);

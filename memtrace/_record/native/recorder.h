@@ -67,7 +67,7 @@ void record_free(Ledger ledger, uint64_t key);
 /* A free and an allocation of live memory, with no event between them. */
 void record_replacement(uint64_t old_key, uint64_t key, const Fields *block);
 void rekey_block(uint64_t old_key, uint64_t key);
-void record_failure(Space space, int device, uint64_t size, uint64_t pool_limit);
+RARE void record_failure(Space space, int device, uint64_t size, uint64_t pool_limit);
 void record_note(const char *note, size_t length);
 
 /* Needs the GIL, under which alone recorders start and finish. */
@@ -76,7 +76,7 @@ bool recorder_is_running(const Recorder *recorder);
 /* The rest is called with the lock held. */
 void recorder_start(Recorder *recorder);
 void recorder_finish(Recorder *recorder);
-void recorder_open(Recorder *recorder);
+RARE void recorder_open(Recorder *recorder);
 void recorder_account(Recorder *recorder, Ledger ledger, bool giving_back, const Fields *block);
 void recorder_emit_payload(Recorder *recorder, Kind kind, Fields fields, const void *bytes,
                            size_t length);

@@ -5,7 +5,7 @@
 static Table owned, borrowed, totals, streams;
 static uint64_t on_device[DEVICE_COUNT], in_space[SPACE_COUNT];
 
-static void account(Fields segment, bool releasing)
+RARE static void account(Fields segment, bool releasing)
 {
     uint64_t change = releasing ? -segment.size : segment.size;
     in_space[segment.space] += change;

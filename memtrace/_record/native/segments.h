@@ -9,7 +9,7 @@
 /* A segment's id is the number of the stream that it was reserved on, or 0. */
 void segment_reserve(uint64_t key, Fields segment);
 /* A block of another library's allocator, whose own cache cannot be seen. */
-void segment_borrow(uint64_t key, Fields block);
+RARE void segment_borrow(uint64_t key, Fields block);
 bool segment_release(uint64_t key);
 bool segment_is_borrowed(uint64_t key);
 bool segments_contain(uint64_t address);

@@ -3,6 +3,7 @@
 
 #include "file.h"
 #include "format.h"
+#include "hints.h"
 
 typedef struct {
     File file;
@@ -15,13 +16,13 @@ typedef struct {
 } Sink;
 
 void sink_open(Sink *sink);
-void sink_stop(Sink *sink, int error);
+RARE void sink_stop(Sink *sink, int error);
 void sink_close(Sink *sink);
 /* For a forked child: lets go of the parent's file without touching it. */
 void sink_abandon(Sink *sink);
 
-bool sink_extend(Sink *sink);
-void sink_write_unmapped(Sink *sink, size_t slot, Event event);
+RARE bool sink_extend(Sink *sink);
+RARE void sink_write_unmapped(Sink *sink, size_t slot, Event event);
 
 static inline void sink_write(Sink *sink, size_t slot, Event event)
 {

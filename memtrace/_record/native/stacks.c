@@ -63,7 +63,7 @@ static uint32_t frame_id(Recorder *recorder, const Frame *frame)
     return id;
 }
 
-static uint32_t define_stack(Recorder *recorder, uint64_t key)
+RARE static uint32_t define_stack(Recorder *recorder, uint64_t key)
 {
     static Frame frames[DEPTH_LIMIT];
     static uint32_t frame_ids[DEPTH_LIMIT + 1];

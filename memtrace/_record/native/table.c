@@ -4,6 +4,8 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "hints.h"
+
 #define FIRST_CAPACITY 64
 #define HUGE_PAGE ((uintptr_t)2 << 20)
 
@@ -27,7 +29,7 @@ static void ask_for_huge_pages(const Table *table)
         madvise((void *)start, end - start, MADV_HUGEPAGE);
 }
 
-static bool grow(Table *table)
+RARE static bool grow(Table *table)
 {
     Table larger = {NULL, table->capacity ? 2 * table->capacity : FIRST_CAPACITY, table->count};
     larger.entries = calloc(larger.capacity, sizeof(Entry));
