@@ -1,7 +1,7 @@
 /* Tells the compiler what an ordinary event runs, so that it lays that out in one piece.
  *
- * CuPy's own code fills the instruction cache between two events, so an event's cost depends on
- * how many cache lines its instructions are spread over. */
+ * That makes events cheaper, probably because CuPy's own code evicts ours from the instruction
+ * cache between them, and one piece takes fewer cache lines. */
 #pragma once
 
 /* An entry point of ordinary events. All that it calls is inlined, but for what is RARE. */
