@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from lab import TESTS, Lab, by_line
+from lab import Lab, by_line
 from traces import TraceWriter, sealed
 
 import memtrace
@@ -165,34 +165,3 @@ def test_paths_that_are_no_files(lab):
     os.mkfifo(lab.folder / "pipe")
     for path, cause in [("none", "No such file"), (".", "has no .memtrace"), ("pipe", "neither")]:
         assert cause in lab.memtrace("summary", path, status=2).stderr
-
-
-def test_a_trace_of_format_1_opens_whole(lab):
-    """Recorded on an H200 from data/format1.py. Never record it anew: it stands for users' files."""
-    process = lab.process(TESTS / "data/format1.memtrace")
-    assert (process["complete"], process["coarse"], process["pid"]) == (True, True, 698)
-    spaces = process["spaces"]
-    assert {name: (by_line(s["at_peak"]), by_line(s["at_exit"])) for name, s in spaces.items()} == {
-        "Cuda": ({13: 4000}, {13: 4000}),
-        "CudaUVM": ({14: 3000}, {14: 3000}),
-        "CudaHostPinned": ({13: 4000}, {15: 4000}),
-        "Host": ({12: 4000, 22: 1000}, {12: 4000}),
-    }
-    assert spaces["Cuda"]["at_peak"][0]["source"] == "device = cp.asarray(host)"
-    assert [space["reserved_peak_bytes"] for space in spaces.values()] == [4096, 3000, 4096, 5000]
-    assert [(f["line"], f["bytes"], f["limit_bytes"]) for f in process["failures"]] == [
-        (20, 2 << 20, 1 << 20)
-    ]
-    assert [
-        (c["line"], c["direction"], c["bytes"], c["seconds"] > 0) for c in process["copies"]
-    ] == [
-        (13, "HtoD", 4000, True),
-        (16, "DtoH", 4000, True),
-    ]
-    assert by_line(process["libraries"]["Cuda"]["at_peak"]) == {17: 1 << 20}
-    assert process["driver"][0]["last"]["driver_bytes"] == 532 << 20
-    assert process["regions"][0]["spaces"]["CudaUVM"] == {
-        "peak_bytes": 3000,
-        "retained_bytes": 3000,
-    }
-    assert process["gpus"]["0"].startswith("GPU-")

@@ -1,4 +1,4 @@
-"""The program of format1.memtrace, which was recorded with --copies --max-size 16KiB."""
+"""The program of copies.memtrace, recorded on an H200 with --copies --max-size 16KiB."""
 
 import contextlib
 

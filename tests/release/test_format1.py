@@ -1,0 +1,39 @@
+"""Traces that release 44058d8 wrote, and what it said of them. Never record these again."""
+
+import json
+
+import pytest
+from lab import TESTS
+
+PINNED = TESTS / "release/format1"
+TRACES = ["whole", "killed", "coarse", "copies"]
+
+
+def narrowed(now, then):
+    """`now`, less the keys that were added since `then`."""
+    if isinstance(now, dict) and isinstance(then, dict):
+        return {key: narrowed(now[key], then[key]) for key in then if key in now}
+    if isinstance(now, list) and isinstance(then, list) and len(now) == len(then):
+        return [narrowed(*pair) for pair in zip(now, then, strict=True)]
+    return now
+
+
+@pytest.mark.parametrize("name", TRACES)
+def test_the_summary_has_the_released_values(lab, name):
+    then = json.loads((PINNED / f"{name}.json").read_text())
+    assert narrowed(lab.summary(PINNED / f"{name}.memtrace", "--stacks"), then) == then
+
+
+@pytest.mark.parametrize("name", TRACES)
+def test_the_timelines_are_the_released_ones(lab, name):
+    lab.memtrace("export", PINNED / f"{name}.memtrace", "--to", "memspace_usage", "-o", ".")
+    then = {path.name: path.read_text() for path in PINNED.glob(f"{name}-*.memspace_usage")}
+    assert len(then) == 4
+    assert {path.name: path.read_text() for path in lab.files("*")} == then
+
+
+@pytest.mark.parametrize("kind", ["csv", "mem_events"])
+@pytest.mark.parametrize("name", ["whole", "coarse"])
+def test_the_exports_are_the_released_ones(lab, name, kind):
+    lab.memtrace("export", PINNED / f"{name}.memtrace", "--to", kind, "-o", ".")
+    assert lab.file(f"*.{kind}").read_text() == (PINNED / f"{name}.{kind}").read_text()
