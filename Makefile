@@ -13,7 +13,7 @@ GPU_PACKAGES := 'cupy-cuda13x[ctk]' 'nvidia-cuda-cupti>=13,<14'
 endif
 
 COMMA := ,
-NATIVE := $(wildcard memtrace/_record/native/* memtrace/_report/*.c)
+NATIVE := $(shell find memtrace -name '*.[ch]')
 
 .PHONY: demo test test-gpu lint benchmark clean
 

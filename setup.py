@@ -46,13 +46,14 @@ setup(
     ext_modules=[
         Extension(
             "memtrace._record._core",
-            sorted(glob("memtrace/_record/native/*.c")),
-            depends=sorted(glob("memtrace/_record/native/*.h")),
+            sorted(glob("memtrace/_record/native/**/*.c", recursive=True)),
+            depends=sorted(glob("memtrace/**/*.h", recursive=True)),
+            include_dirs=["memtrace/_format/native", "memtrace/_record/native"],
             libraries=["dl"],
             extra_compile_args=C_FLAGS,
         ),
         Extension(
-            "memtrace._report._rows", ["memtrace/_report/rows.c"], extra_compile_args=C_FLAGS
+            "memtrace._export._rows", ["memtrace/_export/rows.c"], extra_compile_args=C_FLAGS
         ),
     ],
 )

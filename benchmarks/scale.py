@@ -41,14 +41,14 @@ for rank in range(int(sys.argv[2])):
 """
 WRITE = """
 import time
-from memtrace._report.export import export
+from memtrace._export.export import export
 started = time.perf_counter()
 list(export(["long"], "memspace_usage", None))
 print(time.perf_counter() - started)
 """
 COMMAND = """
-import memtrace._cli
-assert memtrace._cli.main() == 0
+import memtrace._cli.main
+assert memtrace._cli.main.main() == 0
 print(peak())
 """
 

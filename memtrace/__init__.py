@@ -11,8 +11,8 @@ if TYPE_CHECKING:
     from memtrace._api import holders, trace
     from memtrace._errors import MemtraceError
     from memtrace._integrations.dask_plugin import DaskPlugin
-    from memtrace._read.trace import Timeline, Trace, read
     from memtrace._record.regions import region, usage
+    from memtrace._trace import Timeline, Trace, read
 
 __all__ = [
     "DaskPlugin",
@@ -29,11 +29,11 @@ __all__ = [
 _HOMES = {
     "DaskPlugin": "_integrations.dask_plugin",
     "MemtraceError": "_errors",
-    "Timeline": "_read.trace",
-    "Trace": "_read.trace",
+    "Timeline": "_trace",
+    "Trace": "_trace",
     "holders": "_api",
     "load_ipython_extension": "_integrations.ipython",
-    "read": "_read.trace",
+    "read": "_trace",
     "region": "_record.regions",
     "trace": "_api",
     "usage": "_record.regions",

@@ -1,6 +1,6 @@
 import sys
 
-from memtrace._cli import main
+from memtrace._cli.main import main
 
 if __name__ == "__main__":
     sys.exit(main())

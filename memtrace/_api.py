@@ -6,7 +6,7 @@ import os
 import sys
 
 from memtrace._errors import MemtraceError, tell
-from memtrace._format import SPACES, SUFFIX, find_space
+from memtrace._format.layout import SPACES, SUFFIX, find_space
 from memtrace._record import identity, session
 from memtrace._record.imports import importing_may_hang
 from memtrace._record.settings import Settings, is_switched_on
@@ -15,7 +15,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
-    from memtrace._read.holders import Holder
+    from memtrace._analysis.holders import Holder
 
 
 class trace:
@@ -104,7 +104,7 @@ def write_outputs(ended: session.Session) -> None:
 
 
 def _attend_to_relatives(ended: session.Session, own_trace: str | None) -> None:
-    from memtrace._report import relatives
+    from memtrace._jobs import runs as relatives
 
     settings, own = ended.settings, ended.identity
     if own.rank is None:
@@ -134,7 +134,7 @@ def finish_trace(path: str, events: bool, quiet: bool, leads: bool = False) -> N
 
 def finish_if_left(path: str, settings: Settings, quiet: bool) -> None:
     """Finishes another process's trace, if that process died before it could."""
-    from memtrace._read.kokkos_names import USAGE_SUFFIX
+    from memtrace._format.names import USAGE_SUFFIX
     from memtrace._read.process import peek_closed, peek_process
 
     try:
@@ -159,7 +159,7 @@ def holders(space: str) -> list[Holder]:
     if not path:
         return []
     with session.unrecorded():
-        from memtrace._read.analysis import Analysis
+        from memtrace._analysis.analysis import Analysis
         from memtrace._read.trace_file import open_trace
 
         return Analysis(open_trace(path)).holders_at_exit(number)

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
-from lab import TESTS, Lab, compile_library
+from lab import SUPPORT, Lab, compile_library
 
 settings.register_profile(
     "seeded",
@@ -37,7 +37,7 @@ def pytest_sessionstart(session):
 @pytest.fixture(scope="session")
 def hostcuda_shim(tmp_path_factory):
     target = tmp_path_factory.mktemp("hostcuda") / "shim.so"
-    return compile_library(TESTS / "hostcuda/shim.c", target, "-Wl,-soname,libcuda.so.1")
+    return compile_library(SUPPORT / "hostcuda/shim.c", target, "-Wl,-soname,libcuda.so.1")
 
 
 @pytest.fixture
@@ -49,7 +49,7 @@ def lab(request, tmp_path):
     if "gpu" in marks and why_no_gpu():
         pytest.skip("needs a real GPU, and CUDA finds none")
     if "hostcuda" in marks or ("cupy" in marks and why_no_gpu()):
-        path = filter(None, [str(TESTS / "hostcuda"), os.environ.get("PYTHONPATH")])
+        path = filter(None, [str(SUPPORT / "hostcuda"), os.environ.get("PYTHONPATH")])
         lab.environment["PYTHONPATH"] = os.pathsep.join(path)
         lab.environment["HOSTCUDA_SHIM"] = str(request.getfixturevalue("hostcuda_shim"))
         lab.environment.pop("CUDA_VISIBLE_DEVICES", None)

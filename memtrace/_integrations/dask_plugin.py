@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from memtrace._errors import MemtraceError, missing_extra, tell
-from memtrace._format import SUFFIX, encode_text
+from memtrace._format.layout import SUFFIX, encode_text
+from memtrace._jobs.runs import traces_of_run
 from memtrace._read.process import peek_process
 from memtrace._record import _core, identity, session
 from memtrace._record.settings import Settings
-from memtrace._report.relatives import traces_of_run
-from memtrace._report.writing import whole_file
+from memtrace._writing import whole_file
 
 try:
     from dask.utils import key_split

@@ -11,7 +11,7 @@ from IPython.display import display
 
 from memtrace._errors import MemtraceError
 from memtrace._integrations.scratch import scratch_trace
-from memtrace._read.jobs import survey
+from memtrace._jobs.jobs import survey
 from memtrace._report.holder_tables import Detail
 from memtrace._report.layout import Section, as_html, as_text
 from memtrace._report.summary import summary_of

@@ -7,9 +7,9 @@ from typing import Any
 
 import pytest
 
-from memtrace._format import SPACES, find_space
+from memtrace._analysis.analysis import Analysis
+from memtrace._format.layout import SPACES, find_space
 from memtrace._integrations.scratch import scratch_trace
-from memtrace._read.analysis import Analysis
 from memtrace._read.trace_file import open_trace
 from memtrace._report.holder_tables import Detail, holder_table
 from memtrace._report.layout import Section, Table, as_text

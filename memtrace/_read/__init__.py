@@ -1,1 +1,1 @@
-"""Opens traces and Kokkos files, and works out what they say. Needs neither CuPy nor a GPU."""
+"""Turns the bytes of traces and Kokkos files into batches of events, and does nothing more."""

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from memtrace._errors import MemtraceError
-from memtrace._format import Kind
+from memtrace._format.layout import Kind
 from memtrace._read.events import Events, signed
 
 _MOST_SLOTS_IN_A_TICK = 1 << 21

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from memtrace._format import ADDRESS_BITS, Kind
+from memtrace._format.layout import ADDRESS_BITS, Kind
 
 Integers = NDArray[np.int64]
 Bytes = NDArray[np.uint8]

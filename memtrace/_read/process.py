@@ -6,7 +6,7 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from memtrace._format import MAGIC, PAYLOAD_BYTES, SIZE_BITS, SLOT_BYTES, Kind, decode_notes
+from memtrace._format.layout import MAGIC, PAYLOAD_BYTES, SIZE_BITS, SLOT_BYTES, Kind, decode_notes
 
 _OPENING_NOTES = 2
 _OPENING_BYTES = 1 << 20

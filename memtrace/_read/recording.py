@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from memtrace._format import SPACES
+from memtrace._format.layout import SPACES
 from memtrace._read.events import Events
 from memtrace._read.process import Process
 from memtrace._read.stacks import Stacks

@@ -8,7 +8,15 @@ from pathlib import Path
 
 import numpy as np
 
-from memtrace._format import CUDA_UVM, LIBRARY, PAYLOAD_BYTES, RESERVED, SLOT_BYTES, SPACES, Kind
+from memtrace._format.layout import (
+    CUDA_UVM,
+    LIBRARY,
+    PAYLOAD_BYTES,
+    RESERVED,
+    SLOT_BYTES,
+    SPACES,
+    Kind,
+)
 from memtrace._read.events import Events, Mask
 from memtrace._read.process import Process
 from memtrace._read.slots import Slots, count_sound, read_slots, unpack

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from memtrace._format import ADDRESS_BITS, CHECK_VALUE, SIZE_BITS, SLOT_BYTES
+from memtrace._format.layout import ADDRESS_BITS, CHECK_VALUE, SIZE_BITS, SLOT_BYTES
 from memtrace._read.events import Events
 from memtrace._read.progress import watched
 

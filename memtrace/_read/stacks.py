@@ -8,7 +8,7 @@ from functools import cache
 
 import numpy as np
 
-from memtrace._format import TASK_FILE
+from memtrace._format.layout import TASK_FILE
 from memtrace._read.events import Integers
 from memtrace._read.process import Process
 

@@ -12,7 +12,7 @@ from typing import BinaryIO
 import numpy as np
 
 from memtrace._errors import MemtraceError
-from memtrace._format import MAGIC, SLOT_BYTES, VERSION, Kind
+from memtrace._format.layout import MAGIC, SLOT_BYTES, VERSION, Kind
 from memtrace._read.coarse import without_tallies
 from memtrace._read.events import NANOSECOND, Events
 from memtrace._read.process import Process

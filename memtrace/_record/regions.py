@@ -8,7 +8,7 @@ import inspect
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeVar, cast
 
-from memtrace._format import SPACES, encode_text, find_space
+from memtrace._format.layout import SPACES, encode_text, find_space
 from memtrace._record import _core
 from memtrace._record.session import running
 

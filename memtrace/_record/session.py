@@ -6,10 +6,13 @@ import atexit
 import os
 import sys
 
-from memtrace._format import HOST, encode_notes
-from memtrace._record import _core, cupti_source, cupy_source, numpy_source
+from memtrace._format.layout import HOST, encode_notes
+from memtrace._record import _core
 from memtrace._record.death import notes_on_death
 from memtrace._record.imports import when_imported
+from memtrace._record.sources import cupti as cupti_source
+from memtrace._record.sources import cupy as cupy_source
+from memtrace._record.sources import numpy as numpy_source
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

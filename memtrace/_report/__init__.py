@@ -1,1 +1,1 @@
-"""One module for each output."""
+"""Renderings of the result: text, JSON, the page and the plot. They compute nothing."""

@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from memtrace._format import RESERVED
-from memtrace._read.analysis import Analysis
-from memtrace._read.curves import curves_of, stacked_curves, stretch_for
+from memtrace._analysis.analysis import Analysis
+from memtrace._analysis.curves import curves_of, stacked_curves, stretch_for
+from memtrace._format.layout import RESERVED
+from memtrace._jobs.curves import job_curves
+from memtrace._jobs.jobs import Job
 from memtrace._read.events import Integers
-from memtrace._read.jobs import Job
 from memtrace._read.stacks import Frame
-from memtrace._report.job_curves import job_curves
-from memtrace._report.writing import printable
 from memtrace._units import MIB, format_size
+from memtrace._writing import printable
 
 Figure = dict[str, Any]
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 import shlex
 from collections.abc import Iterator
 
+from memtrace._analysis.analysis import Analysis
 from memtrace._errors import MemtraceError, tell
-from memtrace._read.analysis import Analysis
-from memtrace._read.kokkos_names import EVENTS_SUFFIX
+from memtrace._export import memspace_usage
+from memtrace._format.names import EVENTS_SUFFIX
 from memtrace._read.recording import Recording
-from memtrace._report import memspace_usage
-from memtrace._report.writing import printable
 from memtrace._units import counted, format_size
+from memtrace._writing import printable
 
 
 def write_text_files(recording: Recording, events: bool) -> None:
@@ -19,7 +19,7 @@ def write_text_files(recording: Recording, events: bool) -> None:
     try:
         memspace_usage.write(recording, path.parent)
         if events:
-            from memtrace._report import mem_events
+            from memtrace._export import mem_events
 
             mem_events.write(recording, path.with_suffix(EVENTS_SUFFIX))
     except MemtraceError as error:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass
 
-from memtrace._format import LIVE
-from memtrace._read.analysis import Analysis
-from memtrace._read.holders import Holder, stack_of
+from memtrace._analysis.analysis import Analysis
+from memtrace._analysis.holders import Holder, stack_of
+from memtrace._format.layout import LIVE
 from memtrace._read.stacks import Frame
 from memtrace._report.layout import Table
 from memtrace._units import MIB, counted, format_size

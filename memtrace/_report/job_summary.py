@@ -6,8 +6,8 @@ import itertools
 import time
 from dataclasses import replace
 
-from memtrace._read.jobs import Job, Survey
-from memtrace._read.members import Member
+from memtrace._jobs.jobs import Job, Survey
+from memtrace._jobs.members import Member
 from memtrace._report.holder_tables import Detail, holder_table
 from memtrace._report.layout import Section, Table
 from memtrace._report.summary import command_of, failure_sections, summary_of

@@ -6,7 +6,7 @@ import html
 import textwrap
 from dataclasses import dataclass, field
 
-from memtrace._report.writing import printable
+from memtrace._writing import printable
 
 _WIDTH = 100
 

@@ -9,12 +9,12 @@ from pathlib import Path
 from string import Template
 
 from memtrace._errors import missing_extra
-from memtrace._read.jobs import Job, Survey
+from memtrace._jobs.jobs import Job, Survey
 from memtrace._report.charts import Figure, job_charts, process_charts
 from memtrace._report.holder_tables import Detail
 from memtrace._report.job_summary import summary_of_job, title_of, unreadable_sections
 from memtrace._report.layout import as_html
-from memtrace._report.writing import printable, whole_file
+from memtrace._writing import printable, whole_file
 
 try:
     from plotly.offline import get_plotlyjs

@@ -9,17 +9,17 @@ from typing import Any
 
 import numpy as np
 
+from memtrace._analysis.analysis import Analysis
+from memtrace._analysis.curves import curves_of
+from memtrace._analysis.regions import Visit, visits_of
 from memtrace._errors import MemtraceError, missing_extra
-from memtrace._format import RESERVED
-from memtrace._read.analysis import Analysis
-from memtrace._read.curves import curves_of
+from memtrace._format.layout import RESERVED
+from memtrace._jobs.curves import job_curves
+from memtrace._jobs.jobs import Job
 from memtrace._read.events import Integers
-from memtrace._read.jobs import Job
-from memtrace._read.regions import Visit, visits_of
-from memtrace._report.job_curves import job_curves
 from memtrace._report.job_summary import title_of
-from memtrace._report.writing import printable, whole_file
 from memtrace._units import GIB, KIB, MIB, format_size
+from memtrace._writing import printable, whole_file
 
 try:
     from matplotlib import rc_context

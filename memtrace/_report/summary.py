@@ -6,10 +6,10 @@ import shlex
 from collections import Counter
 from collections.abc import Iterator
 
-from memtrace._format import CUDA, CUDA_UVM, LIBRARY, LIVE
-from memtrace._read.analysis import Analysis, Failure
-from memtrace._read.causes import advice_for
-from memtrace._read.copies import Copies
+from memtrace._analysis.advice.rules import advice_for
+from memtrace._analysis.analysis import Analysis, Failure
+from memtrace._analysis.copies import Copies
+from memtrace._format.layout import CUDA, CUDA_UVM, LIBRARY, LIVE
 from memtrace._report.holder_tables import (
     Detail,
     end_of,

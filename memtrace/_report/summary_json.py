@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from memtrace._format import CUDA, CUDA_UVM, LIBRARY, LIVE
-from memtrace._read.accounts import Account
-from memtrace._read.analysis import Analysis, DriverSample
-from memtrace._read.causes import advice_for
+from memtrace._analysis.accounts import Account
+from memtrace._analysis.advice.rules import advice_for
+from memtrace._analysis.analysis import Analysis, DriverSample
+from memtrace._analysis.holders import stack_of
+from memtrace._format.layout import CUDA, CUDA_UVM, LIBRARY, LIVE
+from memtrace._jobs.jobs import Job, survey
+from memtrace._jobs.members import Member
 from memtrace._read.events import Integers
-from memtrace._read.holders import stack_of
-from memtrace._read.jobs import Job, survey
-from memtrace._read.members import Member
 from memtrace._read.stacks import Frame
 from memtrace._report.summary import cause_of
 

@@ -1,13 +1,13 @@
 /* memtrace._record._core: the Python face of the recorder. _core.pyi describes it. */
 #define PY_SSIZE_T_CLEAN
-#include "frames.h"
+#include "core/frames.h"
 
-#include "driver.h"
-#include "recorder.h"
-#include "regions.h"
-#include "segments.h"
-#include "sources.h"
-#include "stacks.h"
+#include "sources/driver.h"
+#include "core/recorder.h"
+#include "core/regions.h"
+#include "core/segments.h"
+#include "sources/sources.h"
+#include "core/stacks.h"
 
 static PyObject *recorder_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords))
 {

@@ -1,0 +1,1 @@
+"""Turns batches of events into one typed result."""

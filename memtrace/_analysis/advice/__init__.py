@@ -1,0 +1,1 @@
+"""Advice: each rule is a small function from the result to a sentence."""

@@ -1,0 +1,1 @@
+"""The memtrace command: a module for each verb."""

@@ -1,0 +1,1 @@
+"""Writers of the event stream: Kokkos files, CSV, Perfetto and dot."""

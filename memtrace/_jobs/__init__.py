@@ -1,0 +1,1 @@
+"""Finds files, groups processes into jobs, and sums over them."""

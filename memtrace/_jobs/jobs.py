@@ -1,0 +1,128 @@
+"""Sorts processes into the runs that they were part of, and compares them within each."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from memtrace._analysis.analysis import Analysis
+from memtrace._jobs.files import PathLike, find_processes, open_all
+from memtrace._jobs.members import Member
+from memtrace._jobs.merging import StepFile, Steps
+
+_ANALYSES_KEPT = 16
+
+
+class Spread(NamedTuple):
+    """The peaks of one space over a job's processes."""
+
+    lowest: Member
+    median: Member  # the lower one, so that it is some process's own peak
+    highest: Member
+
+
+@dataclass
+class Gpu:
+    uuid: str
+    host: str
+    members: list[Member]
+    peak: int  # of the sum over time
+
+    @property
+    def is_shared(self) -> bool:
+        """A rank with its children, or a worker and its replacement, do not count as sharing."""
+        return len({_seat(member) for member in self.members}) > 1
+
+
+class Job:
+    def __init__(self, members: list[Member], steps: StepFile) -> None:
+        self.members = sorted(members, key=lambda m: (m.process.rank or 0, m.process.start or 0))
+        self.start = min(member.process.start or 0 for member in members)
+        self.spaces = list(dict.fromkeys(space for member in members for space in member.peaks))
+        self.spreads = {space: self._spread(space) for space in self.spaces}
+        self.gpus: list[Gpu] = []
+        self.hosts: dict[str, dict[str, int]] = {}  # the peak of the sum, by host and space
+        if len(members) > 1:
+            self._sum(steps)
+
+    @property
+    def outlier(self) -> Member:
+        """The process with the highest peak of device memory, or else of any."""
+        return max(self.members, key=lambda m: (m.peaks.get("Cuda", 0), sum(m.peaks.values())))
+
+    @property
+    def missing_ranks(self) -> list[int]:
+        size = min(max(member.process.size or 0 for member in self.members), 1 << 20)
+        return sorted(set(range(size)) - {member.process.rank or 0 for member in self.members})
+
+    def _spread(self, space: str) -> Spread:
+        users = sorted((m for m in self.members if space in m.peaks), key=lambda m: m.peaks[space])
+        return Spread(users[0], users[(len(users) - 1) // 2], users[-1])
+
+    def _sum(self, file: StepFile) -> None:
+        on_host: dict[tuple[str, str], list[Steps]] = defaultdict(list)
+        on_gpu: dict[str, list[Steps]] = defaultdict(list)
+        users: dict[str, list[Member]] = defaultdict(list)
+        for member in self.members:
+            for uuid in set(member.process.gpus.values()):
+                users[uuid].append(member)
+            for (space, device), steps in member.steps.items():
+                on_host[member.process.host, space] += steps
+                if space == "Cuda" and device in member.process.gpus:
+                    on_gpu[member.process.gpus[device]] += steps
+        for (host, space), steps in on_host.items():
+            self.hosts.setdefault(host, {})[space] = file.peak_of_sum(steps)
+        for uuid, members in users.items():
+            peak = file.peak_of_sum(on_gpu[uuid]) if uuid in on_gpu else 0
+            self.gpus.append(Gpu(uuid, members[0].process.host, members, peak))
+        self.gpus.sort(key=lambda gpu: -gpu.peak)
+
+
+@dataclass
+class Survey:
+    jobs: list[Job]  # oldest first; a process that ran alone is a job of one
+    unreadable: list[str]
+
+
+def survey(paths: Sequence[PathLike], each: Callable[[Analysis], None] | None = None) -> Survey:
+    members: list[Member] = []
+    unreadable: list[str] = []
+    processes = find_processes(paths)
+    with closing(StepFile()) as steps:
+        for recording in open_all(processes, unreadable):
+            analysis = Analysis(recording)
+            if each:
+                each(analysis)
+            member = Member.of(analysis)
+            if len(members) < _ANALYSES_KEPT:
+                member.kept_analysis = analysis
+            if len(processes) > 1:
+                member.file_steps(recording, steps)
+            members.append(member)
+        jobs = [Job(run, steps) for run in _runs(members)]
+    return Survey(sorted(jobs, key=lambda job: job.start), unreadable)
+
+
+def _seat(member: Member) -> Hashable:
+    seat = (member.process.rank, member.process.worker)
+    return member if seat == (None, None) else seat
+
+
+def _runs(members: list[Member]) -> list[list[Member]]:
+    """Not every launcher names its job, and names repeat, so a rank seen twice starts a new run."""
+    runs: dict[Hashable, list[list[Member]]] = defaultdict(lambda: [[]])
+    leaders: dict[Hashable, dict[int, Hashable]] = defaultdict(dict)
+    for member in sorted(members, key=lambda member: member.process.start or 0):
+        process = member.process
+        key: Hashable = process.run or member.paths[0].parent  # text files tell of no run
+        if process.rank is not None and process.worker is None:
+            key = (process.job, process.size, process.block)
+            leader = (process.host, process.leader, process.run)
+            if leaders[key].setdefault(process.rank, leader) != leader:
+                runs[key].append([])
+                leaders[key] = {process.rank: leader}
+        runs[key][-1].append(member)
+    return [run for series in runs.values() for run in series]

@@ -1,0 +1,31 @@
+"""Finds the other traces of a run. Imports no NumPy, since a launcher may have none loaded."""
+
+from __future__ import annotations
+
+import os
+import shlex
+
+from memtrace._errors import tell
+from memtrace._format.layout import SUFFIX
+from memtrace._read.process import peek_process
+from memtrace._units import counted
+
+
+def traces_of_run(folder: str, run: str, prefix: str = "", blocks: bool = False) -> list[str]:
+    """`prefix` is how their names begin. `blocks` adds the traced blocks within the run."""
+    try:
+        names = sorted(os.listdir(folder))
+    except OSError:
+        return []
+    paths = (os.path.join(folder, n) for n in names if n.startswith(prefix) and n.endswith(SUFFIX))
+    runs = {path: peek_process(path).run or "" for path in paths}
+    return [path for path, of in runs.items() if (of.split("/")[0] if blocks else of) == run]
+
+
+def mention_relatives(folder: str, count: int) -> None:
+    others = counted(count, "other process")
+    tell(f"{others} of this run left traces: memtrace summary {shlex.quote(folder)}")
+
+
+def mention_other_ranks(folder: str) -> None:
+    tell(f"this rank allocated nothing. For the others: memtrace summary {shlex.quote(folder)}")

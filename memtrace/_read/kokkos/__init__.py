@@ -1,0 +1,1 @@
+"""Reads the two text formats of Kokkos Tools."""

@@ -1,0 +1,1 @@
+"""An adapter for each library whose memory is recorded."""
