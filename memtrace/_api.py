@@ -6,7 +6,8 @@ import os
 import sys
 
 from memtrace._errors import MemtraceError, tell
-from memtrace._format.layout import SPACES, SUFFIX, find_space
+from memtrace._format.layout import SPACES, find_space
+from memtrace._format.names import TRACE_SUFFIX
 from memtrace._record import identity, session
 from memtrace._record.imports import importing_may_hang
 from memtrace._record.settings import Settings, is_switched_on
@@ -138,7 +139,7 @@ def finish_if_left(path: str, settings: Settings, quiet: bool) -> None:
     from memtrace._read.process import peek_closed, peek_process
 
     try:
-        timelines = (f"{path.removesuffix(SUFFIX)}-{space}{USAGE_SUFFIX}" for space in SPACES)
+        timelines = (f"{path.removesuffix(TRACE_SUFFIX)}-{space}{USAGE_SUFFIX}" for space in SPACES)
         was_closed = peek_closed(path)
         if was_closed and any(map(os.path.exists, timelines)):
             return

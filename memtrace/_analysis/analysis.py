@@ -11,7 +11,7 @@ from memtrace._analysis.accounts import Account, LiveAccount
 from memtrace._analysis.copies import CopyTotals
 from memtrace._analysis.holders import Holder, holders_of
 from memtrace._analysis.regions import RegionTotals
-from memtrace._format.layout import CUDA, CUDA_UVM, LIBRARY, LIVE, RESERVED, Kind
+from memtrace._format.layout import CUDA, CUDA_UVM, FOREIGN, LIVE, RESERVED, Kind
 from memtrace._read.events import Events, Integers
 from memtrace._read.recording import Recording
 from memtrace._read.stacks import Frame
@@ -126,7 +126,7 @@ class Analysis:
         wanted = {((key >> 8) - 1, key & 255) for key in present.tolist()}
         wanted |= {(ledger, space) for ledger, space, _ in self._accounts}
         for ledger, space in wanted:
-            if LIVE <= ledger <= LIBRARY:
+            if LIVE <= ledger <= FOREIGN:
                 self._add_to_ledger(events, ledger, space)
         for space in {CUDA, CUDA_UVM} - self._older.keys():
             if len(at := events.where(LIVE, space)):
@@ -162,7 +162,7 @@ class Analysis:
     def _levels_at(self, position: int, space: int, device: int) -> tuple[int, int, int]:
         live, reserved, libraries = (
             self.account(ledger, space, device).level_at(position)
-            for ledger in (LIVE, RESERVED, LIBRARY)
+            for ledger in (LIVE, RESERVED, FOREIGN)
         )
         return live, max(live, reserved), libraries
 

@@ -1,33 +1,36 @@
-"""The trace file, as docs/formats.md describes it. _record/native/format.h is the writer's view."""
+"""The constants of the trace, as docs/trace.md describes them. native/format.h has them for C."""
 
 from memtrace._errors import MemtraceError
 
 MAGIC = b"MEMTRACE"
-VERSION = 1
-SUFFIX = ".memtrace"
+VERSION = 2
 
 SLOT_BYTES = 24
 PAYLOAD_BYTES = 22
 CHECK_VALUE = 0xA5
+KIND_BITS = 6
+SPACE_BITS = 4
+TIME_UNIT = 4  # nanoseconds
 SIZE_BITS = 42
 ADDRESS_BITS = 48
 
 SPACES = ("Cuda", "CudaUVM", "CudaHostPinned", "Host")
-CUDA, CUDA_UVM, CUDA_HOST_PINNED, HOST = range(4)
+CUDA, CUDA_UVM, CUDA_HOST_PINNED, HOST, TORCH_CUDA, NUMBA_CUDA = range(6)
+GPU = "Gpu"  # the sum over time of GPU_SPACES
+GPU_SPACES = (CUDA, TORCH_CUDA, NUMBA_CUDA)
 DIRECTIONS = ("HtoD", "DtoH", "DtoD", "PtoP")
 TASK_FILE = "<task>"
 
-# Bytes are counted in three ledgers. Ledger n has the kinds 2n + 2, to take, and 2n + 3.
-LIVE, RESERVED, LIBRARY = range(3)
-
 
 class Kind:
+    """What an event says."""
+
     ALLOCATE = 2
     FREE = 3
     RESERVE = 4
     RELEASE = 5
-    LIBRARY_ALLOCATE = 6
-    LIBRARY_FREE = 7
+    FOREIGN_ALLOCATE = 6
+    FOREIGN_FREE = 7
     RSS = 8
     DRIVER = 9
     FAILURE = 10
@@ -37,14 +40,46 @@ class Kind:
     COPY = 14
     COPY_TIME = 15
     COARSE = 16
-    TALLY_PEAK = 17
-    TALLY_NET = 18
+    INTERVAL_PEAK = 17
+    INTERVAL_NET = 18
     PAYLOAD = 19
     NOTE = 20
     FRAME = 21
     STACK = 22
     REGION_NAME = 23
     END = 24
+    DESCRIPTION = 25
+    KEPT = 26
+    KEPT_SUM = 27
+    LOOK = 28
+    WANTED = 29
+    FIRST_USE = 30
+    LAST_USE = 31
+    ESCAPE = 32
+    MIGRATION = 33
+    GAUGE = 34
+
+
+class Look:
+    """Why the heap was looked at."""
+
+    FAILURE, EXIT, PEAK, REQUEST = range(1, 5)
+
+
+class Gauge:
+    """What a gauge of a device measures."""
+
+    PAGES, KERNEL_STACKS, CONTEXT, JAX_IN_USE, JAX_ARENA = range(1, 6)
+
+
+# Bytes are counted in three ledgers: what the program holds, what its libraries have taken from
+# CUDA, and what other code has taken. Each has a kind that takes bytes and one that gives back.
+LIVE, RESERVED, FOREIGN = range(3)
+LEDGER_KINDS = (
+    (Kind.ALLOCATE, Kind.FREE),
+    (Kind.RESERVE, Kind.RELEASE),
+    (Kind.FOREIGN_ALLOCATE, Kind.FOREIGN_FREE),
+)
 
 
 def encode_text(text: str) -> bytes:

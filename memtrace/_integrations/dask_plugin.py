@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from memtrace._errors import MemtraceError, missing_extra, tell
-from memtrace._format.layout import SUFFIX, encode_text
+from memtrace._format.layout import encode_text
+from memtrace._format.names import TRACE_SUFFIX
 from memtrace._jobs.runs import traces_of_run
 from memtrace._read.process import peek_process
 from memtrace._record import _core, identity, session
@@ -117,11 +118,11 @@ class _TaskNames(dict[int, Any]):
 
 def _free_name(folder: Path, name: str, run: str) -> Path:
     """Where an earlier run has the name, it is varied as the recorder would."""
-    host, _, pid = name.removesuffix(SUFFIX).rpartition("-")
+    host, _, pid = name.removesuffix(TRACE_SUFFIX).rpartition("-")
     path, attempt = folder / name, 1
     while path.exists() and peek_process(path).run != run:
         attempt += 1
-        path = folder / f"{host}+{attempt}-{pid}{SUFFIX}"
+        path = folder / f"{host}+{attempt}-{pid}{TRACE_SUFFIX}"
     return path
 
 

@@ -9,10 +9,11 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from memtrace._errors import MemtraceError
-from memtrace._format.layout import MAGIC, SUFFIX
-from memtrace._format.names import EVENTS_SUFFIX, USAGE_SUFFIX, shared_name, stem_of
+from memtrace._format.layout import MAGIC
+from memtrace._format.names import EVENTS_SUFFIX, TRACE_SUFFIX, USAGE_SUFFIX
 from memtrace._read.kokkos.contents import fingerprints
 from memtrace._read.kokkos.process_files import open_kokkos
+from memtrace._read.names import shared_name, stem_of
 from memtrace._read.progress import watched
 from memtrace._read.recording import Recording
 from memtrace._read.trace_file import open_trace
@@ -40,7 +41,7 @@ def _is_copy(renamed: Path, other: Path) -> bool:
 
 def _join_renamed(groups: list[list[Path]]) -> list[list[Path]]:
     """Renamed text files belong to the process whose text files have the same rows."""
-    texts = [files for files in groups if all(file.suffix != SUFFIX for file in files)]
+    texts = [files for files in groups if all(file.suffix != TRACE_SUFFIX for file in files)]
     if len(texts) < 2 or all(stem_of(files[0]) for files in texts):
         return groups
     owners: dict[int, list[Path]] = {}
@@ -108,7 +109,7 @@ def _files_at(path: Path) -> list[Path]:
     try:
         if path.is_file():
             return [path]
-        suffixes = (SUFFIX, USAGE_SUFFIX, EVENTS_SUFFIX)
+        suffixes = (TRACE_SUFFIX, USAGE_SUFFIX, EVENTS_SUFFIX)
         files = sorted(file for file in path.iterdir() if file.suffix.lower() in suffixes)
     except NotADirectoryError:
         raise MemtraceError(f"{path}: neither a regular file nor a folder") from None
@@ -121,4 +122,4 @@ def _files_at(path: Path) -> list[Path]:
 
 def _is_trace(path: Path) -> bool:
     with path.open("rb") as file:
-        return path.suffix == SUFFIX or file.read(len(MAGIC)) == MAGIC
+        return path.suffix == TRACE_SUFFIX or file.read(len(MAGIC)) == MAGIC

@@ -6,7 +6,7 @@ import os
 import shlex
 
 from memtrace._errors import tell
-from memtrace._format.layout import SUFFIX
+from memtrace._format.names import TRACE_SUFFIX
 from memtrace._read.process import peek_process
 from memtrace._units import counted
 
@@ -17,7 +17,9 @@ def traces_of_run(folder: str, run: str, prefix: str = "", blocks: bool = False)
         names = sorted(os.listdir(folder))
     except OSError:
         return []
-    paths = (os.path.join(folder, n) for n in names if n.startswith(prefix) and n.endswith(SUFFIX))
+    paths = (
+        os.path.join(folder, n) for n in names if n.startswith(prefix) and n.endswith(TRACE_SUFFIX)
+    )
     runs = {path: peek_process(path).run or "" for path in paths}
     return [path for path, of in runs.items() if (of.split("/")[0] if blocks else of) == run]
 

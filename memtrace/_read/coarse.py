@@ -17,7 +17,7 @@ def without_tallies(batches: Iterator[Events]) -> Iterator[Events]:
     held = Events.of([])  # the latest tick, which may go on in the next batch
     for batch in batches:
         events = Events.joined([held, batch]) if len(held) else batch
-        tallies = np.flatnonzero(events.kind == Kind.TALLY_PEAK)
+        tallies = np.flatnonzero(events.kind == Kind.INTERVAL_PEAK)
         if not len(tallies):
             yield events
             continue
@@ -32,8 +32,12 @@ def without_tallies(batches: Iterator[Events]) -> Iterator[Events]:
 
 def _expanded(events: Events) -> Events:
     """Each tick becomes two sums: from its start to its peak, and from there to its end."""
-    at = np.flatnonzero((events.kind[:-1] == Kind.TALLY_PEAK) & (events.kind[1:] == Kind.TALLY_NET))
-    others = np.flatnonzero((events.kind != Kind.TALLY_PEAK) & (events.kind != Kind.TALLY_NET))
+    at = np.flatnonzero(
+        (events.kind[:-1] == Kind.INTERVAL_PEAK) & (events.kind[1:] == Kind.INTERVAL_NET)
+    )
+    others = np.flatnonzero(
+        (events.kind != Kind.INTERVAL_PEAK) & (events.kind != Kind.INTERVAL_NET)
+    )
     at_peak, net = signed(events.address[at]), signed(events.address[at + 1])
     _, first, tick = np.unique(events.time[at], return_index=True, return_inverse=True)
 

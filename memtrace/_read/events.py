@@ -68,7 +68,7 @@ class Events:
         return change
 
     def moves_bytes(self) -> Mask:
-        return (self.kind >= Kind.ALLOCATE) & (self.kind <= Kind.LIBRARY_FREE)
+        return (self.kind >= Kind.ALLOCATE) & (self.kind <= Kind.FOREIGN_FREE)
 
 
 def signed(address: Integers) -> Integers:

@@ -10,7 +10,7 @@ import numpy as np
 
 from memtrace._format.layout import (
     CUDA_UVM,
-    LIBRARY,
+    FOREIGN,
     PAYLOAD_BYTES,
     RESERVED,
     SLOT_BYTES,
@@ -34,13 +34,14 @@ def _kinds(*kinds: int) -> Mask:
 _OWN_PAYLOAD = _kinds(Kind.NOTE, Kind.FRAME, Kind.STACK, Kind.REGION_NAME, Kind.FAILURE)
 _USE_REGIONS = _kinds(Kind.REGION_ENTER, Kind.REGION_USE, Kind.REGION_EXIT)
 _USE_STACKS = _kinds(
-    *(Kind.ALLOCATE, Kind.FREE, Kind.LIBRARY_ALLOCATE, Kind.LIBRARY_FREE),
+    *(Kind.ALLOCATE, Kind.FREE, Kind.FOREIGN_ALLOCATE, Kind.FOREIGN_FREE),
     *(Kind.FAILURE, Kind.COPY, Kind.COPY_TIME),
 )
 
 
 class Scan:
-    def __init__(self, path: Path, file_size: int) -> None:
+    def __init__(self, path: Path, file_size: int, version: int) -> None:
+        self.version = version
         self.process = Process()
         self.frames: list[Frame] = []
         self.stacks: list[tuple[Frame, ...]] = []
@@ -62,7 +63,7 @@ class Scan:
 
     def _take(self, slots: Slots) -> int:
         """Takes in a batch, up to the first slot that makes no sense. Returns how many."""
-        events = unpack(slots)
+        events = unpack(slots, self.version)
         ends = np.flatnonzero(events.kind == Kind.END)
         sound = self._define(slots, events, int(ends[0]) + 1 if len(ends) else len(events))
         undefined = self._undefined(events[:sound])
@@ -104,7 +105,9 @@ class Scan:
             file = self.process.aliases.get(file, file)
             if file == _PICKLED:
                 file = f"<{function}>"
-            self.frames.append(Frame(file, int(line), function, source.strip().lstrip("\ufeff")))
+            self.frames.append(
+                Frame(file, int(line.split()[0]), function, source.strip().lstrip("\ufeff"))
+            )
         elif kind == Kind.STACK and number == len(self.stacks) + 1:
             self.stacks.append(tuple(self.frames[frame - 1] for frame in array("I", payload)))
         elif kind == Kind.REGION_NAME and number == len(self.region_names) + 1:
@@ -122,13 +125,13 @@ class Scan:
         highest_id[[Kind.RESERVE, Kind.RELEASE]] = MOST_STREAMS - 1
         undefined: Mask = events.id > highest_id[events.kind]
         undefined |= _USE_REGIONS[events.kind] & (events.id == 0)
-        is_tally = (events.kind == Kind.TALLY_PEAK) | (events.kind == Kind.TALLY_NET)
+        is_tally = (events.kind == Kind.INTERVAL_PEAK) | (events.kind == Kind.INTERVAL_NET)
         highest = np.where(events.size == RESERVED, MOST_STREAMS - 1, len(self.stacks))
-        undefined |= is_tally & ((events.size > LIBRARY) | (events.id > highest))
+        undefined |= is_tally & ((events.size > FOREIGN) | (events.id > highest))
         return undefined
 
     def _count(self, events: Events) -> None:
-        is_tally = events.kind == Kind.TALLY_NET
+        is_tally = events.kind == Kind.INTERVAL_NET
         allocates = (events.kind == Kind.ALLOCATE) | (is_tally & (events.size == 0))
         for space in range(len(SPACES)):
             self.allocations[space] += np.count_nonzero(allocates & (events.space == space))

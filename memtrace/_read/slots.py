@@ -8,7 +8,15 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from memtrace._format.layout import ADDRESS_BITS, CHECK_VALUE, SIZE_BITS, SLOT_BYTES
+from memtrace._format.layout import (
+    ADDRESS_BITS,
+    CHECK_VALUE,
+    KIND_BITS,
+    SIZE_BITS,
+    SLOT_BYTES,
+    SPACE_BITS,
+    TIME_UNIT,
+)
 from memtrace._read.events import Events
 from memtrace._read.progress import watched
 
@@ -35,14 +43,15 @@ def count_sound(slots: Slots) -> int:
     return int(bad.argmax()) if bad.any() else len(slots)
 
 
-def unpack(slots: Slots) -> Events:
+def unpack(slots: Slots, version: int) -> Events:
     octets = slots.view(np.uint8)
-    tag = octets[:, 0].copy()
+    space_bits, time_unit = (2, 1) if version == 1 else (SPACE_BITS, TIME_UNIT)
+    tag = slots[:, 0].astype(np.uint16)
     return Events(
-        kind=tag & np.uint8(63),
-        space=tag >> np.uint8(6),
+        kind=(tag & (1 << KIND_BITS) - 1).astype(np.uint8),
+        space=(tag >> KIND_BITS & (1 << space_bits) - 1).astype(np.uint8),
         device=octets[:, 22].copy(),
-        time=(slots[:, 0] >> np.uint64(8)).view(np.int64),
+        time=(slots[:, 0] >> np.uint64(KIND_BITS + space_bits)).view(np.int64) * time_unit,
         size=(slots[:, 1] & np.uint64((1 << SIZE_BITS) - 1)).view(np.int64),
         id=(slots[:, 1] >> np.uint64(SIZE_BITS)).view(np.int64),
         address=(slots[:, 2] & np.uint64((1 << ADDRESS_BITS) - 1)).view(np.int64),

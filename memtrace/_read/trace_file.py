@@ -27,9 +27,9 @@ _HEADER = struct.Struct("<8sII8x")
 def open_trace(path: str | os.PathLike[str]) -> Recording:
     path = Path(path)
     with path.open("rb") as file:
-        stop_errno = _read_header(file, path)
+        version, stop_errno = _read_header(file, path)
         locked = _is_locked(file)  # asked first: the writer may finish during the scan
-        scan = Scan(path, os.fstat(file.fileno()).st_size)
+        scan = Scan(path, os.fstat(file.fileno()).st_size, version)
         if scan.process.pid is None and not locked:
             cause = os.strerror(stop_errno) if stop_errno else "it is damaged or cut short"
             raise MemtraceError(f"{path}: the trace holds nothing readable: {cause}")
@@ -60,7 +60,7 @@ def open_trace(path: str | os.PathLike[str]) -> Recording:
     )
 
 
-def _read_header(file: BinaryIO, path: Path) -> int:
+def _read_header(file: BinaryIO, path: Path) -> tuple[int, int]:
     """Checks the header, and returns the errno that stopped the recording, if one did."""
     header = file.read(_HEADER.size)
     if not header.startswith(MAGIC):
@@ -75,7 +75,7 @@ def _read_header(file: BinaryIO, path: Path) -> int:
         )
     if version == 0 or stop_errno > 4095:
         raise MemtraceError(f"{path}: the trace's header is damaged")
-    return int(stop_errno)
+    return version, stop_errno
 
 
 def _is_locked(file: BinaryIO) -> bool | None:
@@ -137,7 +137,7 @@ def _caveats(scan: Scan, running: bool, stop_errno: int, damage: str) -> list[st
 def _batches(path: Path, scan: Scan) -> Iterator[Events]:
     failures = np.array(scan.failures, np.int64).reshape(-1, 2)
     for _, slots in read_slots(path, scan.sound_slots, f"Reading {path.name}"):
-        events = unpack(slots)
+        events = unpack(slots, scan.version)
         if len(failures) and len(failed := np.flatnonzero(events.kind == Kind.FAILURE)):
             events.size[failed], events.address[failed] = failures[: len(failed)].T
             failures = failures[len(failed) :]

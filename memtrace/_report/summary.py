@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from memtrace._analysis.advice.rules import advice_for
 from memtrace._analysis.analysis import Analysis, Failure
 from memtrace._analysis.copies import Copies
-from memtrace._format.layout import CUDA, CUDA_UVM, LIBRARY, LIVE
+from memtrace._format.layout import CUDA, CUDA_UVM, FOREIGN, LIVE
 from memtrace._report.holder_tables import (
     Detail,
     end_of,
@@ -138,7 +138,7 @@ def _driver(analysis: Analysis, detail: Detail) -> Iterator[Section]:
     for device, highest in sorted(analysis.highest_driver.items()):
         last = analysis.last_driver[device]
         ending = "At exit" if analysis.recording.complete else "Last sample"
-        splits = analysis.account(LIBRARY, CUDA, device).peak > 0
+        splits = analysis.account(FOREIGN, CUDA, device).peak > 0
         whole = highest.whole_device or last.whole_device
         rest = "context and the rest" if splits else "context and other libraries"
         columns = ["", ">live", ">+ rounding and cache", ">+ other libraries", f">+ {rest}"]
@@ -161,7 +161,7 @@ def _driver(analysis: Analysis, detail: Detail) -> Iterator[Section]:
         yield Section(f"Why nvidia-smi shows more (GPU {device})", parts)
 
     for space, name in enumerate(analysis.recording.space_names):
-        if (account := analysis.account(LIBRARY, space)).peak:
+        if (account := analysis.account(FOREIGN, space)).peak:
             moments = {"At peak": account.at_peak, f"Live {end_of(analysis)}": account.now}
             table = holder_table({m: analysis.holders(s) for m, s in moments.items()}, detail)
             yield Section(f"{name}: what other libraries took from the driver", [table])

@@ -9,7 +9,7 @@ from memtrace._analysis.accounts import Account
 from memtrace._analysis.advice.rules import advice_for
 from memtrace._analysis.analysis import Analysis, DriverSample
 from memtrace._analysis.holders import stack_of
-from memtrace._format.layout import CUDA, CUDA_UVM, LIBRARY, LIVE
+from memtrace._format.layout import CUDA, CUDA_UVM, FOREIGN, LIVE
 from memtrace._jobs.jobs import Job, survey
 from memtrace._jobs.members import Member
 from memtrace._read.events import Integers
@@ -47,7 +47,7 @@ class _Process:
     def json(self) -> Json:
         analysis, recording, names = self._analysis, self._recording, self._recording.space_names
         process = recording.process
-        libraries = {name: analysis.account(LIBRARY, space) for space, name in enumerate(names)}
+        libraries = {name: analysis.account(FOREIGN, space) for space, name in enumerate(names)}
         return {
             "host": process.host,
             "pid": process.pid,

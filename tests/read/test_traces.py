@@ -150,7 +150,7 @@ def test_a_definition_may_straddle_batches(lab):
         (b"", "it is empty"),
         (b"plain words\n", "not a memtrace trace"),
         (b"MEMTRACE\1", "cut short"),
-        (b"MEMTRACE\2" + bytes(15), "format version 2, newer than this memtrace"),
+        (b"MEMTRACE\3" + bytes(15), "format version 3, newer than this memtrace"),
         (b"MEMTRACE\1" + bytes(15) + b"\xff" * 100, "nothing readable"),
     ],
 )

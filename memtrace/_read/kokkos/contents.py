@@ -10,11 +10,11 @@ import numpy as np
 
 from memtrace._errors import MemtraceError
 from memtrace._format.layout import LIVE
-from memtrace._format.names import space_of
 from memtrace._read.events import Integers
 from memtrace._read.kokkos import events as kokkos_events
 from memtrace._read.kokkos import usage as kokkos_usage
 from memtrace._read.kokkos.text import LONGEST_TITLE, TextFile
+from memtrace._read.names import space_of
 from memtrace._units import MIB
 
 Contents = kokkos_events.EventsFile | kokkos_usage.Usage

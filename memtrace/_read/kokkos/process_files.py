@@ -9,12 +9,12 @@ import numpy as np
 
 from memtrace._errors import MemtraceError
 from memtrace._format.layout import LIVE, Kind
-from memtrace._format.names import host_and_pid, shared_name, stem_of
 from memtrace._read.events import Events
 from memtrace._read.kokkos import events as kokkos_events
 from memtrace._read.kokkos import usage as kokkos_usage
 from memtrace._read.kokkos.contents import Contents, read_each
 from memtrace._read.kokkos.text import TextFile
+from memtrace._read.names import host_and_pid, shared_name, stem_of
 from memtrace._read.process import Process
 from memtrace._read.recording import Recording
 from memtrace._read.slots import BATCH_SLOTS

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from memtrace._errors import MemtraceError
-from memtrace._format.names import space_of
 from memtrace._read.events import Integers
 from memtrace._read.kokkos.text import Line, TextFile
+from memtrace._read.names import space_of
 from memtrace._units import MIB
 
 _SPACE_HEADER = re.compile(r'"?#[\s",;]*Space[\s",;]+(\w+)[\s",;]*', re.IGNORECASE)
