@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from lab import Lab, by_line
-from traces import TraceWriter, sealed
+from traces import KINDS, TraceWriter, sealed
 
 import memtrace
 from memtrace._export.export import export
@@ -89,35 +89,49 @@ def test_reading_imports_neither_cupy_nor_the_recorder(lab):
     )
 
 
+def kinds_in(data):
+    return [first_byte & 63 for first_byte in data[24::24]]
+
+
+def check_reading_up_to(data, stop):
+    """Exactly the slots before byte `stop` count. Returns the warning, if they name the process."""
+    whole, sizes = sound_trace()
+    kinds = kinds_in(whole[: stop // 24 * 24])
+    result = read_in_every_way(data)
+    if KINDS["note"] not in kinds:
+        assert result is None
+        return None
+    trace, found = result
+    assert found == sizes[: kinds.count(KINDS["allocate"]) + kinds.count(KINDS["free"])]
+    assert not trace.complete
+    return trace.warnings[0]
+
+
 @settings(max_examples=150)
 @given(st.data())
 def test_a_cut_trace_gives_its_start(data):
-    whole, sizes = sound_trace()
-    if result := read_in_every_way(whole[: data.draw(st.integers(0, len(whole) - 1))]):
-        trace, found = result
-        assert found == sizes[: len(found)]
-        assert not trace.complete
-        assert "cut short" in trace.warnings[0]
+    whole, _ = sound_trace()
+    at = data.draw(st.integers(0, len(whole) - 1))
+    if warning := check_reading_up_to(whole[:at], at):
+        assert "cut short" in warning
 
 
 @settings(max_examples=300)
 @given(st.data())
 def test_a_changed_byte_is_never_misread(data):
-    whole, sizes = sound_trace()
-    damaged = bytearray(whole)
-    at = data.draw(st.integers(24, len(whole) - 1))
+    damaged = bytearray(sound_trace()[0])
+    at = data.draw(st.integers(24, len(damaged) - 1))
     damaged[at] ^= data.draw(st.integers(1, 255))
-    if result := read_in_every_way(damaged):
-        trace, found = result
-        assert found == sizes[: len(found)]
-        assert f"damaged at byte {at // 24 * 24:,}" in trace.warnings[0]
+    if warning := check_reading_up_to(damaged, at):
+        assert f"damaged at byte {at // 24 * 24:,}" in warning
 
 
 @pytest.mark.parametrize("max_size", ["1GiB", "2KiB"])
 @settings(max_examples=300)
 @given(st.data())
 def test_damage_that_passes_the_check_gives_no_traceback(max_size, data):
-    damaged = bytearray(sound_trace(max_size)[0])
+    whole, _ = sound_trace(max_size)
+    damaged = bytearray(whole)
     for _ in range(data.draw(st.integers(1, 4))):
         slot = 24 * data.draw(st.integers(1, len(damaged) // 24 - 1))
         damaged[slot + data.draw(st.sampled_from([0, 0, *range(23)]))] = data.draw(
@@ -125,7 +139,11 @@ def test_damage_that_passes_the_check_gives_no_traceback(max_size, data):
         )
         damaged[slot : slot + 24] = sealed(bytes(damaged[slot : slot + 23]))
     result = read_in_every_way(damaged)
-    assert result is None or len(result[1]) <= len(damaged) // 24
+    if result is None:  # only the note that names the process is indispensable
+        opening = 24 * (kinds_in(whole).index(KINDS["note"]) + 2)
+        assert damaged[:opening] != whole[:opening]
+    else:
+        assert len(result[1]) <= len(damaged) // 24
 
 
 def test_unknown_kinds_are_skipped(lab):

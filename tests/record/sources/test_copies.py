@@ -230,8 +230,23 @@ def test_bandwidth_over_sizes_and_memories(lab):
     assert [(m["direction"], m["memory"], m["bytes"]) for m in on_first] == [
         (*link, size) for link in links for size in (1024, 2048, 4096)
     ]
-    assert all(m["bytes_per_second"] == m["bytes"] / m["seconds"] for m in measurements)
     assert "HtoD pageable" in lab.memtrace("bandwidth", "--max-size=1KiB").stdout
+
+
+@pytest.mark.hostcuda
+def test_bandwidth_is_the_median_after_a_warm_up(lab):
+    lab.write("""
+        import itertools, cupy, hostcuda, memtrace._cli.main
+        nanoseconds = itertools.cycle([900_000, 1000, 9000, 4000, 3000, 7000])
+        hostcuda.nanoseconds_between = lambda start, end: next(nanoseconds)
+        memtrace._cli.main.main()
+    """)
+    result = lab.python("job.py", "bandwidth", "--json", "--max-size=2KiB")
+    figures = {
+        (m["bytes"], round(m["seconds"], 9), round(m["bytes_per_second"], -3))
+        for m in json.loads(result.stdout)["measurements"]
+    }
+    assert figures == {(1024, 4e-6, 256e6), (2048, 4e-6, 512e6)}
 
 
 @pytest.mark.hostcuda
