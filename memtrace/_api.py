@@ -58,7 +58,7 @@ class trace:
         return self._latest.recorder.path() if self._latest else None
 
     def __enter__(self) -> trace:
-        self._latest = session.start(self._settings, identity.of_block(), write_outputs)
+        self._latest = session.start(self._settings, identity.of_scope(), write_outputs)
         self._sessions.append(self._latest)
         return self
 
@@ -109,7 +109,7 @@ def _attend_to_relatives(ended: session.Session, own_trace: str | None) -> None:
 
     settings, own = ended.settings, ended.identity
     if own.rank is None:
-        if own.is_block and not ended.has_forked:
+        if own.is_scope and not ended.has_forked:
             return  # only forked children join a block's run, so the folder need not be searched
         others = [p for p in relatives.traces_of_run(settings.dir, own.run) if p != own_trace]
         for path in others:  # `with multiprocessing.Pool()`, for one, ends by killing its workers

@@ -27,7 +27,7 @@ def run(program: list[str], flags: dict[str, str | None]) -> int:
         "MEMTRACE_DIR": settings.dir,
         identity.RUN_VARIABLE: launcher.run,
     }
-    environment.pop(identity.LEADER_VARIABLE, None)
+    environment.pop(identity.FIRST_PROCESS_VARIABLE, None)
     try:
         status = run_child(command, environment)
     except OSError as error:

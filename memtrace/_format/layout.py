@@ -14,7 +14,7 @@ TIME_UNIT = 4  # nanoseconds
 SIZE_BITS = 42
 ADDRESS_BITS = 48
 
-SPACES = ("Cuda", "CudaUVM", "CudaHostPinned", "Host")
+SPACES = ("Cuda", "CudaUVM", "CudaHostPinned", "Host", "TorchCuda", "NumbaCuda")
 CUDA, CUDA_UVM, CUDA_HOST_PINNED, HOST, TORCH_CUDA, NUMBA_CUDA = range(6)
 GPU = "Gpu"  # the sum over time of GPU_SPACES
 GPU_SPACES = (CUDA, TORCH_CUDA, NUMBA_CUDA)

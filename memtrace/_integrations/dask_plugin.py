@@ -122,7 +122,7 @@ def _free_name(folder: Path, name: str, run: str) -> Path:
     path, attempt = folder / name, 1
     while path.exists() and peek_process(path).run != run:
         attempt += 1
-        path = folder / f"{host}+{attempt}-{pid}{TRACE_SUFFIX}"
+        path = folder / f"{_core.file_stem(host, attempt, pid)}{TRACE_SUFFIX}"
     return path
 
 

@@ -16,7 +16,7 @@ def scratch_trace(at_end: Callable[[str | None], None]) -> Iterator[session.Sess
     """`at_end` gets the trace's path, or None if nothing was allocated; then the file goes."""
     with tempfile.TemporaryDirectory(prefix="memtrace-") as folder:
         settings = Settings(dir=folder, spaces=SPACES, depth=DEFAULT_DEPTH)
-        own = identity.of_block()
+        own = identity.of_scope()
         own.rank = None  # whichever ranks MEMTRACE_RANKS picks, this block was asked for
 
         def finish(ended: session.Session) -> None:

@@ -6,16 +6,25 @@ class Recorder:
     """Records into one trace file, from now until stopped. The file is made at the first event."""
 
     def __new__(
-        cls, folder: bytes, spaces: int, depth: int, max_size: int, copies: bool, notes: bytes, /
+        cls,
+        folder: bytes,
+        endings: bytes,
+        spaces: int,
+        depth: int,
+        max_size: int,
+        copies: bool,
+        explain: bool,
+        notes: bytes,
+        /,
     ) -> Recorder: ...
     def stop(self, last_notes: bytes, is_whole_process: bool, /) -> None: ...
     def path(self) -> str | None: ...
     def usage(self, space: int, /) -> tuple[int, int, int]:
         """Live, peak and reserved bytes."""
 
-    def enter(self, region: bytes, /) -> Span: ...
+    def enter(self, region: bytes, /) -> Visit: ...
 
-class Span:
+class Visit:
     """One visit to a region."""
 
     def close(self) -> None: ...
@@ -32,8 +41,16 @@ def pause_thread() -> None:
     """Leaves this thread's allocations out, until a matching resume_thread()."""
 
 def resume_thread() -> None: ...
+def file_stem(host: str, attempt: int, pid: str, /) -> str:
+    """HOST-PID at the first attempt, and then HOST+N-PID."""
+
+# NumPy
+
 def numpy_attach(api_capsule: object, /) -> None: ...
 def numpy_is_attached() -> bool: ...
+
+# CuPy
+
 def cupy_attach(parts: dict[str, object], probe: object, /) -> None:
     """Raises TypeError, having changed nothing, if CuPy is built in an unknown way."""
 
@@ -43,8 +60,16 @@ def cupy_find_owners(get_objects: object, pool_type: type, pinned_type: type, /)
 
 def cupy_adopt_pool(pool: object, device: int, reserved: int, /) -> None: ...
 def cupy_adopt_pinned(memory: object, /) -> None: ...
+
+# PyTorch, Numba and JAX
+
+# The driver and CUPTI
+
 def cupti_attach(library: bytes, /) -> None:
     """Raises FileNotFoundError if the library does not load, and OSError if CUPTI refuses."""
 
 def cupti_flush() -> None: ...
-def cupti_detach() -> None: ...
+
+# The heap
+
+# Uses

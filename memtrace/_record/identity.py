@@ -6,7 +6,7 @@ import os
 import sys
 
 RUN_VARIABLE = "MEMTRACE_RUN_ID"
-LEADER_VARIABLE = "MEMTRACE_LEADER"
+FIRST_PROCESS_VARIABLE = "MEMTRACE_LEADER"
 
 # MPI's own variables come first: under mpirun in a SLURM batch, SLURM's describe the batch.
 _LAUNCHERS = (
@@ -17,29 +17,31 @@ _LAUNCHERS = (
 )
 _JOB_VARIABLES = ("PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid", "PMI_KVSNAME", "PMI_JOBID")
 
-_blocks = 0
+_scopes = 0
 
 
 class Identity:
+    """What a trace says of its process."""
+
     def __init__(self, run: str, **more: object) -> None:
         self.run = run
         self.rank, self.size = _rank_and_size()
         self.job = _job()
-        self.leader = os.getpid()  # the first traced process of this run, or of this rank
-        self.is_block = "block" in more
+        self.first_process = os.getpid()  # of this run, or of this rank
+        self.is_scope = "block" in more
         self._more = more
 
     def is_among(self, ranks: list[range]) -> bool:
-        return self.rank is None or any(self.rank in span for span in ranks)
+        return self.rank is None or any(self.rank in some for some in ranks)
 
     def speaks(self, ranks: list[range]) -> bool:
         """Whether this process is the one of its job that prints the lines at exit."""
-        return self.leader == os.getpid() and speaks_for_job(self.rank, ranks)
+        return self.first_process == os.getpid() and speaks_for_job(self.rank, ranks)
 
     def notes(self) -> list[tuple[str, object]]:
         facts = {
             "run": self.run,
-            "leader": self.leader,
+            "leader": self.first_process,
             "rank": self.rank,
             "size": self.size,
             "job": self.job,
@@ -56,7 +58,7 @@ class Identity:
 
 
 def speaks_for_job(rank: int | None, ranks: list[range]) -> bool:
-    return rank in (None, min(span.start for span in ranks))
+    return rank in (None, min(some.start for some in ranks))
 
 
 def new_run() -> str:
@@ -67,10 +69,10 @@ def of_process() -> Identity:
     """Joins the run of the process that started this one, or begins one for children to join."""
     identity = Identity(os.environ.setdefault(RUN_VARIABLE, new_run()))
     place = f"{identity.job}/{identity.rank}"
-    leaders_place, _, leader = os.environ.get(LEADER_VARIABLE, "").rpartition("/")
-    if leaders_place == place and leader.isdecimal():
-        identity.leader = int(leader)
-    os.environ[LEADER_VARIABLE] = f"{place}/{identity.leader}"
+    its_place, _, pid = os.environ.get(FIRST_PROCESS_VARIABLE, "").rpartition("/")
+    if its_place == place and pid.isdecimal():
+        identity.first_process = int(pid)
+    os.environ[FIRST_PROCESS_VARIABLE] = f"{place}/{identity.first_process}"
     return identity
 
 
@@ -78,14 +80,14 @@ def of_worker(run: str, name: str) -> Identity:
     return Identity(run, worker=name)
 
 
-def of_block() -> Identity:
-    """Each traced block is a run of its own, but the nth blocks of a job's ranks go together.
+def of_scope() -> Identity:
+    """Each scope is a run of its own, but the nth scopes of a job's ranks go together.
 
     Its id begins with that of the run around it, whose launcher thereby finds it after a kill.
     """
-    global _blocks
-    _blocks += 1
-    return Identity(f"{os.environ.get(RUN_VARIABLE, '')}/{new_run()}", block=_blocks)
+    global _scopes
+    _scopes += 1
+    return Identity(f"{os.environ.get(RUN_VARIABLE, '')}/{new_run()}", block=_scopes)
 
 
 def _cells() -> dict[str, int]:

@@ -18,6 +18,8 @@ _LONGEST_NAME = 1000
 
 
 class Usage(NamedTuple):
+    """The bytes of one space."""
+
     live: int
     peak: int
     reserved: int
@@ -33,7 +35,7 @@ def usage() -> dict[str, Usage]:
 
 
 class region:
-    """Names a part of the program, as a `with` block or as a decorator. Regions nest.
+    """Names a part of the program, as a `with` statement or as a decorator. Regions nest.
 
     A region measures the whole process, so it includes what other threads do meanwhile.
     """
@@ -44,15 +46,15 @@ class region:
         if not isinstance(name, str):
             raise TypeError(f'a region needs a name, as in region("solve"), not {name!r}')
         self._name = name
-        self._visits: list[list[_core.Span]] = []
-        self._latest: list[_core.Span] = []
+        self._open: list[list[_core.Visit]] = []
+        self._latest: list[_core.Visit] = []
 
     def __enter__(self) -> region:
-        self._visits.append(self._enter())
+        self._open.append(self._enter())
         return self
 
     def __exit__(self, *error: object) -> None:
-        self._leave(self._visits.pop())
+        self._leave(self._open.pop())
 
     def __call__(self, function: Function) -> Function:
         if inspect.iscoroutinefunction(function):
@@ -89,21 +91,21 @@ class region:
         number = find_space(space)
         return self._latest[-1].use(number) if self._latest else (0, 0)
 
-    def _enter(self) -> list[_core.Span]:
+    def _enter(self) -> list[_core.Visit]:
         name = encode_text(self._name[:_LONGEST_NAME]) if running else b""
-        spans = self._latest = [session.recorder.enter(name) for session in running]
-        return spans
+        visits = self._latest = [session.recorder.enter(name) for session in running]
+        return visits
 
-    def _leave(self, spans: list[_core.Span]) -> None:
-        for span in spans:
-            span.close()
-        self._latest = spans
+    def _leave(self, visits: list[_core.Visit]) -> None:
+        for visit in visits:
+            visit.close()
+        self._latest = visits
 
     @contextlib.contextmanager
     def _visit(self) -> Iterator[None]:
         """Unlike `with self`, this pairs entry and exit rightly when threads share the region."""
-        spans = self._enter()
+        visits = self._enter()
         try:
             yield
         finally:
-            self._leave(spans)
+            self._leave(visits)

@@ -6,13 +6,10 @@ import atexit
 import os
 import sys
 
-from memtrace._format.layout import HOST, encode_notes
-from memtrace._record import _core
+from memtrace._format.layout import encode_notes
+from memtrace._format.names import ENDINGS
+from memtrace._record import _core, sources
 from memtrace._record.death import notes_on_death
-from memtrace._record.imports import when_imported
-from memtrace._record.sources import cupti as cupti_source
-from memtrace._record.sources import cupy as cupy_source
-from memtrace._record.sources import numpy as numpy_source
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -25,6 +22,8 @@ running: list[Session] = []  # the innermost is last
 
 
 class Session:
+    """One running trace. `at_end` is called once its file is complete."""
+
     def __init__(
         self, settings: Settings, identity: Identity, at_end: Callable[[Session], None]
     ) -> None:
@@ -34,10 +33,12 @@ class Session:
         self._at_end = at_end
         self.recorder = _core.Recorder(
             os.fsencode(settings.dir),
+            "\0".join(ENDINGS).encode(),
             sum(1 << space for space in settings.spaces),
             settings.depth,
             settings.max_size,
             settings.copies,
+            settings.explain,
             encode_notes(identity.notes()),
         )
 
@@ -46,19 +47,14 @@ class Session:
         if self not in running:
             return
         running.remove(self)
-        numpy_source.check()
-        cupy_source.check()
-        if self.settings.copies:
-            _core.cupti_flush()
-            if not any(other.settings.copies for other in running):
-                _core.cupti_detach()
-        self.recorder.stop(encode_notes(notes_on_death(error)), not self.identity.is_block)
+        sources.finish(self.settings)
+        self.recorder.stop(encode_notes(notes_on_death(error)), not self.identity.is_scope)
         with unrecorded():
             self._at_end(self)
 
 
 class unrecorded:
-    """Keeps this thread's allocations out of every trace, for a `with` block."""
+    """Keeps this thread's allocations out of every trace, for a `with` statement."""
 
     def __enter__(self) -> None:
         _core.pause_thread()
@@ -76,32 +72,13 @@ def start(
     settings.make_folder()
     session = Session(settings, identity, at_end)
     running.append(session)
-    when_imported("numpy", _attach_numpy)
-    when_imported("cupy", _attach_cupy)
-    if settings.copies:
-        for name in cupti_source.CUDA_USERS:
-            when_imported(name, _attach_cupti)
+    sources.start(settings)
     return session
 
 
 def end_all() -> None:
     for session in reversed(running.copy()):
         session.end(getattr(sys, "last_value", None))
-
-
-def _attach_numpy() -> None:
-    if any(HOST in session.settings.spaces for session in running):
-        numpy_source.attach()
-
-
-def _attach_cupy() -> None:
-    if any(session.settings.spaces - {HOST} or session.settings.copies for session in running):
-        cupy_source.attach()
-
-
-def _attach_cupti() -> None:
-    if any(session.settings.copies for session in running):
-        cupti_source.attach()
 
 
 def _end_worker() -> None:

@@ -7,7 +7,7 @@ import os
 from memtrace._errors import MemtraceError
 from memtrace._format.layout import SPACES, find_space
 from memtrace._record._core import DEPTH_LIMIT
-from memtrace._units import GIB, parse_size
+from memtrace._units import parse_size
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,25 +17,51 @@ if TYPE_CHECKING:
     T = TypeVar("T")
 
 DEFAULT_DEPTH = 64
+_CUDA_DEVICES = ("/dev/nvidiactl", "/dev/dxg")  # the second is that of WSL
+
+
+class Setting:
+    """One row of SETTINGS, from which come a flag of `run`, a keyword and a variable."""
+
+    def __init__(
+        self,
+        name: str,
+        value_name: str | None,
+        help: str,
+        parse: Callable[[Any], Any],
+        default: str,
+    ) -> None:
+        self.name, self.parse, self.default = name, parse, default
+        self.value_name = value_name  # None for a switch
+        self.help = f"{help} (default: {default})" if value_name else help
+        self.flag = "--" + name.replace("_", "-")
+        self.variable = variable_for(name)
+
+    def value(self, given: object) -> Any:
+        if given is not None:
+            return _parsed(f"{self.name} ({self.variable})", given, self.parse)
+        return _parsed(self.variable, os.environ.get(self.variable) or self.default, self.parse)
 
 
 class Settings:
-    def __init__(self, **given: object) -> None:
-        def setting(name: str, parse: Callable[[Any], T], default: T) -> T:
-            variable = variable_for(name)
-            if given.get(name) is not None:
-                return _parsed(f"{name} ({variable})", given[name], parse)
-            text = os.environ.get(variable)
-            return _parsed(variable, text, parse) if text else default
+    """The values of SETTINGS, for one trace."""
 
-        self.dir = setting("dir", _folder, "") or _parsed("MEMTRACE_DIR", os.curdir, _folder)
-        self.spaces = setting("spaces", _spaces, set(range(len(SPACES))))
-        self.depth = setting("depth", _depth, DEFAULT_DEPTH)
-        self.quiet = setting("quiet", _switch, False)
-        self.max_size = setting("max_size", _max_size, GIB)
-        self.events = setting("events", _switch, False)
-        self.copies = setting("copies", _switch, False)
-        self.ranks = setting("ranks", _ranks, [range(2**63 - 1)])
+    dir: str
+    spaces: set[int]
+    depth: int
+    quiet: bool
+    max_size: int
+    events: bool
+    copies: bool
+    explain: bool
+    ranks: list[range]
+
+    def __init__(self, **given: object) -> None:
+        for setting in SETTINGS:
+            setattr(self, setting.name, setting.value(given.pop(setting.name, None)))
+        if given:
+            raise TypeError(f"there is no setting {min(given)!r}")
+        self.copies = self.copies or (self.explain and any(map(os.path.exists, _CUDA_DEVICES)))
 
     def make_folder(self) -> None:
         """Makes the folder, and tries it, since permissions alone do not tell on every system."""
@@ -87,7 +113,13 @@ def _items(value: Any) -> list[str]:
     raise ValueError("the list is empty")
 
 
+def _is_all(value: object) -> bool:
+    return str(value).strip().lower() == "all"
+
+
 def _spaces(value: object) -> set[int]:
+    if _is_all(value):
+        return set(range(len(SPACES)))
     return {find_space(name) for name in _items(value)}
 
 
@@ -105,6 +137,8 @@ def _max_size(value: object) -> int:
 
 
 def _ranks(value: object) -> list[range]:
+    if _is_all(value):
+        return [range(2**63 - 1)]
     ranks = []
     for item in _items(value):
         ends = [end.strip() for end in item.split("-", 1)]
@@ -112,3 +146,16 @@ def _ranks(value: object) -> list[range]:
             raise ValueError("expected ranks such as 0,4-7")
         ranks.append(range(int(ends[0]), int(ends[-1]) + 1))
     return ranks
+
+
+SETTINGS = (
+    Setting("dir", "FOLDER", "where the files go", _folder, "."),
+    Setting("spaces", "NAMES", f"any of {','.join(SPACES)}", _spaces, "all"),
+    Setting("depth", "N", "frames kept for each allocation", _depth, str(DEFAULT_DEPTH)),
+    Setting("quiet", None, "print nothing at exit", _switch, "0"),
+    Setting("max_size", "SIZE", "the size past which the trace turns coarse", _max_size, "1GiB"),
+    Setting("events", None, "also write HOST-PID.mem_events", _switch, "0"),
+    Setting("copies", None, "also record copies and foreign allocations (CUPTI)", _switch, "0"),
+    Setting("explain", None, "find out what to change, at some cost in time", _switch, "0"),
+    Setting("ranks", "RANKS", "the ranks to trace, such as 0,4-7", _ranks, "all"),
+)

@@ -1,4 +1,4 @@
-/* The 24-byte event. memtrace/_format.py is the reader's view of the same layout. */
+/* The 24-byte event. docs/trace.md describes it, and layout.py has its constants for Python. */
 #pragma once
 
 #include <stdbool.h>
@@ -9,26 +9,40 @@
 #error "memtrace needs a little-endian 64-bit machine"
 #endif
 
-#define FORMAT_VERSION 1
-#define SIZE_LIMIT ((UINT64_C(1) << 42) - 1)
-#define ADDRESS_MASK ((UINT64_C(1) << 48) - 1)
-#define ID_LIMIT ((UINT32_C(1) << 22) - 1)
+#define FORMAT_MAGIC "MEMTRACE"
+#define FORMAT_VERSION 2
+#define KIND_BITS 6
+#define SPACE_BITS 4
+#define SIZE_BITS 42
+#define ADDRESS_BITS 48
+#define TIME_UNIT 4                 /* nanoseconds */
+#define KIND_COUNT (1 << KIND_BITS) /* the length of an array that kinds index */
+#define SIZE_LIMIT ((UINT64_C(1) << SIZE_BITS) - 1)
+#define ADDRESS_MASK ((UINT64_C(1) << ADDRESS_BITS) - 1)
+#define ID_LIMIT ((UINT32_C(1) << (64 - SIZE_BITS)) - 1)
 #define DEVICE_COUNT 256
 #define PAYLOAD_BYTES 22
 #define CHECK_VALUE 0xA5
+#define TASK_FILE "<task>"
 
-typedef enum { CUDA, CUDA_UVM, CUDA_HOST_PINNED, HOST, SPACE_COUNT } Space;
+typedef enum { CUDA, CUDA_UVM, CUDA_HOST_PINNED, HOST, TORCH_CUDA, NUMBA_CUDA, SPACE_COUNT } Space;
 
-/* Bytes are counted in three ledgers, each with a pair of kinds: take, then give back. */
-typedef enum { LIVE, RESERVED, LIBRARY, LEDGER_COUNT } Ledger;
+/* Whether the space is part of the sum that is called Gpu. */
+static inline bool is_gpu_space(Space space)
+{
+    return space == CUDA || space == TORCH_CUDA || space == NUMBA_CUDA;
+}
+
+/* What the program holds, what its libraries have taken from CUDA, and what other code has. */
+typedef enum { LIVE, RESERVED, FOREIGN, LEDGER_COUNT } Ledger;
 
 typedef enum {
     KIND_ALLOCATE = 2,
     KIND_FREE = 3,
     KIND_RESERVE = 4,
     KIND_RELEASE = 5,
-    KIND_LIBRARY_ALLOCATE = 6,
-    KIND_LIBRARY_FREE = 7,
+    KIND_FOREIGN_ALLOCATE = 6,
+    KIND_FOREIGN_FREE = 7,
     KIND_RSS = 8,
     KIND_DRIVER = 9,
     KIND_FAILURE = 10,
@@ -38,20 +52,51 @@ typedef enum {
     KIND_COPY = 14,
     KIND_COPY_TIME = 15,
     KIND_COARSE = 16,
-    KIND_TALLY_PEAK = 17,
-    KIND_TALLY_NET = 18,
+    KIND_INTERVAL_PEAK = 17,
+    KIND_INTERVAL_NET = 18,
     KIND_PAYLOAD = 19,
     KIND_NOTE = 20,
     KIND_FRAME = 21,
     KIND_STACK = 22,
     KIND_REGION_NAME = 23,
     KIND_END = 24,
+    KIND_DESCRIPTION = 25,
+    KIND_KEPT = 26,
+    KIND_KEPT_SUM = 27,
+    KIND_LOOK = 28,
+    KIND_WANTED = 29,
+    KIND_FIRST_USE = 30,
+    KIND_LAST_USE = 31,
+    KIND_ESCAPE = 32,
+    KIND_MIGRATION = 33,
+    KIND_GAUGE = 34,
 } Kind;
+
+/* Why the heap was looked at. */
+typedef enum { LOOK_FAILURE = 1, LOOK_EXIT, LOOK_PEAK, LOOK_REQUEST } Look;
+
+/* What a gauge of a device measures. */
+typedef enum {
+    GAUGE_PAGES = 1,
+    GAUGE_KERNEL_STACKS,
+    GAUGE_CONTEXT,
+    GAUGE_JAX_IN_USE,
+    GAUGE_JAX_ARENA
+} Gauge;
 
 typedef enum { HOST_TO_DEVICE, DEVICE_TO_HOST, DEVICE_TO_DEVICE, PEER_TO_PEER } Direction;
 
+/* The first slot of a trace. */
 typedef struct {
-    uint64_t head; /* kind 6, space 2, time 56; never zero, so writing it commits the event */
+    char magic[8];
+    uint32_t version;
+    uint32_t stop_errno;
+    uint64_t unused;
+} Header;
+
+/* Each other slot. */
+typedef struct {
+    uint64_t head; /* kind 6, space 4, time 54; never zero, so writing it commits the event */
     uint64_t body; /* size 42, id 22 */
     uint64_t tail; /* address 48, device 8, check 8 */
 } Event;
@@ -67,7 +112,12 @@ typedef struct {
 
 static inline Kind ledger_kind(Ledger ledger, bool giving_back)
 {
-    return (Kind)(KIND_ALLOCATE + 2 * ledger + giving_back);
+    static const Kind kinds[LEDGER_COUNT][2] = {
+        [LIVE] = {KIND_ALLOCATE, KIND_FREE},
+        [RESERVED] = {KIND_RESERVE, KIND_RELEASE},
+        [FOREIGN] = {KIND_FOREIGN_ALLOCATE, KIND_FOREIGN_FREE},
+    };
+    return kinds[ledger][giving_back];
 }
 
 /* Sets the last byte so that the XOR of all 24 is CHECK_VALUE. */
@@ -81,11 +131,14 @@ static inline Event event_sealed(Event event)
     return event;
 }
 
+/* The time is in nanoseconds. */
 static inline Event event_pack(Kind kind, uint64_t time, Fields fields)
 {
     return event_sealed((Event){
-        .head = (uint64_t)kind | (uint64_t)fields.space << 6 | time << 8,
-        .body = (fields.size < SIZE_LIMIT ? fields.size : SIZE_LIMIT) | (uint64_t)fields.id << 42,
-        .tail = (fields.address & ADDRESS_MASK) | (uint64_t)fields.device << 48,
+        .head = (uint64_t)kind | (uint64_t)fields.space << KIND_BITS |
+                time / TIME_UNIT << (KIND_BITS + SPACE_BITS),
+        .body = (fields.size < SIZE_LIMIT ? fields.size : SIZE_LIMIT) | (uint64_t)fields.id
+                                                                            << SIZE_BITS,
+        .tail = (fields.address & ADDRESS_MASK) | (uint64_t)fields.device << ADDRESS_BITS,
     });
 }

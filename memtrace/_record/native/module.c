@@ -1,63 +1,58 @@
 /* memtrace._record._core: the Python face of the recorder. _core.pyi describes it. */
-#define PY_SSIZE_T_CLEAN
-#include "core/frames.h"
+#include "module.h"
 
-#include "sources/driver.h"
-#include "core/recorder.h"
+#include "core/frames.h"
+#include "core/lifetime.h"
 #include "core/regions.h"
 #include "core/segments.h"
-#include "sources/sources.h"
 #include "core/stacks.h"
+
+FunctionList *function_lists;
 
 static PyObject *recorder_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords))
 {
-    const char *directory;
+    const char *directory, *endings, *notes;
+    Py_ssize_t endings_length, notes_length;
     unsigned spaces;
-    int depth, copies;
+    int depth, copies, explain;
     unsigned long long max_size;
-    PyObject *notes;
-    if (!PyArg_ParseTuple(args, "yIiKpS", &directory, &spaces, &depth, &max_size, &copies, &notes))
+    if (!PyArg_ParseTuple(args, "yy#IiKppy#", &directory, &endings, &endings_length, &spaces,
+                          &depth, &max_size, &copies, &explain, &notes, &notes_length))
         return NULL;
-    if (directory[0] != '/' || strlen(directory) >= PATH_MAX || depth < 0 || depth > DEPTH_LIMIT)
-        return PyErr_Format(PyExc_ValueError, "the directory or the depth is out of range");
+    if (directory[0] != '/' || strlen(directory) >= PATH_MAX || depth < 0 || depth > DEPTH_LIMIT ||
+        (size_t)endings_length + 1 >= sizeof (File){0}.endings)
+        return PyErr_Format(PyExc_ValueError, "the folder, endings or depth are out of range");
     Recorder *recorder = (Recorder *)type->tp_alloc(type, 0);
     if (!recorder)
         return NULL;
     strcpy(recorder->sink.file.directory, directory);
+    memcpy(recorder->sink.file.endings, endings, (size_t)endings_length);
     recorder->sink.silent = PySys_GetObject("__stderr__") == Py_None;
     recorder->spaces = spaces;
     recorder->depth = depth;
     recorder->max_size = max_size;
     recorder->copies = copies;
-    recorder->notes = Py_NewRef(notes);
-
-    recorders_begin_event();
+    recorder->explain = explain;
+    recorder_add_notes(recorder, notes, (size_t)notes_length);
     recorder_start((Recorder *)Py_NewRef(recorder));
-    recorders_unlock();
     return (PyObject *)recorder;
 }
 
 static void recorder_dealloc(PyObject *self)
 {
-    Py_DECREF(((Recorder *)self)->notes);
+    free(((Recorder *)self)->notes);
     Py_TYPE(self)->tp_free(self);
 }
 
 static PyObject *recorder_stop(PyObject *self, PyObject *args)
 {
-    Recorder *recorder = (Recorder *)self;
     const char *notes;
     Py_ssize_t length;
     int is_whole_process;
     if (!PyArg_ParseTuple(args, "y#p", &notes, &length, &is_whole_process))
         return NULL;
-    if (recorder_is_running(recorder)) {
-        driver_sample_all(is_whole_process); /* blocks can end any number of times */
-        recorders_begin_event();
-        if (length && recorder->state.opened)
-            recorder_emit_payload(recorder, KIND_NOTE, (Fields){0}, notes, (size_t)length);
-        recorder_finish(recorder);
-        recorders_unlock();
+    if (recorder_is_running((Recorder *)self)) {
+        recorder_finish((Recorder *)self, is_whole_process, notes, (size_t)length);
         Py_DECREF(self);
     }
     Py_RETURN_NONE;
@@ -93,7 +88,7 @@ static PyObject *recorder_enter(PyObject *self, PyObject *args)
     Py_ssize_t length;
     if (!PyArg_ParseTuple(args, "y#", &name, &length))
         return NULL;
-    return span_enter((Recorder *)self, name, (size_t)length);
+    return visit_enter((Recorder *)self, name, (size_t)length);
 }
 
 static PyMethodDef recorder_methods[] = {
@@ -104,7 +99,7 @@ static PyMethodDef recorder_methods[] = {
     {0},
 };
 
-static PyTypeObject RecorderType = {
+PyTypeObject RecorderType = {
     PyVarObject_HEAD_INIT(NULL, 0).tp_name = "memtrace._record._core.Recorder",
     .tp_basicsize = sizeof(Recorder),
     .tp_new = recorder_new,
@@ -145,21 +140,23 @@ static PyObject *resume_thread(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(
     Py_RETURN_NONE;
 }
 
+static PyObject *stem_of_files(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    const char *host, *pid;
+    unsigned attempt;
+    char stem[NAME_MAX];
+    if (!PyArg_ParseTuple(args, "sIs", &host, &attempt, &pid))
+        return NULL;
+    file_stem(stem, host, attempt, pid);
+    return PyUnicode_FromString(stem);
+}
+
 static PyMethodDef functions[] = {
     {"note", note, METH_VARARGS, NULL},
     {"set_task", set_task, METH_O, NULL},
     {"pause_thread", pause_thread, METH_NOARGS, NULL},
     {"resume_thread", resume_thread, METH_NOARGS, NULL},
-    {"numpy_attach", numpy_attach, METH_O, NULL},
-    {"numpy_is_attached", numpy_is_attached, METH_NOARGS, NULL},
-    {"cupy_attach", cupy_attach, METH_VARARGS, NULL},
-    {"cupy_is_attached", cupy_is_attached, METH_NOARGS, NULL},
-    {"cupy_find_owners", cupy_find_owners, METH_VARARGS, NULL},
-    {"cupy_adopt_pool", cupy_adopt_pool, METH_VARARGS, NULL},
-    {"cupy_adopt_pinned", cupy_adopt_pinned, METH_O, NULL},
-    {"cupti_attach", cupti_attach, METH_O, NULL},
-    {"cupti_flush", cupti_flush, METH_NOARGS, NULL},
-    {"cupti_detach", cupti_detach, METH_NOARGS, NULL},
+    {"file_stem", stem_of_files, METH_VARARGS, NULL},
     {0},
 };
 
@@ -174,8 +171,11 @@ PyMODINIT_FUNC PyInit__core(void)
 {
     PyObject *module = PyModule_Create(&definition);
     if (module &&
-        (PyModule_AddType(module, &RecorderType) < 0 || PyModule_AddType(module, &SpanType) < 0 ||
+        (PyModule_AddType(module, &RecorderType) < 0 || PyModule_AddType(module, &VisitType) < 0 ||
          PyModule_AddIntConstant(module, "DEPTH_LIMIT", DEPTH_LIMIT) < 0))
         Py_CLEAR(module);
+    for (FunctionList *list = function_lists; module && list; list = list->next)
+        if (PyModule_AddFunctions(module, list->functions) < 0)
+            Py_CLEAR(module);
     return module;
 }

@@ -1,15 +1,25 @@
 """Finds NVIDIA's CUPTI library and attaches to it."""
 
+from __future__ import annotations
+
 import os
 import sys
 
 from memtrace._record import _core
 from memtrace._record.gaps import warn_of_gap
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from memtrace._record.settings import Settings
+
 # CUPTI is loaded along with the first of these, so that a process without CUDA never pays for it.
-CUDA_USERS = ("cupy", "torch", "numba", "jax", "cuda.bindings")
+MODULES: tuple[str, ...] = ("cupy", "torch", "numba", "jax", "cuda.bindings")
 
 _FOLDERS_IN_WHEELS = {13: "nvidia/cu13/lib", 12: "nvidia/cuda_cupti/lib"}
+
+
+def is_wanted(settings: Settings) -> bool:
+    return settings.copies
 
 
 def attach() -> None:
@@ -27,6 +37,10 @@ def attach() -> None:
             break
         return
     warn_of_gap(f"Copies are not recorded, but allocations are: {reason}.")
+
+
+def finish() -> None:
+    _core.cupti_flush()
 
 
 def _candidates() -> list[str]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import sys
 
+from memtrace._format.layout import CUDA, CUDA_HOST_PINNED, CUDA_UVM
 from memtrace._record import _core
 from memtrace._record.gaps import note_gap, warn_of_gap
 
@@ -12,7 +13,15 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    from memtrace._record.settings import Settings
+
+MODULES: tuple[str, ...] = ("cupy",)
+
 _attached = False
+
+
+def is_wanted(settings: Settings) -> bool:
+    return bool(settings.spaces & {CUDA, CUDA_UVM, CUDA_HOST_PINNED}) or settings.copies
 
 
 def attach() -> None:
@@ -34,13 +43,13 @@ def attach() -> None:
         warn_of_gap(f"This CuPy cannot be traced, so its memory is missing ({error!r}).")
 
 
-def check() -> None:
+def finish() -> None:
     if _attached and not _core.cupy_is_attached():
         note_gap("Compiled code displaced memtrace from CuPy's allocator; Cuda may be too low.")
 
 
 def _parts(cuda: Any) -> dict[str, object]:
-    """What native/cupy_attach.c asks for by name."""
+    """What cupy_attach.c asks for by name."""
     memory, pinned = cuda.memory, cuda.pinned_memory
     return {
         **vars(memory),

@@ -1,11 +1,24 @@
 """Attaches to NumPy, once it has been imported."""
 
+from __future__ import annotations
+
 import sys
 
+from memtrace._format.layout import HOST
 from memtrace._record import _core
 from memtrace._record.gaps import note_gap, warn_of_gap
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from memtrace._record.settings import Settings
+
+MODULES: tuple[str, ...] = ("numpy",)
+
 _attached = False
+
+
+def is_wanted(settings: Settings) -> bool:
+    return HOST in settings.spaces
 
 
 def attach() -> None:
@@ -23,6 +36,6 @@ def attach() -> None:
         note_gap("The program set a NumPy allocator of its own; its arrays are not in Host.")
 
 
-def check() -> None:
+def finish() -> None:
     if _attached and not _core.numpy_is_attached():
         note_gap("Another tool displaced memtrace from NumPy; Host may be too low.")

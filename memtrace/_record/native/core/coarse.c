@@ -5,28 +5,31 @@
 #define DRIVER_SAMPLES_PER_PERIOD 4
 #define OTHER_EVENTS_PER_PERIOD 64
 
+/* What one holder has gained or lost in the present interval. */
 typedef struct {
     Fields holder; /* its size field names the ledger */
-    size_t slot;   /* of the tally at the peak; the net tally follows it */
+    size_t slot;   /* of its gain at the peak; its net gain is in the next */
     int64_t net;
     int64_t at_peak;
-    bool moved;          /* since the tick's latest peak */
-    uint32_t next_moved; /* numbered from 1, like the tallies in `numbers` */
-} Tally;
+    bool moved;          /* since the interval's latest peak */
+    uint32_t next_moved; /* numbered from 1, like the gains in `numbers` */
+} Gain;
 
+/* The level of one ledger and space, in the present interval. */
 typedef struct {
-    int64_t height; /* of the present level above the tick's peak; never positive for long */
+    int64_t height; /* of the present level above the interval's peak; never positive for long */
     uint32_t first_moved;
-} Account;
+} Level;
 
+/* A period is the time for which coarse_admits counts. It has one interval or more. */
 struct Coarse {
     uint64_t period_end;
-    unsigned admitted[KIND_END];
-    bool in_tick;
-    uint64_t tick_time;
-    Account accounts[LEDGER_COUNT][SPACE_COUNT];
+    unsigned admitted[KIND_COUNT];
+    bool in_interval;
+    uint64_t interval_time;
+    Level levels[LEDGER_COUNT][SPACE_COUNT];
     Table numbers;
-    Tally *tallies;
+    Gain *gains;
     size_t capacity;
 };
 
@@ -41,7 +44,7 @@ void coarse_free(Coarse *coarse)
 {
     if (coarse) {
         table_clear(&coarse->numbers);
-        free(coarse->tallies);
+        free(coarse->gains);
         free(coarse);
     }
 }
@@ -53,7 +56,7 @@ static void follow_clock(Coarse *coarse, uint64_t time)
     uint64_t period = SHORTEST_PERIOD + time / 100;
     coarse->period_end = time + (period < LONGEST_PERIOD ? period : LONGEST_PERIOD);
     memset(coarse->admitted, 0, sizeof coarse->admitted);
-    coarse->in_tick = false;
+    coarse->in_interval = false;
 }
 
 bool coarse_admits(Recorder *recorder, Kind kind)
@@ -67,19 +70,19 @@ bool coarse_admits(Recorder *recorder, Kind kind)
         return false;
     coarse->admitted[kind]++;
     if (kind == KIND_DRIVER || kind == KIND_FAILURE)
-        coarse->in_tick = false; /* the reader needs the levels at this very moment */
+        coarse->in_interval = false; /* the reader needs the levels at this very moment */
     return true;
 }
 
-static Event tally_event(const Coarse *coarse, const Tally *tally, Kind kind)
+static Event gain_event(const Coarse *coarse, const Gain *gain, Kind kind)
 {
-    Fields fields = tally->holder;
+    Fields fields = gain->holder;
     /* The value shares a word with the check byte, so a rewrite is one store and cannot tear. */
-    fields.address = (uint64_t)(kind == KIND_TALLY_PEAK ? tally->at_peak : tally->net);
-    return event_pack(kind, coarse->tick_time, fields);
+    fields.address = (uint64_t)(kind == KIND_INTERVAL_PEAK ? gain->at_peak : gain->net);
+    return event_pack(kind, coarse->interval_time, fields);
 }
 
-static uint32_t tally_number(Recorder *recorder, Ledger ledger, Fields holder)
+static uint32_t gain_number(Recorder *recorder, Ledger ledger, Fields holder)
 {
     Coarse *coarse = recorder->state.coarse;
     uint64_t key = (uint64_t)holder.id << 32 | (uint64_t)holder.device << 16 |
@@ -89,37 +92,37 @@ static uint32_t tally_number(Recorder *recorder, Ledger ledger, Fields holder)
     if (!is_new)
         return number;
     if (number > coarse->capacity) {
-        Tally *larger = realloc(coarse->tallies, 2 * number * sizeof(Tally));
+        Gain *larger = realloc(coarse->gains, 2 * number * sizeof(Gain));
         if (!larger)
             return 0;
-        coarse->tallies = larger;
+        coarse->gains = larger;
         coarse->capacity = 2 * number;
     }
-    Tally *tally = &coarse->tallies[number - 1];
+    Gain *gain = &coarse->gains[number - 1];
     holder.size = ledger;
-    *tally = (Tally){.holder = holder, .slot = recorder->sink.next};
-    sink_append(&recorder->sink, tally_event(coarse, tally, KIND_TALLY_PEAK));
-    sink_append(&recorder->sink, tally_event(coarse, tally, KIND_TALLY_NET));
+    *gain = (Gain){.holder = holder, .slot = recorder->sink.next};
+    sink_append(&recorder->sink, gain_event(coarse, gain, KIND_INTERVAL_PEAK));
+    sink_append(&recorder->sink, gain_event(coarse, gain, KIND_INTERVAL_NET));
     return number;
 }
 
-static void mark_peak(Recorder *recorder, Account *account)
+static void mark_peak(Recorder *recorder, Level *level)
 {
     Coarse *coarse = recorder->state.coarse;
     /* Falls go first, so that a kill half way through cannot leave a peak that never was. */
     for (int rising = 0; rising < 2; rising++) {
-        for (uint32_t number = account->first_moved; number;) {
-            Tally *tally = &coarse->tallies[number - 1];
-            if (rising ? tally->net > tally->at_peak : tally->net < tally->at_peak) {
-                tally->at_peak = tally->net;
-                sink_write(&recorder->sink, tally->slot,
-                           tally_event(coarse, tally, KIND_TALLY_PEAK));
+        for (uint32_t number = level->first_moved; number;) {
+            Gain *gain = &coarse->gains[number - 1];
+            if (rising ? gain->net > gain->at_peak : gain->net < gain->at_peak) {
+                gain->at_peak = gain->net;
+                sink_write(&recorder->sink, gain->slot,
+                           gain_event(coarse, gain, KIND_INTERVAL_PEAK));
             }
-            tally->moved = false;
-            number = tally->next_moved;
+            gain->moved = false;
+            number = gain->next_moved;
         }
     }
-    *account = (Account){0};
+    *level = (Level){0};
 }
 
 void coarse_add(Recorder *recorder, Ledger ledger, Fields block, int64_t change)
@@ -129,29 +132,30 @@ void coarse_add(Recorder *recorder, Ledger ledger, Fields block, int64_t change)
         return;
     uint64_t time = recorder_time(recorder);
     follow_clock(coarse, time);
-    if (!coarse->in_tick) {
-        coarse->in_tick = true;
-        /* Readers tell ticks apart by their time. */
-        coarse->tick_time = time > coarse->tick_time ? time : coarse->tick_time + 1;
-        memset(coarse->accounts, 0, sizeof coarse->accounts);
+    if (!coarse->in_interval) {
+        coarse->in_interval = true;
+        /* Readers tell intervals apart by their time. */
+        coarse->interval_time =
+            time >= coarse->interval_time + TIME_UNIT ? time : coarse->interval_time + TIME_UNIT;
+        memset(coarse->levels, 0, sizeof coarse->levels);
         table_clear(&coarse->numbers);
     }
 
-    uint32_t number = tally_number(recorder, ledger, block);
+    uint32_t number = gain_number(recorder, ledger, block);
     if (!number) {
         sink_stop(&recorder->sink, ENOMEM);
         return;
     }
-    Tally *tally = &coarse->tallies[number - 1];
-    Account *account = &coarse->accounts[ledger][block.space];
-    tally->net += change;
-    sink_write(&recorder->sink, tally->slot + 1, tally_event(coarse, tally, KIND_TALLY_NET));
-    if (!tally->moved) {
-        tally->moved = true;
-        tally->next_moved = account->first_moved;
-        account->first_moved = number;
+    Gain *gain = &coarse->gains[number - 1];
+    Level *level = &coarse->levels[ledger][block.space];
+    gain->net += change;
+    sink_write(&recorder->sink, gain->slot + 1, gain_event(coarse, gain, KIND_INTERVAL_NET));
+    if (!gain->moved) {
+        gain->moved = true;
+        gain->next_moved = level->first_moved;
+        level->first_moved = number;
     }
-    account->height += change;
-    if (account->height > 0)
-        mark_peak(recorder, account);
+    level->height += change;
+    if (level->height > 0)
+        mark_peak(recorder, level);
 }

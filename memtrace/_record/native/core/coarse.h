@@ -1,8 +1,9 @@
 /* What a recorder writes once its trace has passed the size limit.
  *
- * Time is cut into ticks. A holder that changes within a tick gets two slots: its change up to the
- * tick's highest level, and its change in all. The slots are rewritten in place as events come, so
- * the file grows with ticks alone, and still knows the peak and its holders after a kill. */
+ * Time is cut into intervals. A holder that changes within an interval gets two slots: its change
+ * up to the interval's highest level, and its change in all. The slots are rewritten in place as
+ * events come, so the file grows with intervals alone, and still knows the peak and its holders
+ * after a kill. */
 #pragma once
 
 #include "recorder.h"

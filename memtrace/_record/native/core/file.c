@@ -14,15 +14,6 @@
 /* Far from the numbers that the program's own files would get. */
 #define LOWEST_DESCRIPTOR 200
 
-static const char *const ENDINGS[] = {
-    ".memtrace",
-    ".mem_events",
-    "-Cuda.memspace_usage",
-    "-CudaUVM.memspace_usage",
-    "-CudaHostPinned.memspace_usage",
-    "-Host.memspace_usage",
-};
-
 static int open_locked(File *file, int flags)
 {
     int descriptor = open(file->path, O_RDWR | O_CLOEXEC | flags, 0666);
@@ -53,30 +44,42 @@ static void make_directory(char *path)
     mkdir(path, 0777);
 }
 
-/* Leaves the trace's own name in file->path. */
-static int try_name(File *file, const char *host, unsigned attempt)
+void file_stem(char stem[static NAME_MAX], const char *host, unsigned attempt, const char *pid)
 {
-    char repeat[16] = "";
     if (attempt > 1)
-        snprintf(repeat, sizeof repeat, "+%u", attempt);
-    for (size_t index = sizeof ENDINGS / sizeof *ENDINGS; index-- > 0;) {
-        if (snprintf(file->path, PATH_MAX, "%s/%s%s-%d%s", file->directory, host, repeat,
-                     (int)getpid(), ENDINGS[index]) >= PATH_MAX)
+        snprintf(stem, NAME_MAX, "%s+%u-%s", host, attempt, pid);
+    else
+        snprintf(stem, NAME_MAX, "%s-%s", host, pid);
+}
+
+static bool set_path(File *file, const char *stem, const char *ending)
+{
+    return snprintf(file->path, PATH_MAX, "%s/%s%s", file->directory, stem, ending) < PATH_MAX;
+}
+
+static int try_stem(File *file, const char *stem)
+{
+    for (const char *ending = file->endings; *ending; ending += strlen(ending) + 1) {
+        if (!set_path(file, stem, ending))
             return ENAMETOOLONG;
         if (access(file->path, F_OK) == 0)
             return EEXIST;
     }
+    set_path(file, stem, file->endings);
     return open_locked(file, O_CREAT | O_EXCL);
 }
 
 int file_create(File *file)
 {
-    char host[HOST_NAME_MAX + 1] = "";
+    char host[HOST_NAME_MAX + 1] = "", pid[16], stem[NAME_MAX];
     gethostname(host, sizeof host - 1);
+    snprintf(pid, sizeof pid, "%d", (int)getpid());
     make_directory(file->directory);
     int error = EEXIST;
-    for (unsigned attempt = 1; error == EEXIST; attempt++)
-        error = try_name(file, host, attempt);
+    for (unsigned attempt = 1; error == EEXIST; attempt++) {
+        file_stem(stem, host, attempt, pid);
+        error = try_stem(file, stem);
+    }
     if (error)
         file->path[0] = '\0';
     return error;

@@ -8,15 +8,19 @@
 
 typedef struct {
     char directory[PATH_MAX];
+    char endings[512];   /* of all of a process's files, the trace's first; each closed by a NUL */
     char path[PATH_MAX]; /* empty until the file is made */
     int descriptor;
     dev_t device;
     ino_t inode;
 } File;
 
+/* HOST-PID at the first attempt, and then HOST+N-PID. */
+void file_stem(char stem[static NAME_MAX], const char *host, unsigned attempt, const char *pid);
+
 /* These return 0 or an errno. */
 
-/* Makes HOST-PID.memtrace, or HOST+N-PID.memtrace where an earlier run left files. */
+/* Makes the trace, under the first stem that no earlier run has left a file of. */
 int file_create(File *file);
 /* Call before each use of the descriptor: the program may have closed it or deleted the file. */
 int file_recover(File *file);

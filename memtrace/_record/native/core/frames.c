@@ -73,10 +73,16 @@ int frames_list(Frame *frames, int depth)
          frame = running(frame->previous)) {
         if (_PyFrame_IsIncomplete(frame))
             continue;
-        int line = PyCode_Addr2Line(CODE(frame),
-                                    _PyInterpreterFrame_LASTI(frame) * (int)sizeof(_Py_CODEUNIT));
-        frames[count++] =
-            (Frame){CODE(frame), frame->f_globals, line > 0 ? line : CODE(frame)->co_firstlineno};
+        Frame *found = &frames[count++];
+        *found = (Frame){.code = CODE(frame), .globals = frame->f_globals};
+        int last_line;
+        PyCode_Addr2Location(found->code,
+                             _PyInterpreterFrame_LASTI(frame) * (int)sizeof(_Py_CODEUNIT),
+                             &found->line, &found->start, &last_line, &found->end);
+        if (found->line <= 0)
+            *found = (Frame){found->code, found->globals, found->code->co_firstlineno, -1, -1};
+        else if (last_line != found->line)
+            found->end = 0;
     }
     return count;
 }

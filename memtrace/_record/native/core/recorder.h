@@ -5,16 +5,21 @@
  * or CuPy's. */
 #pragma once
 
+#define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
 #include "clock.h"
+#include "listeners.h"
+#include "rss.h"
 #include "sink.h"
 #include "table.h"
 
-typedef struct Span Span;
+#define NAMED_TABLES 32
+
+typedef struct Visit Visit;
 typedef struct Coarse Coarse;
 
-/* What a forked child must not inherit. */
+/* What a recorder knows of the trace that it is writing. A forked child starts with none of it. */
 typedef struct {
     uint64_t origin; /* the trace's time zero, on the monotonic clock */
     bool opened;
@@ -22,30 +27,25 @@ typedef struct {
     int64_t level[LEDGER_COUNT][SPACE_COUNT];
     int64_t peak[SPACE_COUNT];
     uint64_t rss;
-    Coarse *coarse; /* NULL until the trace passes max_size */
-    bool described[DEVICE_COUNT];
-    Table blocks;         /* live, by the address of their owner */
-    Table library_blocks; /* live, by the driver's pointer or handle */
-    Table known_stacks;   /* ids by frames_key: a cache in front of the next table */
-    Table stacks;         /* ids by the hash of their content, as are the next two */
-    Table frames;
-    Table region_names;
-    Table copies;   /* issued and not yet timed, by correlation id */
-    Table launches; /* calls whose copies only CUPTI can describe, likewise */
-} Progress;
+    Coarse *coarse;     /* NULL until the trace passes max_size */
+    Table blocks;       /* the live ones, by block_key; the id of each is its stack */
+    Table known_stacks; /* their ids, by frames_key */
+    Table named_tables[NAMED_TABLES];
+} TraceState;
 
-typedef struct Recorder {
+struct Recorder {
     PyObject_HEAD
-    struct Recorder *next;
+    Recorder *next;
     unsigned spaces; /* a bit for each space that is traced */
     int depth;
     uint64_t max_size;
-    bool copies;
-    PyObject *notes; /* bytes that open the trace, a forked child's too */
-    Span *spans;     /* the regions that are open */
+    bool copies, explain;
+    char *notes; /* they open the trace, a forked child's too */
+    size_t notes_length;
+    Visit *visits; /* the regions that are open */
     Sink sink;
-    Progress state;
-} Recorder;
+    TraceState state;
+};
 
 extern Recorder *_Atomic recorders;
 /* A thread is paused while its allocations are memtrace's own, or an import's. */
@@ -61,23 +61,23 @@ void recorders_unlock(void);
 /* Takes the lock and reads the clock, in that order, so that times never run backwards. */
 void recorders_begin_event(void);
 
-/* These take the lock. A key is whatever identifies the block when it is freed. */
-void record_allocation(Ledger ledger, uint64_t key, const Fields *block);
-void record_free(Ledger ledger, uint64_t key);
-/* A free and an allocation of live memory, with no event between them. */
-void record_replacement(uint64_t old_key, uint64_t key, const Fields *block);
-void rekey_block(uint64_t old_key, uint64_t key);
-RARE void record_failure(Space space, int device, uint64_t size, uint64_t pool_limit);
+/* Adds a note to each trace that does not have it yet. Takes the lock. */
 void record_note(const char *note, size_t length);
+/* Tells the user, in the summary, that some memory went unseen. */
+#define RECORD_GAP(text) record_note("gap=" text, sizeof("gap=" text))
 
 /* Needs the GIL, under which alone recorders start and finish. */
 bool recorder_is_running(const Recorder *recorder);
 
 /* The rest is called with the lock held. */
-void recorder_start(Recorder *recorder);
-void recorder_finish(Recorder *recorder);
+
+/* With a `static TableName name`, a file has a table of its own in each recorder. It is emptied
+ * when that finishes, and in a forked child. */
+typedef int TableName;
+Table *recorder_table(Recorder *recorder, TableName *name);
+
 RARE void recorder_open(Recorder *recorder);
-void recorder_account(Recorder *recorder, Ledger ledger, bool giving_back, const Fields *block);
+void recorder_add_notes(Recorder *recorder, const char *notes, size_t length);
 void recorder_emit_payload(Recorder *recorder, Kind kind, Fields fields, const void *bytes,
                            size_t length);
 
@@ -101,4 +101,12 @@ static inline void recorder_emit(Recorder *recorder, Kind kind, Fields fields)
     if (!recorder->state.opened)
         recorder_open(recorder);
     sink_append(&recorder->sink, event_pack(kind, recorder_time(recorder), fields));
+}
+
+static inline void recorder_emit_rss(Recorder *recorder, uint64_t rss)
+{
+    if (RARELY(rss > recorder->state.rss)) {
+        recorder->state.rss = rss;
+        recorder_emit(recorder, KIND_RSS, (Fields){.address = rss});
+    }
 }

@@ -2,140 +2,142 @@
 
 #include "coarse.h"
 
-struct Span {
+struct Visit {
     PyObject_HEAD
     Recorder *recorder; /* NULL once closed */
-    Span *next;
+    Visit *next;
     Fields mark; /* the name's id and the visit's number; id 0 keeps it out of the trace */
     int64_t base[SPACE_COUNT];
     int64_t peak[SPACE_COUNT];
     int64_t retained[SPACE_COUNT];
 };
 
-static void write_entry(Span *span, const char *name, size_t length)
+static void write_entry(Visit *visit, const char *name, size_t length)
 {
     static uint64_t visits;
-    Recorder *recorder = span->recorder;
+    static TableName names;
+    Recorder *recorder = visit->recorder;
     bool is_new;
-    span->mark.id = table_number(&recorder->state.region_names, hash_bytes(name, length), &is_new);
-    span->mark.address = ++visits;
+    visit->mark.id =
+        table_number(recorder_table(recorder, &names), hash_bytes(name, length), &is_new);
+    visit->mark.address = ++visits;
     if (is_new)
-        recorder_emit_payload(recorder, KIND_REGION_NAME, span->mark, name, length);
-    if (span->mark.id)
-        recorder_emit(recorder, KIND_REGION_ENTER, span->mark);
+        recorder_emit_payload(recorder, KIND_REGION_NAME, visit->mark, name, length);
+    if (visit->mark.id)
+        recorder_emit(recorder, KIND_REGION_ENTER, visit->mark);
 }
 
-PyObject *span_enter(Recorder *recorder, const char *name, size_t length)
+PyObject *visit_enter(Recorder *recorder, const char *name, size_t length)
 {
-    Span *span = (Span *)PyType_GenericAlloc(&SpanType, 0);
-    if (!span || !recorder_is_running(recorder))
-        return (PyObject *)span;
+    Visit *visit = (Visit *)PyType_GenericAlloc(&VisitType, 0);
+    if (!visit || !recorder_is_running(recorder))
+        return (PyObject *)visit;
     recorders_begin_event();
-    span->recorder = recorder;
-    span->next = recorder->spans;
-    recorder->spans = span;
-    memcpy(span->base, recorder->state.level[LIVE], sizeof span->base);
+    visit->recorder = recorder;
+    visit->next = recorder->visits;
+    recorder->visits = visit;
+    memcpy(visit->base, recorder->state.level[LIVE], sizeof visit->base);
     if (coarse_admits(recorder, KIND_REGION_ENTER))
-        write_entry(span, name, length);
+        write_entry(visit, name, length);
     recorders_unlock();
-    return (PyObject *)span;
+    return (PyObject *)visit;
 }
 
-void spans_observe(Span *spans, Space space, int64_t level)
+void visits_observe(Visit *visits, Space space, int64_t level)
 {
-    for (Span *span = spans; span; span = span->next)
-        if (level - span->base[space] > span->peak[space])
-            span->peak[space] = level - span->base[space];
+    for (Visit *visit = visits; visit; visit = visit->next)
+        if (level - visit->base[space] > visit->peak[space])
+            visit->peak[space] = level - visit->base[space];
 }
 
-void spans_restart(Span *spans)
+void visits_restart(Visit *visits)
 {
-    for (Span *span = spans; span; span = span->next) {
-        span->mark.id = 0;
-        memset(span->base, 0, sizeof span->base);
-        memset(span->peak, 0, sizeof span->peak);
+    for (Visit *visit = visits; visit; visit = visit->next) {
+        visit->mark.id = 0;
+        memset(visit->base, 0, sizeof visit->base);
+        memset(visit->peak, 0, sizeof visit->peak);
     }
 }
 
-static void update_retained(Span *span)
+static void update_retained(Visit *visit)
 {
-    for (int space = 0; span->recorder && space < SPACE_COUNT; space++)
-        span->retained[space] = span->recorder->state.level[LIVE][space] - span->base[space];
+    for (int space = 0; visit->recorder && space < SPACE_COUNT; space++)
+        visit->retained[space] = visit->recorder->state.level[LIVE][space] - visit->base[space];
 }
 
-static void close_span(Span *span)
+static void close_visit(Visit *visit)
 {
-    Recorder *recorder = span->recorder;
+    Recorder *recorder = visit->recorder;
     if (!recorder)
         return;
-    update_retained(span);
-    Span **link = &recorder->spans;
-    while (*link != span)
+    update_retained(visit);
+    Visit **link = &recorder->visits;
+    while (*link != visit)
         link = &(*link)->next;
-    *link = span->next;
-    span->recorder = NULL;
+    *link = visit->next;
+    visit->recorder = NULL;
 
-    if (!span->mark.id)
+    if (!visit->mark.id)
         return;
     for (uint8_t space = 0; space < SPACE_COUNT; space++)
-        if (span->peak[space] || span->retained[space])
+        if (visit->peak[space] || visit->retained[space])
             recorder_emit(recorder, KIND_REGION_USE,
-                          (Fields){.address = (uint64_t)span->retained[space],
-                                   .size = (uint64_t)span->peak[space],
-                                   .id = span->mark.id,
+                          (Fields){.address = (uint64_t)visit->retained[space],
+                                   .size = (uint64_t)visit->peak[space],
+                                   .id = visit->mark.id,
                                    .space = space});
-    recorder_emit(recorder, KIND_REGION_EXIT, span->mark);
+    recorder_emit(recorder, KIND_REGION_EXIT, visit->mark);
 }
 
-void spans_close_all(Recorder *recorder)
+void visits_close_all(Recorder *recorder)
 {
-    while (recorder->spans)
-        close_span(recorder->spans);
+    while (recorder->visits)
+        close_visit(recorder->visits);
 }
 
-static void leave(Span *span)
+static void leave(Visit *visit)
 {
     recorders_begin_event();
-    close_span(span);
+    close_visit(visit);
     recorders_unlock();
 }
 
-static PyObject *span_close(PyObject *self, PyObject *Py_UNUSED(nothing))
+static PyObject *visit_close(PyObject *self, PyObject *Py_UNUSED(nothing))
 {
-    leave((Span *)self);
+    leave((Visit *)self);
     Py_RETURN_NONE;
 }
 
-static void span_dealloc(PyObject *self)
+static void visit_dealloc(PyObject *self)
 {
-    leave((Span *)self);
+    leave((Visit *)self);
     Py_TYPE(self)->tp_free(self);
 }
 
-static PyObject *span_use(PyObject *self, PyObject *args)
+static PyObject *visit_use(PyObject *self, PyObject *args)
 {
     unsigned space;
     if (!PyArg_ParseTuple(args, "I", &space))
         return NULL;
     if (space >= SPACE_COUNT)
         return PyErr_Format(PyExc_ValueError, "no space has the number %u", space);
-    Span *span = (Span *)self;
+    Visit *visit = (Visit *)self;
     recorders_lock();
-    update_retained(span);
-    long long peak = span->peak[space], retained = span->retained[space];
+    update_retained(visit);
+    long long peak = visit->peak[space], retained = visit->retained[space];
     recorders_unlock();
     return Py_BuildValue("LL", peak, retained);
 }
 
-static PyMethodDef span_methods[] = {
-    {"close", span_close, METH_NOARGS, NULL},
-    {"use", span_use, METH_VARARGS, NULL},
+static PyMethodDef visit_methods[] = {
+    {"close", visit_close, METH_NOARGS, NULL},
+    {"use", visit_use, METH_VARARGS, NULL},
     {0},
 };
 
-PyTypeObject SpanType = {
-    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "memtrace._record._core.Span",
-    .tp_basicsize = sizeof(Span),
-    .tp_dealloc = span_dealloc,
-    .tp_methods = span_methods,
+PyTypeObject VisitType = {
+    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "memtrace._record._core.Visit",
+    .tp_basicsize = sizeof(Visit),
+    .tp_dealloc = visit_dealloc,
+    .tp_methods = visit_methods,
 };

@@ -1,14 +1,14 @@
-/* A Span is one visit to a region, as one recorder sees it. */
+/* Measures each visit to a region, for each recorder. */
 #pragma once
 
 #include "recorder.h"
 
-extern PyTypeObject SpanType;
+extern PyTypeObject VisitType;
 
 /* Takes the lock. */
-PyObject *span_enter(Recorder *recorder, const char *name, size_t length);
+PyObject *visit_enter(Recorder *recorder, const char *name, size_t length);
 
 /* These are called with the lock held. */
-void spans_observe(Span *spans, Space space, int64_t level);
-void spans_restart(Span *spans);
-void spans_close_all(Recorder *recorder);
+void visits_observe(Visit *visits, Space space, int64_t level);
+void visits_restart(Visit *visits);
+void visits_close_all(Recorder *recorder);

@@ -1,20 +1,24 @@
 #include "segments.h"
 
+#include "ledgers.h"
+
 #define STREAM_NUMBERS 65536
 
 static Table owned, borrowed, totals, streams;
 static uint64_t on_device[DEVICE_COUNT], in_space[SPACE_COUNT];
+static _Atomic bool
+    has_borrowed; /* spares other programs the lock, at each free of a pool's block */
 
 RARE static void account(Fields segment, bool releasing)
 {
     uint64_t change = releasing ? -segment.size : segment.size;
     in_space[segment.space] += change;
-    if (segment.space == CUDA)
+    if (is_gpu_space(segment.space))
         on_device[segment.device] += change;
     /* A recorder that has no file yet is introduced to all segments when it makes one. */
     EACH_RECORDER (recorder)
         if (recorder->state.opened && recorder_traces(recorder, segment.space))
-            recorder_account(recorder, RESERVED, releasing, &segment);
+            ledger_account(recorder, RESERVED, releasing, &segment);
 }
 
 static void add(Table *table, uint64_t key, Fields segment)
@@ -37,41 +41,53 @@ void segment_reserve(uint64_t key, Fields segment)
 
 void segment_borrow(uint64_t key, Fields block)
 {
+    has_borrowed = true;
     add(&borrowed, key, block);
 }
 
 bool segment_is_borrowed(uint64_t key)
 {
-    return table_find(&borrowed, key) != NULL;
+    if (!has_borrowed)
+        return false;
+    recorders_lock();
+    bool found = table_find(&borrowed, key);
+    recorders_unlock();
+    return found;
 }
 
 bool segment_release(uint64_t key)
 {
-    Table *table = segment_is_borrowed(key) ? &borrowed : &owned;
-    if (!table_find(table, key))
-        return false;
     Fields segment;
     recorders_begin_event();
-    table_remove(table, key, &segment);
-    account(segment, true);
+    bool found = table_remove(&borrowed, key, &segment) || table_remove(&owned, key, &segment);
+    if (found)
+        account(segment, true);
     recorders_unlock();
-    return true;
+    return found;
 }
 
 bool segments_contain(uint64_t address)
 {
-    for (size_t index = 0; owned.count && index < owned.capacity; index++) {
-        const Entry *entry = &owned.entries[index];
-        if (entry->key && address - entry->value.address < entry->value.size)
-            return true;
-    }
-    return false;
+    bool found = false;
+    recorders_lock();
+    EACH_ENTRY (entry, &owned)
+        found |= address - entry->value.address < entry->value.size;
+    recorders_unlock();
+    return found;
 }
 
 uint32_t segment_stream_number(uint64_t stream)
 {
     bool is_new;
-    return table_number(&streams, stream + 1, &is_new) % STREAM_NUMBERS;
+    recorders_lock();
+    uint32_t number = table_number(&streams, stream + 1, &is_new);
+    recorders_unlock();
+    return number % STREAM_NUMBERS;
+}
+
+const Table *segments_owned(void)
+{
+    return &owned;
 }
 
 uint64_t segments_on_device(int device)
@@ -86,35 +102,34 @@ static uint64_t total_key(Total total, Space space, int device)
 
 uint64_t segments_total(Total total, Space space, int device)
 {
-    Fields *remembered = table_find(&totals, total_key(total, space, device));
-    return remembered ? remembered->size : 0;
+    recorders_lock();
+    const Fields *remembered = table_find(&totals, total_key(total, space, device));
+    uint64_t size = remembered ? remembered->size : 0;
+    recorders_unlock();
+    return size;
 }
 
 void segments_set_total(Total total, Space space, int device, uint64_t size)
 {
-    uint64_t before = segments_total(total, space, device);
-    if (size == before)
-        return;
-    recorders_begin_event();
+    recorders_lock();
     Fields *remembered = table_insert(&totals, total_key(total, space, device));
-    if (remembered) {
+    if (remembered && remembered->size != size) {
+        uint64_t before = remembered->size;
         Fields change = *remembered = (Fields){.size = size, .space = space, .device = device};
         change.size = size > before ? size - before : before - size;
+        event_time = monotonic_time();
         account(change, size < before);
     }
     recorders_unlock();
 }
 
-void segments_introduce(Recorder *recorder)
+static void introduce(Recorder *recorder)
 {
     const Table *tables[] = {&owned, &borrowed, &totals};
-    for (size_t which = 0; which < sizeof tables / sizeof *tables; which++) {
-        for (size_t index = 0; index < tables[which]->capacity; index++) {
-            const Entry *entry = &tables[which]->entries[index];
-            if (entry->key && entry->value.size && recorder_traces(recorder, entry->value.space))
-                recorder_account(recorder, RESERVED, false, &entry->value);
-        }
-    }
+    for (size_t which = 0; which < sizeof tables / sizeof *tables; which++)
+        EACH_ENTRY (entry, tables[which])
+            if (entry->value.size && recorder_traces(recorder, entry->value.space))
+                ledger_account(recorder, RESERVED, false, &entry->value);
 }
 
 uint64_t segments_in_space(Space space)
@@ -122,7 +137,7 @@ uint64_t segments_in_space(Space space)
     return in_space[space];
 }
 
-void segments_forget(void)
+static void forget(void)
 {
     table_clear(&owned);
     table_clear(&borrowed);
@@ -130,3 +145,5 @@ void segments_forget(void)
     memset(on_device, 0, sizeof on_device);
     memset(in_space, 0, sizeof in_space);
 }
+
+LISTEN(.opened = introduce, .forked = forget)

@@ -15,13 +15,6 @@
 #define MADV_POPULATE_WRITE 23
 #endif
 
-typedef struct {
-    char magic[8];
-    uint32_t version;
-    uint32_t stop_errno;
-    uint64_t unused;
-} Header;
-
 static size_t page_offset(size_t slot)
 {
     return slot * sizeof(Event) % (size_t)sysconf(_SC_PAGESIZE);
@@ -58,7 +51,8 @@ static void map_window(Sink *sink)
 
 static bool write_header(Sink *sink, int stop_errno)
 {
-    Header header = {{'M', 'E', 'M', 'T', 'R', 'A', 'C', 'E'}, FORMAT_VERSION, stop_errno, 0};
+    Header header = {.version = FORMAT_VERSION, .stop_errno = stop_errno};
+    memcpy(header.magic, FORMAT_MAGIC, sizeof header.magic);
     return file_write(&sink->file, &header, sizeof header, 0) == sizeof header;
 }
 

@@ -48,13 +48,14 @@ void stacks_set_task(const char *name)
 static uint32_t frame_id(Recorder *recorder, const Frame *frame)
 {
     static Text text;
+    static TableName frames; /* their ids, by the hash of their text */
     if (frame)
         text_name_frame(&text, *frame);
     else
-        text.length = (size_t)sprintf(text.bytes, "0%c<task>%c%s", 0, 0, task.name) + 1;
+        text.length = (size_t)sprintf(text.bytes, "0%c" TASK_FILE "%c%s", 0, 0, task.name) + 1;
     bool is_new;
-    uint32_t id =
-        table_number(&recorder->state.frames, hash_bytes(text.bytes, text.length), &is_new);
+    uint32_t id = table_number(recorder_table(recorder, &frames),
+                               hash_bytes(text.bytes, text.length), &is_new);
     if (is_new) {
         if (frame)
             text_add_source(&text, *frame);
@@ -67,7 +68,9 @@ RARE static uint32_t define_stack(Recorder *recorder, uint64_t key)
 {
     static Frame frames[DEPTH_LIMIT];
     static uint32_t frame_ids[DEPTH_LIMIT + 1];
-    Progress *state = &recorder->state;
+    static TableName name;
+    Table *stacks = recorder_table(recorder, &name); /* their ids, by the hash of their frames */
+    TraceState *state = &recorder->state;
     int count = frames_list(frames, recorder->depth);
     bool cacheable = true;
     for (int index = 0; index < count; index++) {
@@ -79,11 +82,11 @@ RARE static uint32_t define_stack(Recorder *recorder, uint64_t key)
         return 0;
 
     size_t length = (size_t)count * sizeof *frame_ids;
-    if (state->stacks.count >= DEEP_STACK_LIMIT && count > SHALLOW_DEPTH &&
-        !table_find(&state->stacks, hash_bytes(frame_ids, length)))
+    if (stacks->count >= DEEP_STACK_LIMIT && count > SHALLOW_DEPTH &&
+        !table_find(stacks, hash_bytes(frame_ids, length)))
         length = SHALLOW_DEPTH * sizeof *frame_ids;
     bool is_new;
-    uint32_t id = table_number(&state->stacks, hash_bytes(frame_ids, length), &is_new);
+    uint32_t id = table_number(stacks, hash_bytes(frame_ids, length), &is_new);
     if (is_new)
         recorder_emit_payload(recorder, KIND_STACK, (Fields){.id = id}, frame_ids, length);
 

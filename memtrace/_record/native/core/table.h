@@ -41,6 +41,12 @@ static inline Fields *table_find(const Table *table, uint64_t key)
     return entry->key ? &entry->value : NULL;
 }
 
+/* Visits each entry. The table must not change meanwhile. */
+#define EACH_ENTRY(entry, table)                                                                   \
+    for (Entry *entry = (table)->entries;                                                          \
+         (table)->count && entry < (table)->entries + (table)->capacity; entry++)                  \
+        if (entry->key)
+
 /* The key's value, all zeros if it is new. NULL when there is no memory for it. */
 Fields *table_insert(Table *table, uint64_t key);
 /* Numbers keys from 1 in the order they come. 0 when ids or memory have run out. */

@@ -50,7 +50,10 @@ static PyObject *file_of(Frame frame)
 
 void text_name_frame(Text *text, Frame frame)
 {
-    text->length = (size_t)snprintf(text->bytes, 16, "%d", frame.line) + 1;
+    int length = frame.start < 0 || frame.end < 0
+                     ? sprintf(text->bytes, "%d", frame.line)
+                     : sprintf(text->bytes, "%d %d %d", frame.line, frame.start, frame.end);
+    text->length = (size_t)length + 1;
     add_string(text, file_of(frame), FILE_BYTES);
     add_byte(text, '\0');
     add_string(text, frame.code->co_qualname, FUNCTION_BYTES);

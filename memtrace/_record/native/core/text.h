@@ -8,7 +8,7 @@ typedef struct {
     size_t length;
 } Text;
 
-/* Line number, file and function, each closed by a NUL. */
+/* Position, file and function, each closed by a NUL. */
 void text_name_frame(Text *text, Frame frame);
 /* Adds the frame's line of source, so that the trace can be read where the sources are not. */
 void text_add_source(Text *text, Frame frame);

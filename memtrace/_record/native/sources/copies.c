@@ -18,6 +18,10 @@
 static int (*get_attributes)(unsigned count, const int *which, void **values, uint64_t address);
 static int (*is_capturing)(uint64_t stream, int *status);
 
+/* By correlation id: copies that are not timed yet, and calls whose copies CUPTI will describe. */
+static TableName untimed, launched;
+
+/* One end of a copy. */
 typedef struct {
     Space space; /* HOST is pageable memory */
     uint8_t device;
@@ -94,7 +98,8 @@ void on_copy_issued(DriverCall call)
     EACH_RECORDER (recorder) {
         if (!takes_copies(recorder))
             continue;
-        Fields *pending = table_insert(&recorder->state.copies, correlation_key(call.correlation));
+        Fields *pending =
+            table_insert(recorder_table(recorder, &untimed), correlation_key(call.correlation));
         copy.id = stack_id(recorder);
         if (pending)
             *pending = copy;
@@ -110,7 +115,7 @@ void on_copies_launched(DriverCall call)
     EACH_RECORDER (recorder) {
         if (!takes_copies(recorder))
             continue;
-        Table *launches = &recorder->state.launches;
+        Table *launches = recorder_table(recorder, &launched);
         if (launches->count == LAUNCHES_REMEMBERED) /* nothing says when a launch is done with */
             table_clear(launches);
         Fields *launch = table_insert(launches, correlation_key(call.correlation));
@@ -145,8 +150,8 @@ void on_copy_finished(const CopyActivity *activity, uint64_t clock_offset)
     recorders_begin_event();
     EACH_RECORDER (recorder) {
         Fields copy;
-        if (!table_remove(&recorder->state.copies, key, &copy)) {
-            const Fields *launch = table_find(&recorder->state.launches, key);
+        if (!table_remove(recorder_table(recorder, &untimed), key, &copy)) {
+            const Fields *launch = table_find(recorder_table(recorder, &launched), key);
             if (!launch || !takes_copies(recorder) || (on_host(source) && on_host(target)))
                 continue;
             copy = describe(source, target, activity->bytes);

@@ -3,9 +3,10 @@
 
 #include <dlfcn.h>
 
+#include "core/ledgers.h"
 #include "cupy.h"
 #include "driver.h"
-#include "sources.h"
+#include "module.h"
 
 #define DOMAIN_DRIVER 1
 #define CALLBACK_ID_LIMIT 2048
@@ -43,7 +44,7 @@ static struct {
 static void *subscriber;
 static pid_t subscribed_process; /* CUPTI is of no use in a forked child */
 
-static void on_library_allocated(DriverCall call)
+static void on_foreign_allocated(DriverCall call)
 {
     static int (*get_device)(int *);
     if (cupy_is_allocating())
@@ -58,18 +59,18 @@ static void on_library_allocated(DriverCall call)
     if (call.api->source) /* pitched: the size above is a count of rows */
         size *= *(const size_t *)call.arguments[call.api->source - 1];
     if (address)
-        record_allocation(LIBRARY, address,
+        record_allocation(FOREIGN, address,
                           &(Fields){address, size, 0, call.api->space, (uint8_t)device});
 }
 
-static void on_library_free(DriverCall call)
+static void on_foreign_free(DriverCall call)
 {
     if (call.arguments[0])
-        record_free(LIBRARY, call.arguments[0]);
+        record_free(FOREIGN, call.arguments[0]);
 }
 
 #define COPY(name, ...) {name, .before = on_copy_issued, __VA_ARGS__}
-#define ALLOCATION(name, ...) {name, .after_success = on_library_allocated, __VA_ARGS__}
+#define ALLOCATION(name, ...) {name, .after_success = on_foreign_allocated, __VA_ARGS__}
 
 static const Api APIS[] = {
     COPY("cuMemcpy", .source = 2, .size = 3),
@@ -90,10 +91,10 @@ static const Api APIS[] = {
     ALLOCATION("cuMemAllocManaged", .size = 2, .space = CUDA_UVM),
     ALLOCATION("cuMemHostAlloc", .size = 2, .space = CUDA_HOST_PINNED),
     ALLOCATION("cuMemAllocHost_v2", .size = 2, .space = CUDA_HOST_PINNED),
-    {"cuMemFree_v2", .before = on_library_free},
-    {"cuMemFreeAsync", .before = on_library_free},
-    {"cuMemFreeHost", .before = on_library_free},
-    {"cuMemRelease", .before = on_library_free},
+    {"cuMemFree_v2", .before = on_foreign_free},
+    {"cuMemFreeAsync", .before = on_foreign_free},
+    {"cuMemFreeHost", .before = on_foreign_free},
+    {"cuMemRelease", .before = on_foreign_free},
 };
 
 /* Strided, batched and array copies, and graphs: their activity records say what was copied. */
@@ -181,7 +182,7 @@ static int enable(void)
     return result;
 }
 
-PyObject *cupti_attach(PyObject *Py_UNUSED(module), PyObject *path)
+static PyObject *cupti_attach(PyObject *Py_UNUSED(module), PyObject *path)
 {
     const char *name = PyBytes_AsString(path);
     if (!name)
@@ -207,7 +208,7 @@ PyObject *cupti_attach(PyObject *Py_UNUSED(module), PyObject *path)
     return PyErr_Format(PyExc_OSError, "%s", reason);
 }
 
-PyObject *cupti_flush(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
+static PyObject *cupti_flush(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
 {
     if (subscriber && subscribed_process == getpid()) {
         Py_BEGIN_ALLOW_THREADS
@@ -217,13 +218,20 @@ PyObject *cupti_flush(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
     Py_RETURN_NONE;
 }
 
-PyObject *cupti_detach(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
+static void detach_with_last_user(Recorder *finishing, bool Py_UNUSED(is_whole_process))
 {
+    EACH_RECORDER (recorder)
+        if (recorder != finishing && recorder->copies)
+            return;
     if (subscriber && subscribed_process == getpid()) {
         cupti.ActivityDisable(ACTIVITY_COPY);
         cupti.ActivityDisable(ACTIVITY_PEER_COPY);
         cupti.Unsubscribe(subscriber);
         subscriber = NULL;
     }
-    Py_RETURN_NONE;
 }
+
+LISTEN(.finishing = detach_with_last_user)
+
+PYTHON_FUNCTIONS({"cupti_attach", cupti_attach, METH_O, NULL},
+                 {"cupti_flush", cupti_flush, METH_NOARGS, NULL})

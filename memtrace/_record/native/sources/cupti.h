@@ -1,4 +1,4 @@
-/* Copies, and the allocations of other libraries, as NVIDIA's CUPTI reports them.
+/* Copies, and foreign allocations, as NVIDIA's CUPTI reports them.
  *
  * The few parts of CUPTI's ABI that are needed are declared by hand, so building needs no CUDA. */
 #pragma once

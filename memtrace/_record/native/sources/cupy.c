@@ -7,8 +7,8 @@
 
 #include "cupy_facts.h"
 #include "driver.h"
+#include "core/ledgers.h"
 #include "core/segments.h"
-#include "sources.h"
 
 Cupy cupy;
 
@@ -144,9 +144,17 @@ static bool freed(uint64_t key)
     return segment_release(key);
 }
 
+/* Unless the pool borrowed it, the block leaves its segment reserved. */
+static void pooled_freed(PyObject *self)
+{
+    record_free(LIVE, (uintptr_t)self);
+    if (RARELY(segment_is_borrowed((uintptr_t)self)))
+        segment_release((uintptr_t)self);
+}
+
 PyObject *on_pooled_free(Call call)
 {
-    freed((uintptr_t)call.self);
+    pooled_freed(call.self);
     return call_original(call);
 }
 
@@ -157,7 +165,7 @@ PyObject *on_pinned_free(Call call)
     return call_original(call);
 }
 
-PER_EVENT void on_memory_dealloc(PyObject *self, Space space)
+RARE static void owner_freed(PyObject *self, Space space)
 {
     if (freed((uintptr_t)self) || space == ASK_CUDA)
         return;
@@ -166,6 +174,14 @@ PER_EVENT void on_memory_dealloc(PyObject *self, Space space)
     uint64_t total = segments_total(OLDER_POOLS, space, segment.device);
     if (total >= segment.size)
         segments_set_total(OLDER_POOLS, space, segment.device, total - segment.size);
+}
+
+PER_EVENT void on_memory_dealloc(PyObject *self, Space space)
+{
+    if (Py_IS_TYPE(self, cupy.pooled_memory))
+        pooled_freed(self);
+    else
+        owner_freed(self, space);
 }
 
 static PyObject *on_weak_reference_cleared(PyObject *key, PyObject *reference)

@@ -6,7 +6,7 @@
  * Cython builds CuPy, so all is checked before anything is changed. */
 #include "cupy_facts.h"
 #include "core/segments.h"
-#include "sources.h"
+#include "module.h"
 
 /* An allocator that is not CuPy's own is set inside a wrapper, which getters take off again. */
 
@@ -215,7 +215,7 @@ static void reroute_type(PyTypeObject *type, size_t index)
         ((PyWrapperDescrObject *)descriptor)->d_wrapped = type->tp_init;
 }
 
-PyObject *cupy_attach(PyObject *Py_UNUSED(module), PyObject *args)
+static PyObject *cupy_attach(PyObject *Py_UNUSED(module), PyObject *args)
 {
     PyObject *parts, *probe;
     if (!PyArg_ParseTuple(args, "O!O", &PyDict_Type, &parts, &probe))
@@ -266,7 +266,7 @@ PyObject *cupy_attach(PyObject *Py_UNUSED(module), PyObject *args)
     Py_RETURN_NONE;
 }
 
-PyObject *cupy_is_attached(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
+static PyObject *cupy_is_attached(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
 {
     if (!get_allocator_original)
         Py_RETURN_FALSE;
@@ -279,7 +279,7 @@ PyObject *cupy_is_attached(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(noth
 }
 
 /* In one call, so that no other thread runs: a half-built tuple must not get a second owner. */
-PyObject *cupy_find_owners(PyObject *Py_UNUSED(module), PyObject *args)
+static PyObject *cupy_find_owners(PyObject *Py_UNUSED(module), PyObject *args)
 {
     PyObject *get_objects;
     PyTypeObject *pool_type, *pinned_type;
@@ -299,7 +299,7 @@ PyObject *cupy_find_owners(PyObject *Py_UNUSED(module), PyObject *args)
     return found;
 }
 
-PyObject *cupy_adopt_pool(PyObject *Py_UNUSED(module), PyObject *args)
+static PyObject *cupy_adopt_pool(PyObject *Py_UNUSED(module), PyObject *args)
 {
     PyObject *pool;
     unsigned char device;
@@ -312,10 +312,16 @@ PyObject *cupy_adopt_pool(PyObject *Py_UNUSED(module), PyObject *args)
     Py_RETURN_NONE;
 }
 
-PyObject *cupy_adopt_pinned(PyObject *Py_UNUSED(module), PyObject *memory)
+static PyObject *cupy_adopt_pinned(PyObject *Py_UNUSED(module), PyObject *memory)
 {
     Fields segment = fact_block(memory, CUDA_HOST_PINNED);
     if (segment.size)
         segment_reserve((uintptr_t)memory, segment);
     Py_RETURN_NONE;
 }
+
+PYTHON_FUNCTIONS({"cupy_attach", cupy_attach, METH_VARARGS, NULL},
+                 {"cupy_is_attached", cupy_is_attached, METH_NOARGS, NULL},
+                 {"cupy_find_owners", cupy_find_owners, METH_VARARGS, NULL},
+                 {"cupy_adopt_pool", cupy_adopt_pool, METH_VARARGS, NULL},
+                 {"cupy_adopt_pinned", cupy_adopt_pinned, METH_O, NULL})

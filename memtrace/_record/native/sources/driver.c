@@ -6,7 +6,6 @@
 
 #include "driver.h"
 #include "core/segments.h"
-#include "sources.h"
 
 /* A sample takes most of a millisecond. One is due each second, and when reserves grow by 3%. */
 #define SAMPLE_PERIOD SECOND
@@ -38,6 +37,7 @@ typedef struct {
 } NvmlMemory;
 
 static Device devices[DEVICE_COUNT];
+static TableName described; /* the devices whose identity the trace has */
 
 static struct {
     bool tried;
@@ -139,9 +139,10 @@ static void take_sample(int number, bool (*read)(const Device *, Fields *))
     EACH_RECORDER (recorder) {
         if (!recorder->state.opened)
             continue;
-        if (device->uuid[0] && !recorder->state.described[number])
+        bool is_new;
+        table_number(recorder_table(recorder, &described), (uint64_t)number + 1, &is_new);
+        if (device->uuid[0] && is_new)
             recorder_emit_payload(recorder, KIND_NOTE, (Fields){0}, note, length);
-        recorder->state.described[number] = true;
         if (sampled && recorder_traces(recorder, CUDA) && coarse_admits(recorder, KIND_DRIVER))
             recorder_emit(recorder, KIND_DRIVER, sample);
     }
@@ -165,21 +166,24 @@ void driver_observe(int number)
         driver_sample(number);
 }
 
-void driver_sample_all(bool at_any_cost)
+/* Scopes can end any number of times, so theirs count against the allowance. */
+static void sample_all(Recorder *Py_UNUSED(recorder), bool is_whole_process)
 {
     for (int number = 0; number < DEVICE_COUNT; number++)
         if (devices[number].known)
-            take_sample(number, at_any_cost ? read_figure : read_within_allowance);
+            take_sample(number, is_whole_process ? read_figure : read_within_allowance);
 }
 
-void driver_sample_soon(void)
+static void sample_soon(Recorder *Py_UNUSED(recorder))
 {
     for (int number = 0; number < DEVICE_COUNT; number++)
         devices[number].next_time = devices[number].next_reserved = 0;
 }
 
-void driver_forget(void)
+static void forget(void)
 {
     memset(devices, 0, sizeof devices);
     nvml.handle_by_uuid = NULL; /* NVML, once started, does not survive a fork */
 }
+
+LISTEN(.started = sample_soon, .finishing = sample_all, .forked = forget)

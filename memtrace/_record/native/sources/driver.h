@@ -14,7 +14,3 @@ void *driver_function(const char *name);
 void driver_observe(int device);
 /* Takes a sample, unless NVML has had too much of the program's time. */
 RARE void driver_sample(int device);
-void driver_sample_all(bool at_any_cost);
-
-void driver_sample_soon(void);
-void driver_forget(void);

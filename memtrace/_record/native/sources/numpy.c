@@ -1,7 +1,7 @@
 /* NumPy array data. PyDataMem_SetHandler would reach one thread only, so the default handler
  * itself is exchanged, for one of the same name that delegates to it. */
-#include "core/recorder.h"
-#include "sources.h"
+#include "core/ledgers.h"
+#include "module.h"
 
 /* Positions in NumPy's C API table, which its ABI fixes. */
 #define API_SET_HANDLER 304
@@ -22,13 +22,14 @@ static Handler original, traced;
 static PyObject *default_capsule;
 static PyObject *(*original_set_handler)(PyObject *handler);
 
+#define KEY(pointer) block_key(HOST, (uintptr_t)(pointer))
 #define HOST_BLOCK(pointer, bytes)                                                                 \
     &(Fields){.address = (uintptr_t)pointer, .size = bytes, .space = HOST}
 
 static void *allocated(void *pointer, size_t size)
 {
     if (pointer)
-        record_allocation(LIVE, (uintptr_t)pointer, HOST_BLOCK(pointer, size));
+        record_allocation(LIVE, KEY(pointer), HOST_BLOCK(pointer, size));
     else
         record_failure(HOST, 0, size, 0);
     return pointer;
@@ -52,21 +53,21 @@ static void *traced_realloc(void *context, void *pointer, size_t size)
         return allocated(original.realloc(context, NULL, size), size);
     /* NumPy may wait for the GIL in there, so the lock cannot be held. Another thread may then be
      * given the old address, so the block is known by one on this thread's stack meanwhile. */
-    uint64_t old_key = (uintptr_t)pointer, passing_key = (uintptr_t)&old_key;
+    uint64_t old_key = KEY(pointer), passing_key = KEY(&old_key);
     rekey_block(old_key, passing_key);
     void *moved = original.realloc(context, pointer, size);
     if (!moved && size) {
         rekey_block(passing_key, old_key);
         return allocated(NULL, size);
     }
-    record_replacement(passing_key, (uintptr_t)moved, HOST_BLOCK(moved, size));
+    record_replacement(passing_key, KEY(moved), HOST_BLOCK(moved, size));
     return moved;
 }
 
 PER_EVENT static void traced_free(void *context, void *pointer, size_t size)
 {
     if (pointer)
-        record_free(LIVE, (uintptr_t)pointer); /* by pointer: NumPy's `size` can be wrong */
+        record_free(LIVE, KEY(pointer)); /* by pointer: NumPy's `size` can be wrong */
     original.free(context, pointer, size);
 }
 
@@ -77,7 +78,7 @@ static PyObject *traced_set_handler(PyObject *handler)
     return original_set_handler(handler);
 }
 
-PyObject *numpy_attach(PyObject *Py_UNUSED(module), PyObject *api_capsule)
+static PyObject *numpy_attach(PyObject *Py_UNUSED(module), PyObject *api_capsule)
 {
     if (default_capsule)
         Py_RETURN_NONE;
@@ -104,8 +105,11 @@ PyObject *numpy_attach(PyObject *Py_UNUSED(module), PyObject *api_capsule)
     Py_RETURN_NONE;
 }
 
-PyObject *numpy_is_attached(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
+static PyObject *numpy_is_attached(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
 {
     return PyBool_FromLong(default_capsule &&
                            PyCapsule_GetPointer(default_capsule, CAPSULE_NAME) == &traced);
 }
+
+PYTHON_FUNCTIONS({"numpy_attach", numpy_attach, METH_O, NULL},
+                 {"numpy_is_attached", numpy_is_attached, METH_NOARGS, NULL})

@@ -1,0 +1,155 @@
+#include "ledgers.h"
+
+#include "coarse.h"
+#include "regions.h"
+#include "stacks.h"
+
+/* Field by field: copying a struct whole just after storing its parts stalls the processor. */
+static inline Fields with_size(const volatile Fields *block, uint64_t size)
+{
+    return (Fields){block->address, size, block->id, block->space, block->device};
+}
+
+void ledger_account(Recorder *recorder, Ledger ledger, bool giving_back, const Fields *block)
+{
+    TraceState *state = &recorder->state;
+    int64_t change = giving_back ? -(int64_t)block->size : (int64_t)block->size;
+    int64_t level = state->level[ledger][block->space] += change;
+    if (ledger == LIVE && !giving_back) {
+        if (level > state->peak[block->space])
+            state->peak[block->space] = level;
+        if (RARELY(recorder->visits))
+            visits_observe(recorder->visits, block->space, level);
+    }
+
+    if (RARELY(coarse_check(recorder))) {
+        coarse_add(recorder, ledger, *block, change);
+        return;
+    }
+    /* A block too large for the size field becomes several events, so that sums stay exact. */
+    for (uint64_t size = block->size;; size -= SIZE_LIMIT) {
+        recorder_emit(recorder, ledger_kind(ledger, giving_back), with_size(block, size));
+        if (size <= SIZE_LIMIT)
+            break;
+    }
+}
+
+static Table *blocks_of(Recorder *recorder, Ledger ledger)
+{
+    static TableName foreign_blocks;
+    return ledger == LIVE ? &recorder->state.blocks : recorder_table(recorder, &foreign_blocks);
+}
+
+RARE static void notify_allocated(uint64_t key, const Fields *block)
+{
+    NOTIFY(allocated, key, block);
+}
+
+RARE static void notify_recorded(Recorder *recorder, uint64_t key, const Fields *block)
+{
+    NOTIFY(recorded, recorder, key, block);
+}
+
+RARE static void notify_freeing(Recorder *recorder, uint64_t key, const Fields *block)
+{
+    NOTIFY(freeing, recorder, key, block);
+}
+
+static void give_back(Recorder *recorder, Ledger ledger, uint64_t key, const Fields *block)
+{
+    if (RARELY(listeners_follow_blocks) && ledger == LIVE)
+        notify_freeing(recorder, key, block);
+    ledger_account(recorder, ledger, true, block);
+}
+
+static void record_allocation_locked(Ledger ledger, uint64_t key, const Fields *block)
+{
+    EACH_RECORDER (recorder) {
+        if (!recorder_traces(recorder, block->space) || (ledger == FOREIGN && !recorder->copies))
+            continue;
+        Fields *remembered = table_insert(blocks_of(recorder, ledger), key);
+        if (!remembered) {
+            sink_stop(&recorder->sink, ENOMEM);
+            continue;
+        }
+        if (RARELY(remembered->size)) /* the key is in use again, so its block is gone */
+            give_back(recorder, ledger, key, remembered);
+        *remembered = with_size(block, block->size);
+        remembered->id = stack_id(recorder);
+        recorder->state.used = true;
+        recorder_emit_rss(recorder, rss_recent(event_time, block->size));
+        ledger_account(recorder, ledger, false, remembered);
+        if (RARELY(listeners_follow_blocks) && ledger == LIVE)
+            notify_recorded(recorder, key, remembered);
+    }
+}
+
+static void record_free_locked(Ledger ledger, uint64_t key)
+{
+    Fields block;
+    EACH_RECORDER (recorder) {
+        if (table_remove(blocks_of(recorder, ledger), key, &block)) {
+            recorder_emit_rss(recorder, rss_recent(event_time, block.size));
+            give_back(recorder, ledger, key, &block);
+        }
+    }
+}
+
+void record_allocation(Ledger ledger, uint64_t key, const Fields *block)
+{
+    if (!recorders || thread_is_paused() || !block->size)
+        return;
+    recorders_begin_event();
+    record_allocation_locked(ledger, key, block);
+    recorders_unlock();
+    if (RARELY(listeners_follow_blocks) && ledger == LIVE)
+        notify_allocated(key, block);
+}
+
+void record_free(Ledger ledger, uint64_t key)
+{
+    if (!recorders)
+        return;
+    recorders_begin_event();
+    record_free_locked(ledger, key);
+    recorders_unlock();
+}
+
+void record_replacement(uint64_t old_key, uint64_t key, const Fields *block)
+{
+    recorders_begin_event();
+    record_free_locked(LIVE, old_key);
+    bool is_recorded = block->size && !thread_is_paused();
+    if (is_recorded)
+        record_allocation_locked(LIVE, key, block);
+    recorders_unlock();
+    if (is_recorded)
+        notify_allocated(key, block);
+}
+
+void rekey_block(uint64_t old_key, uint64_t key)
+{
+    Fields block;
+    recorders_lock();
+    EACH_RECORDER (recorder)
+        if (table_remove(&recorder->state.blocks, old_key, &block))
+            *table_insert(&recorder->state.blocks, key) = block; /* the removal made room */
+    recorders_unlock();
+}
+
+void record_failure(Space space, int device, uint64_t size, uint64_t pool_limit)
+{
+    if (!recorders || thread_is_paused())
+        return;
+    uint64_t payload[] = {size, pool_limit};
+    recorders_begin_event();
+    EACH_RECORDER (recorder) {
+        if (!recorder_traces(recorder, space) || !coarse_admits(recorder, KIND_FAILURE))
+            continue;
+        Fields fields = {.id = stack_id(recorder), .space = space, .device = (uint8_t)device};
+        recorder->state.used = true;
+        recorder_emit_payload(recorder, KIND_FAILURE, fields, payload, sizeof payload);
+    }
+    recorders_unlock();
+    NOTIFY(failed, space, device, size);
+}

@@ -1,0 +1,51 @@
+"""C writes the trace and Python reads it, so both must have the same constants."""
+
+import re
+from pathlib import Path
+
+from memtrace._format import layout
+
+NATIVE = Path(layout.__file__).parent / "native"
+
+
+def python_constants():
+    plain = """PAYLOAD_BYTES CHECK_VALUE KIND_BITS SPACE_BITS TIME_UNIT SIZE_BITS ADDRESS_BITS CUDA
+        CUDA_UVM CUDA_HOST_PINNED HOST TORCH_CUDA NUMBA_CUDA LIVE RESERVED FOREIGN TASK_FILE"""
+    constants = {name: getattr(layout, name) for name in plain.split()}
+    for group in layout.Kind, layout.Look, layout.Gauge:
+        prefix = group.__name__.upper()
+        constants |= {f"{prefix}_{k}": v for k, v in vars(group).items() if k.isupper()}
+    for ledger, kinds in enumerate(layout.LEDGER_KINDS):
+        constants |= {f"ledger_kind({ledger}, {back})": kinds[back] for back in (0, 1)}
+    for space in range(len(layout.SPACES)):
+        constants[f"is_gpu_space({space})"] = int(space in layout.GPU_SPACES)
+    return constants | {
+        "FORMAT_MAGIC": layout.MAGIC.decode(),
+        "FORMAT_VERSION": layout.VERSION,
+        "SPACE_COUNT": len(layout.SPACES),
+        "sizeof(Event)": layout.SLOT_BYTES,
+        "sizeof(Header)": layout.SLOT_BYTES,
+        "HOST_TO_DEVICE": layout.DIRECTIONS.index("HtoD"),
+        "DEVICE_TO_HOST": layout.DIRECTIONS.index("DtoH"),
+        "DEVICE_TO_DEVICE": layout.DIRECTIONS.index("DtoD"),
+        "PEER_TO_PEER": layout.DIRECTIONS.index("PtoP"),
+    }
+
+
+def test_c_has_pythons_constants(lab):
+    expected = python_constants()
+    prints = "".join(
+        f"puts({name});" if isinstance(value, str) else f'printf("%d\\n", (int){name});'
+        for name, value in expected.items()
+    )
+    lab.write(f'#include <stdio.h>\n#include "format.h"\nint main(void) {{ {prints} }}', "main.c")
+    lab.run("cc", f"-I{NATIVE}", "main.c", env={"LD_PRELOAD": ""})
+    found = dict(zip(expected, lab.run("./a.out").stdout.split(), strict=True))
+    assert found == {name: str(value) for name, value in expected.items()}
+
+
+def test_python_has_each_kind_of_cs():
+    header = (NATIVE / "format.h").read_text()
+    names = set(re.findall(r"\b(?:KIND|LOOK|GAUGE)_[A-Z_]+", header)) - {"KIND_COUNT"}
+    assert len(names) > 30
+    assert names <= python_constants().keys()

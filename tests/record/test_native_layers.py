@@ -1,0 +1,18 @@
+"""The C files depend one way, as import-linter has it for the Python ones."""
+
+import graphlib
+import re
+from collections import defaultdict
+
+from lab import TESTS
+
+CORE = TESTS.parent / "memtrace/_record/native/core"
+
+
+def test_the_core_has_no_circle_and_knows_no_source():
+    needs = defaultdict(set)
+    for path in CORE.glob("*.[ch]"):
+        needs[path.stem] |= set(re.findall(r'#include "(.*)\.h"', path.read_text())) - {path.stem}
+    assert "coarse" in needs["ledgers"]
+    ordered = set(graphlib.TopologicalSorter(needs).static_order())
+    assert ordered - needs.keys() == {"format"}
