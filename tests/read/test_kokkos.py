@@ -1,5 +1,6 @@
 """Kokkos' text files, clean and as people pass them on."""
 
+import itertools
 import tempfile
 from pathlib import Path
 
@@ -39,6 +40,7 @@ FORMS = {
     "utf-16": lambda text: text.encode("utf-16"),
     "blank lines": lambda text: ("\n" + text.replace("\n", "\n \n")).encode(),
     "title": lambda text: ("R\u00e9sultats of 3 May\n2026 05 03\n\n" + text).encode("cp1252"),
+    "title in Shift JIS": lambda text: ("メモリー\n" + text).encode("shift_jis"),
     "title about events": lambda text: ("# Memory events of run 3\n" + text).encode(),
     "title about space": lambda text: ("# Space usage\n" + text).encode(),
     "title about time": lambda text: ("Time (s) versus memory\n" + text).encode(),
@@ -77,6 +79,21 @@ def test_each_form_gives_the_clean_result(lab, form, name, text):
     assert trace.timeline("HIP").size.tolist() == SIZES
     assert trace.timeline("HIP").time.tolist() == [0.000012, 0.3, 2.25]
     assert read(lab, "renamed.txt", FORMS[form](text)).timeline("HIP").size.tolist() == SIZES
+
+
+@pytest.mark.parametrize(
+    ("label", "encoding"),
+    [
+        *itertools.product(["Δx", "u→v", "温度場", "😀"], ["utf-8", "utf-8-sig", "utf-16"]),
+        *itertools.product(["Größe in µm", "ÄÖÜ±§¶", "5 €", "café"], ["utf-8", "cp1252"]),
+    ],
+)
+def test_labels_keep_their_letters_wherever_the_sample_of_a_file_ends(lab, label, encoding):
+    for shift, (blocks, name) in itertools.product(range(4), [(1, label), (999, label * 40)]):
+        rows = "".join(f"0.1 {block:#x} 1 HIP Allocate {name}\n" for block in range(blocks))
+        (lab.folder / EVENTS_NAME).write_bytes((" " * shift + rows).encode(encoding))
+        (process,) = summary_json([lab.folder], stacks=False)["processes"]
+        assert [holder["file"] for holder in process["spaces"]["HIP"]["at_peak"]] == [name]
 
 
 @pytest.mark.parametrize(

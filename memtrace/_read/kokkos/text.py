@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import codecs
+import math
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,6 +13,9 @@ from memtrace._errors import MemtraceError
 LONGEST_LINE = 1 << 16
 LONGEST_TITLE = 100  # lines
 
+_ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]
+# A sample must not end within a character: this ends at an even, ASCII byte or at a line's end.
+_WHOLE_CHARACTERS = re.compile(rb"(?s)\A(?:(?:..)*(?:.[\0-\x7f]|(?<!\0)\n))?")
 _NUMBER = re.compile(r"\+?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[eE][-+]?\d+)?", re.ASCII)
 _TRANSFERS = "--- Data transferred"  # a fork of the tool appends a table under this title
 _MAYBE_THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}")
@@ -35,7 +38,7 @@ class TextFile:
         """The lines that are not blank, up to a table of transfers."""
         with self.path.open(encoding=self._encoding(), errors="backslashreplace") as file:
             for number, raw in enumerate(iter(lambda: file.readline(LONGEST_LINE), ""), 1):
-                line = Line(number, raw.strip().strip("\ufeff\x1a"), raw.endswith("\n"))
+                line = Line(number, raw.strip().strip("\ufeff\x1a").strip(), raw.endswith("\n"))
                 if len(raw) == LONGEST_LINE or "\0" in raw.rstrip("\0"):
                     raise self.unknown() if number == 1 else self.error(line, "this is not text")
                 if line.text.lstrip("# ").startswith(_TRANSFERS):
@@ -74,12 +77,12 @@ class TextFile:
         )
 
     def _encoding(self) -> str:
+        import charset_normalizer
+
         with self.path.open("rb") as file:
-            start = file.read(LONGEST_LINE)
-        if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            return "utf-16"
-        try:
-            codecs.getincrementaldecoder("utf-8")().decode(start)
-        except UnicodeDecodeError:
-            return "cp1252"
-        return "utf-8"
+            start = _WHOLE_CHARACTERS.findall(file.read(LONGEST_LINE))[0]
+        # Labels such as "Δx" are not prose, so its scoring of prose is switched off.
+        matches = charset_normalizer.from_bytes(
+            start, cp_isolation=_ENCODINGS, steps=1, chunk_size=1, threshold=math.inf
+        )
+        return matches[0].encoding
