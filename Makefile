@@ -1,5 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
+WHEEL_PYTHONS ?= 3.11 3.12 3.13 3.14
 BIN := $(VENV)/bin
 
 # The CUDA version that the driver supports, or nothing where there is no GPU.
@@ -15,7 +16,7 @@ endif
 COMMA := ,
 NATIVE := $(shell find memtrace -name '*.[ch]')
 
-.PHONY: demo test test-gpu lint benchmark clean
+.PHONY: demo test test-gpu lint wheels benchmark clean
 
 demo: $(VENV)/.installed
 	@rm -rf demo-output
@@ -38,13 +39,18 @@ lint: $(VENV)/.for-tests
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict
 	$(BIN)/lint-imports
+	$(BIN)/clang-format --dry-run --Werror $(shell find memtrace benchmarks tests -name '*.[ch]')
+
+wheels:
+	.ci/wheels dist $(WHEEL_PYTHONS)
 
 benchmark: $(VENV)/.for-tests
 	$(BIN)/pip install -q memray
 	$(BIN)/python benchmarks/run.py
 
 clean:
-	rm -rf $(VENV) build dist demo-output *.egg-info memtrace/*/*.so
+	rm -rf $(VENV) build dist demo-output *.egg-info
+	find memtrace -name '*.so' -delete
 
 $(VENV)/.installed: setup.cfg setup.py $(NATIVE)
 	$(PYTHON) -m venv $(VENV)
