@@ -65,8 +65,7 @@ static int try_stem(File *file, const char *stem)
         if (access(file->path, F_OK) == 0)
             return EEXIST;
     }
-    set_path(file, stem, file->endings);
-    return open_locked(file, O_CREAT | O_EXCL);
+    return set_path(file, stem, file->endings) ? open_locked(file, O_CREAT | O_EXCL) : ENAMETOOLONG;
 }
 
 int file_create(File *file)
