@@ -8,11 +8,14 @@ PYTEST_DONT_REWRITE: without this word a traced pytest warns that memtrace was i
 
 TYPE_CHECKING = False  # the typing module would add milliseconds to every traced start
 if TYPE_CHECKING:
-    from memtrace._api import holders, trace
+    from memtrace._api import trace
     from memtrace._errors import MemtraceError
     from memtrace._integrations.dask_plugin import DaskPlugin
+    from memtrace._queries import holders
     from memtrace._record.regions import region, usage
     from memtrace._trace import Timeline, Trace, read
+
+__version__ = "0.2.0"
 
 __all__ = [
     "DaskPlugin",
@@ -31,7 +34,7 @@ _HOMES = {
     "MemtraceError": "_errors",
     "Timeline": "_trace",
     "Trace": "_trace",
-    "holders": "_api",
+    "holders": "_queries",
     "load_ipython_extension": "_integrations.ipython",
     "read": "_trace",
     "region": "_record.regions",

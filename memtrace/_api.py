@@ -6,8 +6,7 @@ import os
 import sys
 
 from memtrace._errors import MemtraceError, tell
-from memtrace._format.layout import SPACES, find_space
-from memtrace._format.names import TRACE_SUFFIX
+from memtrace._format.names import ENDINGS, EVENTS_SUFFIX, TRACE_SUFFIX
 from memtrace._record import identity, session
 from memtrace._record.imports import importing_may_hang
 from memtrace._record.settings import Settings, is_switched_on
@@ -15,8 +14,6 @@ from memtrace._record.settings import Settings, is_switched_on
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
-
-    from memtrace._analysis.holders import Holder
 
 
 class trace:
@@ -38,18 +35,10 @@ class trace:
         max_size: int | str | None = None,
         events: bool | None = None,
         copies: bool | None = None,
+        explain: bool | None = None,
         ranks: str | int | Iterable[int] | None = None,
     ) -> None:
-        self._settings = Settings(
-            dir=dir,
-            spaces=spaces,
-            depth=depth,
-            quiet=quiet,
-            max_size=max_size,
-            events=events,
-            copies=copies,
-            ranks=ranks,
-        )
+        self._settings = Settings(**{name: v for name, v in locals().items() if name != "self"})
         self._sessions: list[session.Session | None] = []
         self._latest: session.Session | None = None
 
@@ -89,78 +78,72 @@ def trace_process() -> None:
 
 def write_outputs(ended: session.Session) -> None:
     path, settings = ended.recorder.path(), ended.settings
-    leads = ended.identity.speaks(settings.ranks)
+    speaks = ended.identity.speaks(settings.ranks)
     if importing_may_hang():  # the reader cannot be loaded, so this is left to the run's leader
-        if path and leads:
+        if path and speaks:
             tell(f"for the timelines: memtrace export {path} --to memspace_usage")
         return
     try:
         if path:
-            finish_trace(path, settings.events, settings.quiet, leads)
-        if leads:
-            _attend_to_relatives(ended, path)
+            finish_trace(path, settings.events, settings.quiet, speaks)
+        if speaks:
+            _finish_other_processes(ended, path)
     except Exception as error:  # nothing of ours may reach the program
         tell(f"could not write the timelines ({type(error).__name__}: {error}).")
         tell(f"To try again: memtrace export {path} --to memspace_usage")
 
 
-def _attend_to_relatives(ended: session.Session, own_trace: str | None) -> None:
-    from memtrace._jobs import runs as relatives
+def _finish_other_processes(ended: session.Session, own_trace: str | None) -> None:
+    from memtrace._jobs import runs
 
     settings, own = ended.settings, ended.identity
     if own.rank is None:
         if own.is_scope and not ended.has_forked:
             return  # only forked children join a block's run, so the folder need not be searched
-        others = [p for p in relatives.traces_of_run(settings.dir, own.run) if p != own_trace]
+        others = [p for p in runs.traces_of_run(settings.dir, own.run) if p != own_trace]
         for path in others:  # `with multiprocessing.Pool()`, for one, ends by killing its workers
             finish_if_left(path, settings, quiet=True)
         if others and not settings.quiet:
-            relatives.mention_relatives(settings.dir, len(others))
+            runs.mention_other_processes(settings.dir, len(others))
     elif not own_trace and (own.size or 0) > 1 and not settings.quiet:
-        relatives.mention_other_ranks(settings.dir)
+        runs.mention_other_ranks(settings.dir)
 
 
-def finish_trace(path: str, events: bool, quiet: bool, leads: bool = False) -> None:
-    """Only the process that leads its job speaks, and any that died of a lack of memory."""
-    from memtrace._read.trace_file import open_trace
-    from memtrace._report import ending
+def finish_trace(path: str, events: bool, quiet: bool, speaks: bool = False) -> None:
+    """Only the process that speaks its job speaks, and any that died of a lack of memory."""
+    from memtrace._analysis.analysis import Analysis
+    from memtrace._export import memspace_usage
+    from memtrace._read.trace_file import TraceFile
+    from memtrace._report.ending import say_peaks
 
-    recording = open_trace(path)
+    analysis = Analysis(TraceFile(path)).read()
+    recording = analysis.recording
     if recording.running:
         return
-    ending.write_text_files(recording, events)
-    if not quiet and (leads or recording.process.died_of_memory):
-        ending.say_peaks(recording)
+    try:
+        memspace_usage.write(analysis, recording.paths[0].parent)
+        if events:
+            from memtrace._export import mem_events
+
+            mem_events.write(analysis, recording.paths[0].with_suffix(EVENTS_SUFFIX))
+    except MemtraceError as error:
+        if recording.complete:  # otherwise the recorder has warned of the same full disk
+            tell(f"{error}. The trace is intact; `memtrace export` makes the text files from it.")
+    if not quiet and (speaks or recording.process.died_of_memory):
+        say_peaks(analysis.result(rereads=False))
 
 
 def finish_if_left(path: str, settings: Settings, quiet: bool) -> None:
     """Finishes another process's trace, if that process died before it could."""
-    from memtrace._format.names import USAGE_SUFFIX
-    from memtrace._read.process import peek_closed, peek_process
+    from memtrace._read.trace_file import peek_closed, peek_process
 
     try:
-        timelines = (f"{path.removesuffix(TRACE_SUFFIX)}-{space}{USAGE_SUFFIX}" for space in SPACES)
+        timelines = (path.removesuffix(TRACE_SUFFIX) + ending for ending in ENDINGS[1:])
         was_closed = peek_closed(path)
         if was_closed and any(map(os.path.exists, timelines)):
             return
         process = peek_process(path)
-        leads = not process.is_child and identity.speaks_for_job(process.rank, settings.ranks)
-        finish_trace(path, settings.events, quiet=quiet or was_closed, leads=leads)
+        speaks = not process.is_child and identity.speaks_for_job(process.rank, settings.ranks)
+        finish_trace(path, settings.events, quiet=quiet or was_closed, speaks=speaks)
     except (MemtraceError, OSError) as error:
         tell(str(error))
-
-
-def holders(space: str) -> list[Holder]:
-    """The lines that hold memory of this space now, largest first; none if tracing is off.
-
-    Each has `file`, `line`, `source` and `bytes`. This reads the trace so far.
-    """
-    number = find_space(space)
-    path = session.running[-1].recorder.path() if session.running else None
-    if not path:
-        return []
-    with session.unrecorded():
-        from memtrace._analysis.analysis import Analysis
-        from memtrace._read.trace_file import open_trace
-
-        return Analysis(open_trace(path)).holders_at_exit(number)

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from memtrace._analysis.rows import Timelines, joined
+from memtrace._analysis.analysis import Analysis
+from memtrace._analysis.timelines import Timelines, joined
 from memtrace._errors import MemtraceError, missing_extra
 from memtrace._format.layout import find_space
 from memtrace._jobs.files import open_one
-from memtrace._read.recording import Recording
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,14 +40,15 @@ class Timeline:
 class Trace:
     """One process's memory history. `memtrace.read()` makes it."""
 
-    def __init__(self, recording: Recording) -> None:
-        self._recording = recording
+    def __init__(self, analysis: Analysis) -> None:
+        self._reader = analysis.reader
+        recording = self._recording = analysis.recording
         self.host = recording.process.host
         self.pid = recording.process.pid
         self.rank = recording.process.rank
         self.complete = recording.complete
-        self.warnings = list(recording.caveats)
-        self.spaces = [recording.space_names[space] for space in recording.spaces]
+        self.warnings = list(recording.warnings)
+        self.spaces = [recording.space_names[space] for space in analysis.accounts.spaces()]
 
     def __repr__(self) -> str:
         return f"<memtrace.Trace {self._recording.stem} with {', '.join(self.spaces) or 'nothing'}>"
@@ -57,11 +58,11 @@ class Trace:
             used = ", ".join(self.spaces) or "none"
             raise MemtraceError(f"{self._recording.stem} has no space {space!r}; it has {used}")
         timelines = Timelines([find_space(space, self._recording.space_names)])
-        batches = self._recording.events()
+        batches = self._reader.reread()
         time, *sizes = joined([rows for events in batches for _, rows in timelines.rows(events)])
         return Timeline(time / 1e9, *sizes)
 
 
 def read(path: str | os.PathLike[str]) -> Trace:
     """Reads a trace, a Kokkos text file, or a folder with the files of one process."""
-    return Trace(open_one(path))
+    return Trace(Analysis(open_one(path)).read())

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from memtrace._format.layout import DIRECTIONS, Kind
+from memtrace._analysis.lines import Lines
+from memtrace._format.layout import DIRECTIONS, SPACE_BITS, Kind
 from memtrace._read.events import Events, Integers
-from memtrace._read.stacks import Frame, Stacks
+from memtrace._read.frames import Frame
 
 _UP, _DOWN = DIRECTIONS.index("HtoD"), DIRECTIONS.index("DtoH")
 _MEMORIES = ("device", "managed", "pinned", "pageable")  # by space
@@ -20,6 +21,8 @@ _DOWNLOADS_REMEMBERED = 4096
 
 @dataclass
 class Copies:
+    """All copies of one line along one route."""
+
     line: Frame
     direction: str
     memory: str  # at the host's end, where there is one
@@ -38,6 +41,8 @@ class Copies:
 
 @dataclass
 class RoundTrip:
+    """Downloads that were followed by an upload of the same size."""
+
     down: Frame
     up: Frame
     size: int
@@ -52,9 +57,11 @@ def duration_of(copies: Events) -> Integers:
     return copies.address >> _ROUTE_BITS
 
 
-class CopyTotals:
-    def __init__(self, stacks: Stacks) -> None:
-        self._stacks = stacks
+class CopyCollector:
+    """Sums the copies, and pairs them."""
+
+    def __init__(self, lines: Lines) -> None:
+        self._lines = lines
         self._totals: dict[int, Copies] = {}
         self._downloads = Events.of([])  # the latest of each size, until that size goes up again
         self._trips: Counter[tuple[int, int, int]] = Counter()
@@ -64,7 +71,9 @@ class CopyTotals:
         if not len(copies):
             return
         route = copies.address & ((1 << _ROUTE_BITS) - 1)
-        keys = ((self._stacks.line_of[copies.id] << 2 | copies.space) << 8 | copies.device) << 10
+        keys = (
+            (self._lines.line_of[copies.id] << SPACE_BITS | copies.space) << 8 | copies.device
+        ) << 10
         keys, first, group = np.unique(keys | route, return_index=True, return_inverse=True)
         issued = copies.kind == Kind.COPY
         sums = np.zeros((len(keys), 4), np.int64)
@@ -74,9 +83,9 @@ class CopyTotals:
         for key, at, (count, size, timed, time) in zip(keys, first, sums.tolist(), strict=True):
             if key not in self._totals:
                 self._totals[key] = Copies(
-                    self._stacks[copies.id[at]].line,
+                    self._lines.stacks[copies.id[at]].line,
                     DIRECTIONS[route[at] & 3],
-                    _MEMORIES[copies.space[at]],
+                    _MEMORIES[copies.space[at] % len(_MEMORIES)],
                     int(copies.device[at]),
                     int(route[at] >> 2),
                 )
@@ -92,19 +101,19 @@ class CopyTotals:
         """Goes by size alone: uploads leave from a staging buffer, so addresses never match."""
         copies = Events.joined([self._downloads, copies])
         copies = copies[np.argsort(copies.size, kind="stable")]
-        direction, line = direction_of(copies), self._stacks.line_of[copies.id]
+        direction, line = direction_of(copies), self._lines.line_of[copies.id]
         same_as_next = np.diff(copies.size, append=-1) == 0
         at = np.flatnonzero(same_as_next & (direction == _DOWN) & (np.roll(direction, -1) == _UP))
         columns = (line[at], line[at + 1], copies.size[at])
         self._trips.update(zip(*(column.tolist() for column in columns), strict=True))
         self._downloads = copies[~same_as_next & (direction == _DOWN)][-_DOWNLOADS_REMEMBERED:]
 
-    def copies(self) -> list[Copies]:
+    def result(self) -> list[Copies]:
         """Most bytes first."""
         return sorted(self._totals.values(), key=lambda total: -total.bytes)
 
     def round_trips(self) -> list[RoundTrip]:
-        lines = self._stacks.lines
+        lines = self._lines.frames
         trips = [
             RoundTrip(lines[down], lines[up], size, count)
             for (down, up, size), count in self._trips.items()

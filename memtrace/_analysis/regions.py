@@ -10,38 +10,46 @@ import numpy as np
 
 from memtrace._format.layout import Kind
 from memtrace._read.events import Events, signed
-from memtrace._read.recording import Recording
+from memtrace._read.reader import Reader
 
 
-@dataclass
+@dataclass(frozen=True)
 class Region:
+    """All visits to the regions of one name."""
+
     name: str
     visits: int
     unfinished: int  # visits that the trace ends within
-    peak: dict[int, int]  # by space: the highest of any visit
-    retained: dict[int, int]  # by space: the sum of all visits
+    peak: dict[str, int]  # by space: the highest of any visit
+    retained: dict[str, int]  # by space: the sum of all visits
 
 
-class RegionTotals:
-    def __init__(self, recording: Recording) -> None:
-        self._names = recording.region_names
-        self._entered, self._left = np.zeros((2, len(self._names) + 1), np.int64)
-        shape = (2, len(self._names) + 1, len(recording.space_names))
-        self._peak, self._retained = np.zeros(shape, np.int64)
+class RegionCollector:
+    """Sums the visits by name and space."""
+
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
+        self._entered = self._left = np.zeros(0, np.int64)
+        self._peak = self._retained = np.zeros((0, 0), np.int64)
 
     def add(self, events: Events) -> None:
-        if not self._names:
+        if not self._reader.region_names:
             return
+        shape = (len(self._reader.region_names) + 1, len(self._reader.recording.space_names))
+        if shape != self._peak.shape:
+            more = [(0, new - old) for new, old in zip(shape, self._peak.shape, strict=True)]
+            self._peak, self._retained = np.pad(self._peak, more), np.pad(self._retained, more)
+            self._entered, self._left = np.pad(self._entered, more[0]), np.pad(self._left, more[0])
         np.add.at(self._entered, events.id[events.kind == Kind.REGION_ENTER], 1)
         np.add.at(self._left, events.id[events.kind == Kind.REGION_EXIT], 1)
         use = events[events.kind == Kind.REGION_USE]
         np.maximum.at(self._peak, (use.id, use.space), use.size)
         np.add.at(self._retained, (use.id, use.space), signed(use.address))
 
-    def regions(self) -> list[Region]:
+    def result(self) -> list[Region]:
         """Highest peak first."""
-        regions = []
-        for number, name in enumerate(self._names, 1):
+        regions, names = [], self._reader.recording.space_names
+        for number, name in enumerate(self._reader.region_names, 1):
             peak, retained = self._peak[number], self._retained[number]
             spaces = np.flatnonzero(peak | retained).tolist()
             regions.append(
@@ -49,34 +57,36 @@ class RegionTotals:
                     name,
                     visits=int(self._entered[number]),
                     unfinished=int(self._entered[number] - self._left[number]),
-                    peak={space: int(peak[space]) for space in spaces},
-                    retained={space: int(retained[space]) for space in spaces},
+                    peak={names[space]: int(peak[space]) for space in spaces},
+                    retained={names[space]: int(retained[space]) for space in spaces},
                 )
             )
         return sorted(regions, key=lambda region: -max(region.peak.values(), default=0))
 
 
 class Visit(NamedTuple):
+    """One stay in a region."""
+
     name: str
     start: int
     end: int
     lane: int  # the lowest that no visit under way had: its depth, if regions nest
 
 
-def visits_of(recording: Recording) -> Iterator[Visit]:
+def visits_of(reader: Reader) -> Iterator[Visit]:
     """In the order of their ends. Those still open end with the trace."""
-    if not recording.region_names:
+    if not reader.region_names:
         return
     under_way: dict[int, Visit] = {}
-    for events in recording.events():
+    for events in reader.reread():
         marks = events[(events.kind == Kind.REGION_ENTER) | (events.kind == Kind.REGION_EXIT)]
         columns = (marks.kind, marks.id, marks.address, marks.time)
         for kind, name, visit, time in zip(*(column.tolist() for column in columns), strict=True):
             if kind == Kind.REGION_ENTER:
                 taken = {other.lane for other in under_way.values()}
                 lane = next(lane for lane in range(len(taken) + 1) if lane not in taken)
-                name = recording.region_names[name - 1]
-                under_way[visit] = Visit(name, time, recording.duration, lane)
+                name = reader.region_names[name - 1]
+                under_way[visit] = Visit(name, time, reader.recording.duration, lane)
             elif visit in under_way:
                 yield under_way.pop(visit)._replace(end=time)
     yield from under_way.values()

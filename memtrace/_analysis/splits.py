@@ -6,33 +6,36 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from memtrace._format.layout import LIVE, RESERVED
-from memtrace._read.events import Events
-from memtrace._read.recording import Recording
-from memtrace._read.stacks import Frame
+from memtrace._analysis.blocks import LiveBlocks
+from memtrace._analysis.lines import Lines
+from memtrace._format.layout import LIVE, RESERVED, Kind
+from memtrace._read.frames import Frame
+from memtrace._read.reader import Reader
 
-_LEAST_BACKLOG = 1 << 16
 
-
-@dataclass
+@dataclass(frozen=True)
 class Split:
-    trapped: int  # free bytes, in all segments that also have a live block
-    segment: int  # the size of the segment with the most of them
+    """Free memory in segments that also have a live block."""
+
+    trapped: int  # in all such segments
+    segment: int  # the size of the segment with the most of it
     block: int  # the size of the largest live block in that segment
     line: Frame  # the line that allocated that block
 
 
-def find_split(recording: Recording, space: int, until: int | None = None) -> Split | None:
-    """`until` is a position among all events; None is the end."""
-    if recording.coarse_from is not None:  # its sums have no addresses
+def find_split(reader: Reader, lines: Lines, space: int, failure: int = 0) -> Split | None:
+    """At the failure with this number, counting from 1, or else at the end."""
+    if reader.recording.coarse_from is not None:  # its sums have no addresses
         return None
-    blocks, segments, position = _Survivors(), _Survivors(), 0
-    for events in recording.events():
-        if until is not None and position + len(events) > until:
-            events = events[: max(until - position, 0)]
-        position += len(events)
-        blocks.add(events[events.where(LIVE, space)])
-        segments.add(events[events.where(RESERVED, space)])
+    blocks, segments = LiveBlocks(LIVE, space), LiveBlocks(RESERVED, space)
+    for events in reader.reread():
+        failures = np.flatnonzero(events.kind == Kind.FAILURE)
+        is_last = 0 < failure <= len(failures)
+        for collector in (blocks, segments):
+            collector.add(events[: failures[failure - 1]] if is_last else events)
+        if is_last:
+            break
+        failure -= len(failures)
 
     live, reserved = blocks.by_address(), segments.by_address()
     reserved = reserved[reserved.address != 0]
@@ -49,26 +52,5 @@ def find_split(recording: Recording, space: int, until: int | None = None) -> Sp
         return None
     worst = int(trapped.argmax())
     culprit = int(np.where(home == worst, live.size, 0).argmax())
-    line = recording.stacks[live.id[culprit]].line
+    line = lines.stacks[live.id[culprit]].line
     return Split(int(trapped.sum()), int(reserved.size[worst]), int(live.size[culprit]), line)
-
-
-class _Survivors:
-    """The blocks that have been taken and not given back."""
-
-    def __init__(self) -> None:
-        self._batches = [Events.of([])]
-        self._backlog = 0
-
-    def add(self, events: Events) -> None:
-        self._batches.append(events)
-        self._backlog += len(events)
-        if self._backlog > max(_LEAST_BACKLOG, len(self._batches[0])):
-            self.by_address()
-
-    def by_address(self) -> Events:
-        events = Events.joined(self._batches)
-        order = np.argsort(events.address, kind="stable")
-        latest = order[np.diff(events.address[order], append=-1) != 0]
-        self._batches, self._backlog = [events[latest[events.kind[latest] & 1 == 0]]], 0
-        return self._batches[0]

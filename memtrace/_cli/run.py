@@ -1,4 +1,4 @@
-"""`memtrace run`: starts a program with tracing on, and writes what it left if it was killed."""
+"""Trace a script, a module or any command."""
 
 from __future__ import annotations
 
@@ -6,17 +6,42 @@ import os
 import shutil
 import site
 import sys
+from argparse import ArgumentParser, Namespace
 
-from memtrace._api import finish_if_left
-from memtrace._cli.child import end_like, run_child
 from memtrace._errors import MemtraceError, tell
-from memtrace._jobs.runs import traces_of_run
 from memtrace._record import identity
-from memtrace._record.settings import Settings, variable_for
+from memtrace._record.settings import SETTINGS, Settings, variable_for
 
 
-def run(program: list[str], flags: dict[str, str | None]) -> int:
-    command = _command(program)
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.usage = "memtrace run [flags] script.py ARGS | -m module ARGS | -- any command"
+    for setting in SETTINGS:
+        if setting.value_name:
+            parser.add_argument(setting.flag, metavar=setting.value_name, help=setting.help)
+        else:
+            parser.add_argument(setting.flag, action="store_const", const="1", help=setting.help)
+
+
+def split_off_program(arguments: list[str]) -> tuple[list[str], list[str]]:
+    """The program's own arguments are kept from argparse, which would interpret some of them."""
+    if arguments[:1] != ["run"]:
+        return arguments, []
+    take_values = [setting.flag for setting in SETTINGS if setting.value_name]
+    at = 1
+    while (
+        at < len(arguments) and arguments[at].startswith("-") and arguments[at] not in ("--", "-m")
+    ):
+        at += 2 if arguments[at] in take_values else 1
+    return arguments[:at], arguments[at:]
+
+
+def main(options: Namespace) -> int:
+    """Starts the program with tracing on, and writes what it left if it was killed."""
+    from memtrace._api import finish_if_left
+    from memtrace._cli.child import end_like, run_child
+
+    command = _command(options.program)
+    flags = {setting.name: getattr(options, setting.name) for setting in SETTINGS}
     settings = Settings(**flags)
     settings.make_folder()
     launcher = identity.Identity(identity.new_run())
@@ -34,9 +59,11 @@ def run(program: list[str], flags: dict[str, str | None]) -> int:
         tell(f"cannot run {command[0]}: {error.strerror}")
         return 127 if isinstance(error, FileNotFoundError) else 126
 
+    from memtrace._jobs.runs import traces_of_run  # only now: NumPy starts threads
+
     # Each rank has a launcher of its own, which need not look at other hosts' files.
     prefix = "" if launcher.rank is None else os.uname().nodename
-    traces = traces_of_run(settings.dir, launcher.run, prefix, blocks=True)
+    traces = traces_of_run(settings.dir, launcher.run, prefix, scopes=True)
     for path in traces:
         finish_if_left(path, settings, settings.quiet)
     if not traces and command[0] != sys.executable and not settings.quiet and not prefix:

@@ -9,19 +9,19 @@ from pathlib import Path
 
 import numpy as np
 
-from memtrace._analysis.rows import Timelines
-from memtrace._read.recording import Recording
+from memtrace._analysis.analysis import Analysis
+from memtrace._analysis.timelines import Timelines
 from memtrace._writing import printable, whole_file
 
 _COLUMNS = "time,space,device,change,size,high_water,process_high_water,file,line"
 
 
-def write(recording: Recording, path: Path) -> None:
-    lines = [(_as_text(line.file), line.line or "") for line in recording.stacks.lines]
-    timelines = Timelines(recording.spaces)
+def write(analysis: Analysis, path: Path) -> None:
+    lines = [(_as_text(line.file), line.line or "") for line in analysis.lines.frames]
+    timelines = Timelines(analysis.accounts.spaces())
     with whole_file(path) as put:
         put(_encoded([_COLUMNS.split(",")]))
-        for events in recording.events():
+        for events in analysis.reader.reread():
             tables = [
                 np.stack([at, events.space[at], events.device[at], events.change(at), *rows], 1)
                 for _, at, rows in timelines.all_rows(events)
@@ -30,12 +30,12 @@ def write(recording: Recording, path: Path) -> None:
                 continue
             table = np.concatenate(tables)
             table = table[table[:, 0].argsort()]
-            table[:, 0] = recording.stacks.line_of[events.id[table[:, 0]]]
+            table[:, 0] = analysis.lines.line_of[events.id[table[:, 0]]]
             put(
                 _encoded(
                     (
                         f"{time / 1e9:.9f}",
-                        recording.space_names[s],
+                        analysis.recording.space_names[s],
                         device,
                         change,
                         *sizes,

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from memtrace._analysis.analysis import Analysis
 from memtrace._analysis.copies import Copies
-from memtrace._read.recording import Recording
 from memtrace._units import counted, format_rate, format_size
 from memtrace._writing import printable, whole_file
 
@@ -17,17 +16,19 @@ _HOST_MEMORY = {"pageable": "Host (pageable)", "pinned": "CudaHostPinned"}
 _COLOURS = {"pageable": "#c0392b", "pinned": "#1e8449"}
 
 
-def write(recording: Recording, path: Path) -> None:
-    copies = Analysis(recording).copies.copies()
-    title = f"Copies of {recording.stem}. Red is pageable memory, green is pinned."
+def write(analysis: Analysis, path: Path) -> None:
+    copies = analysis.result(rereads=False).copies
+    title = f"Copies of {analysis.recording.stem}. Red is pageable memory, green is pinned."
     if not copies:
-        title = f"{recording.stem} has no copies. Record them with MEMTRACE_COPIES=1."
+        title = f"{analysis.recording.stem} has no copies. Record them with MEMTRACE_COPIES=1."
     elif len(copies) > _MOST_LINES:
         title += f" The largest {_MOST_LINES} of {len(copies)} are shown."
     copies = copies[:_MOST_LINES]
 
     memories = [end for flow in copies for end in _ends(flow)]
-    memories = memories or [recording.space_names[space] for space in recording.spaces]
+    memories = memories or [
+        analysis.recording.space_names[space] for space in analysis.accounts.spaces()
+    ]
     statements = [
         f'graph [rankdir=LR, fontname="sans-serif", labelloc=t, label={_quoted(title)}]',
         'node [fontname="sans-serif", shape=box]',

@@ -6,12 +6,12 @@ from collections.abc import Callable, Hashable
 from pathlib import Path
 from typing import Any
 
+from memtrace._analysis.analysis import Analysis
 from memtrace._analysis.copies import direction_of, duration_of
 from memtrace._analysis.curves import curves_of
 from memtrace._analysis.regions import visits_of
 from memtrace._errors import missing_extra
 from memtrace._format.layout import DIRECTIONS, LIVE, RESERVED, Kind
-from memtrace._read.recording import Recording
 from memtrace._writing import printable, whole_file
 
 try:
@@ -19,27 +19,30 @@ try:
 except ImportError:
     raise missing_extra("export --to perfetto", "perfetto", "perfetto") from None
 
-_STRETCHES = 100_000
+_BUCKETS = 100_000
 _PROCESS = 1
 
 
-def write(recording: Recording, path: Path) -> None:
+def write(analysis: Analysis, path: Path) -> None:
     with whole_file(path) as put:
-        writer = _Writer(recording, put)
-        _write_counters(recording, writer)
-        for visit in visits_of(recording):
+        writer = _Writer(analysis, put)
+        _write_counters(analysis, writer)
+        for visit in visits_of(analysis.reader):
             track = writer.track("Regions", lane=visit.lane)
             writer.slice(track, printable(visit.name), visit.start, visit.end)
-        _write_copies(recording, writer)
+        _write_copies(analysis, writer)
 
 
 class _Writer:
     """A Perfetto trace is a repeated field, so packets can be serialised one at a time."""
 
-    def __init__(self, recording: Recording, put: Callable[[bytes], None]) -> None:
+    def __init__(self, analysis: Analysis, put: Callable[[bytes], None]) -> None:
         self._put = put
         self._tracks: dict[Hashable, int] = {}
-        process = {"pid": (recording.process.pid or 1) % 2**31, "process_name": recording.stem}
+        process = {
+            "pid": (analysis.recording.process.pid or 1) % 2**31,
+            "process_name": analysis.recording.stem,
+        }
         self._packet(track_descriptor={"uuid": _PROCESS, "process": process})
 
     def track(self, name: str, lane: int = 0, **kind: Any) -> int:
@@ -66,30 +69,32 @@ class _Writer:
         self._put(protos.Trace(packet=[fields]).SerializeToString())
 
 
-def _write_counters(recording: Recording, writer: _Writer) -> None:
+def _write_counters(analysis: Analysis, writer: _Writer) -> None:
     rss: dict[int, int] = {}
     for ledger, ending in ((LIVE, ""), (RESERVED, " reserved")):
-        for space, rows in curves_of(recording, _STRETCHES, ledger).items():
+        for space, rows in curves_of(analysis, _BUCKETS, ledger).items():
             times = rows.time.tolist()
             if times:
-                writer.counter(recording.space_names[space] + ending, times, rows.size.tolist())
+                writer.counter(
+                    analysis.recording.space_names[space] + ending, times, rows.size.tolist()
+                )
             for time, value in zip(times, rows.process_high_water.tolist(), strict=True):
                 rss[value] = min(time, rss.get(value, time))
     if any(rss):
         writer.counter("Process max RSS", sorted(rss.values()), sorted(rss))
 
 
-def _write_copies(recording: Recording, writer: _Writer) -> None:
+def _write_copies(analysis: Analysis, writer: _Writer) -> None:
     # Without an end, some copies were never timed, so each is also marked where it was issued.
     lane_ends: dict[str, list[int]] = {}
-    for events in recording.events():
-        issued = (events.kind == Kind.COPY) & (not recording.complete)
+    for events in analysis.reader.reread():
+        issued = (events.kind == Kind.COPY) & (not analysis.recording.complete)
         copies = events[issued | (events.kind == Kind.COPY_TIME)]
         columns = (copies.kind, copies.time, duration_of(copies), direction_of(copies), copies.size)
         for kind, start, duration, direction, size, device, stack in zip(
             *(column.tolist() for column in (*columns, copies.device, copies.id)), strict=True
         ):
-            name = printable(f"{DIRECTIONS[direction]} {recording.stacks[stack].line.place}")
+            name = printable(f"{DIRECTIONS[direction]} {analysis.lines.stacks[stack].line.place}")
             notes = {"debug_annotations": [{"name": "bytes", "uint_value": size}]}
             if kind == Kind.COPY:
                 track = writer.track("Copies issued")

@@ -13,7 +13,7 @@ from memtrace._errors import MemtraceError, missing_extra, tell
 from memtrace._format.layout import encode_text
 from memtrace._format.names import TRACE_SUFFIX
 from memtrace._jobs.runs import traces_of_run
-from memtrace._read.process import peek_process
+from memtrace._read.trace_file import peek_process
 from memtrace._record import _core, identity, session
 from memtrace._record.settings import Settings
 from memtrace._writing import whole_file

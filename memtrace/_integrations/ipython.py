@@ -12,8 +12,8 @@ from IPython.display import display
 from memtrace._errors import MemtraceError
 from memtrace._integrations.scratch import scratch_trace
 from memtrace._jobs.jobs import survey
-from memtrace._report.holder_tables import Detail
 from memtrace._report.layout import Section, as_html, as_text
+from memtrace._report.sections.holder_table import Detail
 from memtrace._report.summary import summary_of
 
 
@@ -53,7 +53,7 @@ def _show(path: str | None) -> None:
     sections, picture = [Section("memtrace", ["This cell allocated no arrays."])], None
     if path:
         jobs = survey([path]).jobs
-        sections = summary_of(jobs[0].members[0].analysis(), Detail())
+        sections = summary_of(jobs[0].members[0].result(), Detail())
         sections[0].title = "memtrace: this cell"
         try:
             from memtrace._report.plot import picture_of

@@ -10,16 +10,18 @@ import pytest
 from memtrace._analysis.analysis import Analysis
 from memtrace._format.layout import SPACES, find_space
 from memtrace._integrations.scratch import scratch_trace
-from memtrace._read.trace_file import open_trace
-from memtrace._report.holder_tables import Detail, holder_table
+from memtrace._read.trace_file import TraceFile
 from memtrace._report.layout import Section, Table, as_text
+from memtrace._report.sections.holder_table import Detail, holder_table
 from memtrace._units import format_size, parse_size
 
 _MOST_TESTS = 10
 
 
 class _Measurement:
-    def __init__(self, limits: dict[int, int]) -> None:
+    """What one test's trace says."""
+
+    def __init__(self, limits: dict[str, int]) -> None:
         self._limits = limits
         self.peaks: dict[str, tuple[int, str]] = {}  # bytes and top holder, by space
         self.complaints: list[Section] = []
@@ -27,13 +29,12 @@ class _Measurement:
     def take(self, path: str | None) -> None:
         if not path:
             return
-        analysis = Analysis(open_trace(path))
-        for space in analysis.recording.spaces:
-            peak, holders = analysis.live(space).peak, analysis.holders_at_peak(space)
-            self.peaks[SPACES[space]] = (peak, str(holders[0]))
+        for space, held in Analysis(TraceFile(path)).read().result(rereads=False).spaces.items():
+            peak, holders = held.peak, held.at_peak
+            self.peaks[space] = (peak, holders[0].line.place)
             if peak > (limit := self._limits.get(space, peak)):
                 title = (
-                    f"memtrace_limit: {SPACES[space]} peaked at {format_size(peak)}, above its"
+                    f"memtrace_limit: {space} peaked at {format_size(peak)}, above its"
                     f" limit of {format_size(limit)} by {format_size(peak - limit)}"
                 )
                 table = holder_table({"At peak": holders}, Detail())
@@ -43,14 +44,14 @@ class _Measurement:
 _MEASUREMENT = pytest.StashKey[_Measurement]()
 
 
-def _limits_of(item: pytest.Item) -> dict[int, int]:
+def _limits_of(item: pytest.Item) -> dict[str, int]:
     limits = {}
     for marker in reversed(list(item.iter_markers("memtrace_limit"))):  # the closest wins
         if marker.args or not marker.kwargs:
             pytest.fail('memtrace_limit: name each space, as in Cuda="100 MiB"', pytrace=False)
         for name, size in marker.kwargs.items():
             try:
-                limits[find_space(name)] = parse_size(size)
+                limits[SPACES[find_space(name)]] = parse_size(size)
             except ValueError as error:
                 message = f"memtrace_limit({name}={size!r}): {error}"
                 raise pytest.fail.Exception(message, pytrace=False) from None

@@ -12,10 +12,12 @@ from memtrace._jobs.members import Member
 from memtrace._read.events import Integers
 
 _MOST_PROCESSES = 32
-_STRETCHES = 400
+_BUCKETS = 400
 
 
 class Curve(NamedTuple):
+    """One process's timeline of one space."""
+
     member: Member
     time: Integers
     size: Integers
@@ -29,9 +31,9 @@ def job_curves(job: Job) -> dict[str, list[Curve]]:
     for number, member in enumerate(job.members):
         if number % every and member not in notable:
             continue
-        recording, start = member.recording(), (member.process.start or 0) - job.start
-        for space, rows in curves_of(recording, _STRETCHES).items():
+        recording, start = member.recording, (member.process.start or 0) - job.start
+        for space, rows in curves_of(member.analysis(), _BUCKETS).items():
             time = start + np.append(rows.time, recording.duration)
-            size = np.append(rows.size, 0 if member.complete else rows.size[-1:].sum())
+            size = np.append(rows.size, 0 if recording.complete else rows.size[-1:].sum())
             curves[recording.space_names[space]].append(Curve(member, time, size))
     return curves

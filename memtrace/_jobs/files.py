@@ -15,8 +15,8 @@ from memtrace._read.kokkos.contents import fingerprints
 from memtrace._read.kokkos.process_files import open_kokkos
 from memtrace._read.names import shared_name, stem_of
 from memtrace._read.progress import watched
-from memtrace._read.recording import Recording
-from memtrace._read.trace_file import open_trace
+from memtrace._read.reader import Reader
+from memtrace._read.trace_file import TraceFile
 
 PathLike = str | os.PathLike[str]
 
@@ -57,50 +57,50 @@ def _join_renamed(groups: list[list[Path]]) -> list[list[Path]]:
     return groups
 
 
-def open_process(files: list[Path]) -> Recording:
+def open_process(files: list[Path]) -> Reader:
     try:
         return _open_trace_or_text(files)
     except OSError as error:
         raise MemtraceError(f"{error.filename or files[0]}: {error.strerror}") from None
 
 
-def _open_trace_or_text(files: list[Path]) -> Recording:
+def _open_trace_or_text(files: list[Path]) -> Reader:
     """Where there is a trace that can be read, the text made from it is left out."""
     traces = [file for file in files if _is_trace(file)]
     texts = [file for file in files if file not in traces]
     if not traces:
         return open_kokkos(texts)
     try:
-        return open_trace(traces[0])
+        return TraceFile(traces[0])
     except MemtraceError as error:
         if not texts:
             raise
-        recording = open_kokkos(texts)
-        recording.caveats.insert(0, f"Not read: {error}.")
-        return recording
+        reader = open_kokkos(texts)
+        reader.recording.warnings.insert(0, f"Not read: {error}.")
+        return reader
 
 
-def open_one(path: PathLike) -> Recording:
+def open_one(path: PathLike) -> Reader:
     processes = find_processes([path])
     if len(processes) > 1:
         raise MemtraceError(f"{path} holds the files of {len(processes)} processes; name one file")
     return open_process(processes[0])
 
 
-def open_all(processes: list[list[Path]], unreadable: list[str]) -> Iterator[Recording]:
+def open_all(processes: list[list[Path]], unreadable: list[str]) -> Iterator[Reader]:
     """Opens each process in turn. One that cannot be read is noted, and hides no other."""
     seen = set()
     for files in watched(processes, "Reading traces"):
         try:
-            recording = open_process(files)
+            reader = open_process(files)
         except MemtraceError as error:
             unreadable.append(str(error))
             continue
-        process = recording.process
+        process = reader.recording.process
         mark = (process.host, process.pid, process.start) if process.start else files[0]
         if mark not in seen:  # a copy of a trace, under another name
             seen.add(mark)
-            yield recording
+            yield reader
     if not seen:
         raise MemtraceError("\n".join(unreadable))
 

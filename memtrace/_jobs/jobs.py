@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from memtrace._analysis.analysis import Analysis
+from memtrace._analysis.result import Result
 from memtrace._jobs.files import PathLike, find_processes, open_all
-from memtrace._jobs.members import Member
+from memtrace._jobs.members import Member, read_with_steps
 from memtrace._jobs.merging import StepFile, Steps
 
 _ANALYSES_KEPT = 16
@@ -26,6 +27,8 @@ class Spread(NamedTuple):
 
 @dataclass
 class Gpu:
+    """A card, and the processes that used it."""
+
     uuid: str
     host: str
     members: list[Member]
@@ -38,6 +41,8 @@ class Gpu:
 
 
 class Job:
+    """The processes of one run."""
+
     def __init__(self, members: list[Member], steps: StepFile) -> None:
         self.members = sorted(members, key=lambda m: (m.process.rank or 0, m.process.start or 0))
         self.start = min(member.process.start or 0 for member in members)
@@ -83,26 +88,28 @@ class Job:
 
 @dataclass
 class Survey:
+    """All that some paths hold."""
+
     jobs: list[Job]  # oldest first; a process that ran alone is a job of one
     unreadable: list[str]
 
 
-def survey(paths: Sequence[PathLike], each: Callable[[Analysis], None] | None = None) -> Survey:
+def survey(paths: Sequence[PathLike], each: Callable[[Result], None] | None = None) -> Survey:
+    """`each` gets the result of every process, which the survey itself does not keep."""
     members: list[Member] = []
     unreadable: list[str] = []
     processes = find_processes(paths)
-    with closing(StepFile()) as steps:
-        for recording in open_all(processes, unreadable):
-            analysis = Analysis(recording)
+    with closing(StepFile()) as file:
+        for reader in open_all(processes, unreadable):
+            analysis = Analysis(reader)
+            steps = read_with_steps(analysis, file) if len(processes) > 1 else {}
+            result = analysis.read().result(rereads=bool(each) or len(members) < _ANALYSES_KEPT)
             if each:
-                each(analysis)
-            member = Member.of(analysis)
-            if len(members) < _ANALYSES_KEPT:
-                member.kept_analysis = analysis
-            if len(processes) > 1:
-                member.file_steps(recording, steps)
-            members.append(member)
-        jobs = [Job(run, steps) for run in _runs(members)]
+                each(result)
+            members.append(
+                Member(result, steps, analysis if len(members) < _ANALYSES_KEPT else None)
+            )
+        jobs = [Job(run, file) for run in _runs(members)]
     return Survey(sorted(jobs, key=lambda job: job.start), unreadable)
 
 
@@ -114,15 +121,15 @@ def _seat(member: Member) -> Hashable:
 def _runs(members: list[Member]) -> list[list[Member]]:
     """Not every launcher names its job, and names repeat, so a rank seen twice starts a new run."""
     runs: dict[Hashable, list[list[Member]]] = defaultdict(lambda: [[]])
-    leaders: dict[Hashable, dict[int, Hashable]] = defaultdict(dict)
+    firsts: dict[Hashable, dict[int, Hashable]] = defaultdict(dict)
     for member in sorted(members, key=lambda member: member.process.start or 0):
         process = member.process
-        key: Hashable = process.run or member.paths[0].parent  # text files tell of no run
+        key: Hashable = process.run or member.recording.paths[0].parent  # text files tell of no run
         if process.rank is not None and process.worker is None:
-            key = (process.job, process.size, process.block)
-            leader = (process.host, process.leader, process.run)
-            if leaders[key].setdefault(process.rank, leader) != leader:
+            key = (process.job, process.size, process.scope)
+            first = (process.host, process.first_pid, process.run)
+            if firsts[key].setdefault(process.rank, first) != first:
                 runs[key].append([])
-                leaders[key] = {process.rank: leader}
+                firsts[key] = {process.rank: first}
         runs[key][-1].append(member)
     return [run for series in runs.values() for run in series]

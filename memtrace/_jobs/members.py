@@ -2,72 +2,60 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from pathlib import Path
+from collections import defaultdict
 
 import numpy as np
 
 from memtrace._analysis.analysis import Analysis
+from memtrace._analysis.result import Result
 from memtrace._format.layout import LIVE
 from memtrace._jobs.files import open_process
 from memtrace._jobs.merging import StepFile, Steps
-from memtrace._read.process import Process
-from memtrace._read.recording import Recording
+from memtrace._read.events import Events
+
+StepsBySpace = dict[tuple[str, int], list[Steps]]  # and by device
 
 
-@dataclass(eq=False)
 class Member:
-    paths: list[Path]
-    process: Process
-    complete: bool
-    running: bool
-    failures: int
-    caveats: list[str]
-    peaks: dict[str, int]  # by the name of the space
-    task_peaks: dict[tuple[str, str], int]  # by the names of task and space
-    steps: dict[tuple[str, int], list[Steps]] = field(default_factory=dict)  # by space and device
-    kept_analysis: Analysis | None = None
+    """One process. Unless its analysis was kept, that is made again when it is needed."""
 
-    @classmethod
-    def of(cls, analysis: Analysis) -> Member:
-        recording, names = analysis.recording, analysis.recording.space_names
-        return cls(
-            recording.paths,
-            recording.process,
-            recording.complete,
-            recording.running,
-            analysis.failure_count,
-            recording.caveats,
-            peaks={names[space]: analysis.live(space).peak for space in recording.spaces},
-            task_peaks={(task, names[s]): a.peak for (task, s), a in analysis.tasks.items()},
-        )
-
-    def recording(self) -> Recording:
-        return self.kept_analysis.recording if self.kept_analysis else open_process(self.paths)
+    def __init__(self, result: Result, steps: StepsBySpace, analysis: Analysis | None) -> None:
+        self.recording, self.process = result.recording, result.recording.process
+        self.failures = result.failures.count
+        self.peaks = {name: space.peak for name, space in result.spaces.items()}
+        self.tasks = result.tasks
+        self.steps = steps
+        self._kept = (analysis, result) if analysis else None
 
     def analysis(self) -> Analysis:
-        self.kept_analysis = self.kept_analysis or Analysis(self.recording())
-        return self.kept_analysis
+        return self._kept[0] if self._kept else Analysis(open_process(self.recording.paths)).read()
 
-    def file_steps(self, recording: Recording, file: StepFile) -> None:
-        """Puts the timelines on the wall clock, for sums over processes."""
-        start, levels = self.process.start, dict[tuple[str, int], int]()
-        if start is None:
-            return
-        for events in recording.events():
-            for space in recording.spaces:
-                in_space = events.where(LIVE, space)
-                devices = events.device[in_space]
-                for device in np.flatnonzero(np.bincount(devices)).tolist():
-                    at, key = in_space[devices == device], (recording.space_names[space], device)
-                    change = events.change(at)
-                    levels[key] = levels.get(key, 0) + int(change.sum())
-                    self.steps.setdefault(key, []).append(file.add(start + events.time[at], change))
+    def result(self) -> Result:
+        if not self._kept:
+            analysis = self.analysis()
+            self._kept = analysis, analysis.result()
+        return self._kept[1]
 
-        # When a process was killed is not known. A rank dies with its job, so its memory counts to
-        # the end. Any other may have been replaced, so its memory counts to its last event.
-        is_rank = self.process.rank is not None and not self.process.is_child
-        if self.complete or not (is_rank or self.running):
-            end = np.array([start + recording.duration])
-            for key, level in levels.items():
-                self.steps[key].append(file.add(end, np.array([-level])))
+
+def read_with_steps(analysis: Analysis, file: StepFile) -> StepsBySpace:
+    """Also puts the timelines on the wall clock, for sums over processes."""
+    recording, accounts = analysis.recording, analysis.accounts
+    process, steps = recording.process, defaultdict[tuple[str, int], list[Steps]](list)
+
+    def observe(events: Events) -> None:
+        for space in accounts.spaces():
+            for device, account in accounts.devices(LIVE, space).items():
+                if process.start is not None and len(at := account.moves.positions):
+                    moves = file.add(process.start + events.time[at], account.moves.change)
+                    steps[recording.space_names[space], device].append(moves)
+
+    analysis.read(observe)
+    # When a process was killed is not known. A rank dies with its job, so its memory counts to
+    # the end. Any other may have been replaced, so its memory counts to its last event.
+    is_rank = process.rank is not None and not process.is_child
+    if recording.complete or not (is_rank or recording.running):
+        end = np.array([(process.start or 0) + recording.duration])
+        for (name, device), series in steps.items():
+            level = accounts.of(LIVE, recording.space_names.index(name), device).now
+            series.append(file.add(end, np.array([-level])))
+    return steps

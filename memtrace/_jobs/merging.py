@@ -26,6 +26,8 @@ class Steps(NamedTuple):
 
 
 class StepFile:
+    """Holds the series, and sums them a window of time at once."""
+
     def __init__(self) -> None:
         self._file = tempfile.TemporaryFile()  # noqa: SIM115 - lives as long as this object
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from memtrace._format.layout import ADDRESS_BITS, Kind
+from memtrace._format.layout import ADDRESS_BITS, LEDGER_KINDS
 
 Integers = NDArray[np.int64]
 Bytes = NDArray[np.uint8]
@@ -16,12 +16,16 @@ Mask = NDArray[np.bool_]
 
 NANOSECOND = 1e-9
 
+_SIGNS = np.ones(256, np.int8)  # by kind
+_SIGNS[[giving_back for _, giving_back in LEDGER_KINDS]] = -1
+
 
 @dataclass
 class Events:
-    """docs/formats.md says what the fields mean for each kind.
+    """docs/trace.md says what the fields mean for each kind.
 
-    A failure has the bytes that were wanted as its size, and the pool's limit as its address.
+    A failure has the bytes that were wanted as its size, and the pool's limit as its address. The
+    id of a wanted array is its number.
     """
 
     kind: Bytes
@@ -31,13 +35,13 @@ class Events:
     size: Integers
     id: Integers
     address: Integers
-    interim: Mask  # a term of a coarse trace's sum: the level after it never was
+    partial: Mask  # one of several changes that a coarse trace sums: only the last gives a level
 
     @classmethod
     def of(cls, kind: Any, **columns: Any) -> Events:
         """Events from any of the columns; the others are zero."""
         kind = np.asarray(kind, np.uint8)
-        types = {"space": np.uint8, "device": np.uint8, "interim": np.bool_}
+        types = {"space": np.uint8, "device": np.uint8, "partial": np.bool_}
         events = cls(
             kind, *(np.zeros(len(kind), types.get(f.name, np.int64)) for f in fields(cls)[1:])
         )
@@ -59,16 +63,14 @@ class Events:
 
     def where(self, ledger: int, space: int) -> Integers:
         """The positions of the events that move bytes in this ledger and space."""
-        return np.flatnonzero((self.kind >> 1 == ledger + 1) & (self.space == space))
+        taking, giving_back = LEDGER_KINDS[ledger]
+        in_ledger = (self.kind == taking) | (self.kind == giving_back)
+        return np.flatnonzero(in_ledger & (self.space == space))
 
     def change(self, positions: Any = slice(None)) -> Integers:
         """The sizes of events that move bytes, negative where they give back."""
-        sign = 1 - 2 * (self.kind[positions] & 1).astype(np.int8)
-        change: Integers = self.size[positions] * sign
+        change: Integers = self.size[positions] * _SIGNS.take(self.kind[positions])
         return change
-
-    def moves_bytes(self) -> Mask:
-        return (self.kind >= Kind.ALLOCATE) & (self.kind <= Kind.FOREIGN_FREE)
 
 
 def signed(address: Integers) -> Integers:

@@ -25,11 +25,11 @@ Slots = NDArray[np.uint64]  # three words a row
 BATCH_SLOTS = 1 << 15  # small enough that a batch's columns stay in the processor's cache
 
 
-def read_slots(path: Path, stop: int, work: str) -> Iterator[tuple[int, Slots]]:
-    """Batches of the slots between the header and `stop`, each with the number of its first."""
+def read_slots(path: Path, start: int, stop: int) -> Iterator[tuple[int, Slots]]:
+    """Batches of the slots from `start` to `stop`, each with the number of its first."""
     with path.open("rb", buffering=0) as file:
-        file.seek(SLOT_BYTES)
-        for first in watched(range(1, stop, BATCH_SLOTS), work):
+        file.seek(start * SLOT_BYTES)
+        for first in watched(range(start, stop, BATCH_SLOTS), f"Reading {path.name}"):
             slots = np.fromfile(file, "<u8", 3 * min(BATCH_SLOTS, stop - first))
             yield first, slots[: len(slots) // 3 * 3].reshape(-1, 3)
 
@@ -55,5 +55,5 @@ def unpack(slots: Slots, version: int) -> Events:
         size=(slots[:, 1] & np.uint64((1 << SIZE_BITS) - 1)).view(np.int64),
         id=(slots[:, 1] >> np.uint64(SIZE_BITS)).view(np.int64),
         address=(slots[:, 2] & np.uint64((1 << ADDRESS_BITS) - 1)).view(np.int64),
-        interim=np.zeros(len(slots), bool),
+        partial=np.zeros(len(slots), bool),
     )

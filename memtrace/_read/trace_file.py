@@ -1,63 +1,126 @@
-"""Opens a .memtrace file: finished, killed, still being written, or damaged."""
+"""Reads a .memtrace file: finished, killed, still being written, or damaged."""
 
 from __future__ import annotations
 
 import fcntl
+import itertools
 import os
 import struct
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-import numpy as np
-
 from memtrace._errors import MemtraceError
 from memtrace._format.layout import MAGIC, SLOT_BYTES, VERSION, Kind
-from memtrace._read.coarse import without_tallies
+from memtrace._read.coarse import expand_intervals
+from memtrace._read.definitions import Definitions
 from memtrace._read.events import NANOSECOND, Events
 from memtrace._read.process import Process
-from memtrace._read.recording import Recording
-from memtrace._read.scan import Scan
-from memtrace._read.slots import BATCH_SLOTS, read_slots, unpack
-from memtrace._read.stacks import stacks_of
+from memtrace._read.reader import Reader, Recording
+from memtrace._read.slots import BATCH_SLOTS, count_sound, read_slots, unpack
 
 _HEADER = struct.Struct("<8sII8x")
 
 
-def open_trace(path: str | os.PathLike[str]) -> Recording:
-    path = Path(path)
-    with path.open("rb") as file:
-        version, stop_errno = _read_header(file, path)
-        locked = _is_locked(file)  # asked first: the writer may finish during the scan
-        scan = Scan(path, os.fstat(file.fileno()).st_size, version)
-        if scan.process.pid is None and not locked:
+class TraceFile(Reader):
+    """A trace, read up to its first slot that is unfinished or makes no sense."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._path = Path(path)
+        super().__init__(Recording([self._path], self._path.stem, Process()))
+        self._definitions = Definitions(self)
+        self._sound_slots = 1
+        with self._path.open("rb") as file:
+            self._version, _ = _read_header(file, self._path)
+        self._path = self._path.absolute()
+        self._opening = list(self._new_batches(BATCH_SLOTS))  # which say who wrote the trace
+
+    def read(self) -> Iterator[Events]:
+        opening, self._opening = self._opening, []
+        return expand_intervals(itertools.chain(opening, self._new_batches()))
+
+    def reread(self) -> Iterator[Events]:
+        batches = read_slots(self._path, 1, self._sound_slots)
+        return expand_intervals(
+            self._definitions.fill_in(first, unpack(slots, self._version))
+            for first, slots in batches
+        )
+
+    def _new_batches(self, most: int = 2**62) -> Iterator[Events]:
+        recording = self.recording
+        with self._path.open("rb") as file:
+            _, stop_errno = _read_header(file, self._path)
+            locked = _is_locked(file)  # asked first: the writer may finish meanwhile
+            stop = 0 if recording.complete else os.fstat(file.fileno()).st_size // SLOT_BYTES
+            for first, slots in read_slots(self._path, self._sound_slots, min(stop, most)):
+                events = unpack(slots[: count_sound(slots)], self._version)
+                events = events[: self._definitions.take(first, slots, events)]
+                self._sound_slots += len(events)
+                self._note_times(events)
+                yield self._definitions.fill_in(first, events)
+                if len(events) < len(slots) or recording.complete:
+                    break
+            file.seek(self._sound_slots * SLOT_BYTES)
+            rest = file.read(2 * BATCH_SLOTS * SLOT_BYTES)
+        if recording.process.pid is None and not locked:
             cause = os.strerror(stop_errno) if stop_errno else "it is damaged or cut short"
-            raise MemtraceError(f"{path}: the trace holds nothing readable: {cause}")
-        running = not scan.ended and (_is_alive(scan.process) if locked is None else locked)
-        file.seek(scan.sound_slots * SLOT_BYTES)
-        rest = file.read(2 * BATCH_SLOTS * SLOT_BYTES)
-    damage = "" if scan.ended or stop_errno or running else _damage(scan, rest)
+            raise MemtraceError(f"{recording.paths[0]}: the trace holds nothing readable: {cause}")
+        self._note_ending(locked, stop_errno, rest)
 
-    def events() -> Iterator[Events]:
-        batches = _batches(path, scan)
-        return batches if scan.coarse_from is None else without_tallies(batches)
+    def _note_times(self, events: Events) -> None:
+        recording = self.recording
+        timed = (events.kind != Kind.PAYLOAD) & (events.kind <= Kind.END)
+        recording.duration = int(events.time.max(initial=recording.duration, where=timed))
+        if recording.coarse_from is None and (turns := events.kind == Kind.COARSE).any():
+            recording.coarse_from = int(events.time[turns.argmax()])
+        recording.complete = bool(len(events) and events.kind[-1] == Kind.END)
 
-    return Recording(
-        paths=[path],
-        stem=path.stem,
-        process=scan.process,
-        events=events,
-        stacks=stacks_of(scan.stacks, scan.process),
-        allocations=scan.allocations.tolist(),
-        duration=scan.duration,
-        devices=tuple(sorted(scan.devices)) or (0,),
-        region_names=scan.region_names,
-        complete=scan.ended,
-        running=running,
-        coarse_from=scan.coarse_from,
-        damaged=bool(damage),
-        caveats=_caveats(scan, running, stop_errno, damage),
-    )
+    def _note_ending(self, locked: bool | None, stop_errno: int, rest: bytes) -> None:
+        """`rest` follows the sound slots. A kill leaves zeros, after one unfinished event."""
+        recording = self.recording
+        recording.warnings = list(recording.process.gaps)
+        if recording.coarse_from is not None:
+            recording.warnings.append(
+                f"The trace passed MEMTRACE_MAX_SIZE at {recording.coarse_from * NANOSECOND:.3f} s"
+                " and is coarse from there. Peaks and their holders are exact; timelines keep each"
+                " interval's peak, copies are not recorded, and frequent regions and failures are"
+                " thinned."
+            )
+        recording.running = not recording.complete and (
+            _is_alive(recording.process) if locked is None else locked
+        )
+        recording.damaged = False
+        if recording.complete:
+            return
+        end, offset = f"{recording.duration * NANOSECOND:.3f} s", self._sound_slots * SLOT_BYTES
+        if stop_errno:
+            cause = f"recording stopped at {end} ({os.strerror(stop_errno)})"
+        elif recording.running:
+            cause = "the process is still running"
+        elif len(rest) < SLOT_BYTES:
+            cause, recording.damaged = f"the file is cut short (truncated) after {end}", True
+        elif any(rest[:8]) or rest[SLOT_BYTES:].strip(b"\0"):
+            cause = f"the file is damaged at byte {offset:,}; what follows {end} is left out"
+            recording.damaged = True
+        else:
+            cause = "the process was killed, crashed, or left by os._exit or exec"
+        recording.warnings.insert(0, f"The trace is incomplete: {cause}.")
+
+
+def peek_process(path: str | os.PathLike[str]) -> Process:
+    """Who wrote a trace; nobody, if the file is unreadable."""
+    try:
+        return TraceFile(path).recording.process
+    except (MemtraceError, OSError):
+        return Process()
+
+
+def peek_closed(path: str) -> bool:
+    """Whether the recorder ended the trace, or gave it up, and so its process lived to tell."""
+    with Path(path).open("rb") as file:
+        _, stop_errno = _read_header(file, Path(path))
+        file.seek(max(os.fstat(file.fileno()).st_size - SLOT_BYTES, 0))
+        return bool(stop_errno) or file.read(1) == bytes([Kind.END])
 
 
 def _read_header(file: BinaryIO, path: Path) -> tuple[int, int]:
@@ -99,46 +162,3 @@ def _is_alive(process: Process) -> bool:
         return psutil.Process(process.pid).create_time() <= process.start * NANOSECOND + 1
     except psutil.Error:
         return False
-
-
-def _end_of(scan: Scan) -> str:
-    return f"{scan.duration * NANOSECOND:.3f} s"
-
-
-def _damage(scan: Scan, rest: bytes) -> str:
-    """`rest` follows the sound slots. A kill leaves zeros, after at most one unfinished event."""
-    if len(rest) < SLOT_BYTES:
-        return f"the file is cut short (truncated) after {_end_of(scan)}"
-    if any(rest[:8]) or rest[SLOT_BYTES:].strip(b"\0"):
-        offset = scan.sound_slots * SLOT_BYTES
-        return f"the file is damaged at byte {offset:,}; what follows {_end_of(scan)} is left out"
-    return ""
-
-
-def _caveats(scan: Scan, running: bool, stop_errno: int, damage: str) -> list[str]:
-    caveats = list(scan.process.gaps)
-    if scan.coarse_from is not None:
-        caveats.append(
-            f"The trace passed MEMTRACE_MAX_SIZE at {scan.coarse_from * NANOSECOND:.3f} s and is"
-            " coarse from there. Peaks and their holders are exact; timelines keep each interval's"
-            " peak, copies are not recorded, and frequent regions and failures are thinned."
-        )
-    if scan.ended:
-        return caveats
-    if stop_errno:
-        cause = f"recording stopped at {_end_of(scan)} ({os.strerror(stop_errno)})"
-    elif running:
-        cause = "the process is still running"
-    else:
-        cause = damage or "the process was killed, crashed, or left by os._exit or exec"
-    return [f"The trace is incomplete: {cause}.", *caveats]
-
-
-def _batches(path: Path, scan: Scan) -> Iterator[Events]:
-    failures = np.array(scan.failures, np.int64).reshape(-1, 2)
-    for _, slots in read_slots(path, scan.sound_slots, f"Reading {path.name}"):
-        events = unpack(slots, scan.version)
-        if len(failures) and len(failed := np.flatnonzero(events.kind == Kind.FAILURE)):
-            events.size[failed], events.address[failed] = failures[: len(failed)].T
-            failures = failures[len(failed) :]
-        yield events

@@ -9,44 +9,44 @@ from typing import Any
 import numpy as np
 
 from memtrace._analysis.analysis import Analysis
-from memtrace._analysis.curves import curves_of, stacked_curves, stretch_for
+from memtrace._analysis.curves import bucket_for, curves_of, stacked_curves
+from memtrace._analysis.result import Result
+from memtrace._analysis.spaces import Space
 from memtrace._format.layout import RESERVED
 from memtrace._jobs.curves import job_curves
 from memtrace._jobs.jobs import Job
 from memtrace._read.events import Integers
-from memtrace._read.stacks import Frame
+from memtrace._read.frames import Frame
 from memtrace._units import MIB, format_size
 from memtrace._writing import printable
 
 Figure = dict[str, Any]
 
 _TOP_LINES = 7
-_STRETCHES = 1000
+_BUCKETS = 1000
 _LEAST_FLAME_SHARE = 0.002
 _COLOURS = ("#4c78a8", "#f58518", "#54a24b", "#b279a2", "#e45756", "#72b7b2", "#eeca3b")
 _GREY = "#b0b0b0"
 
 
-def process_charts(analysis: Analysis) -> list[tuple[str, Figure]]:
+def process_charts(result: Result, analysis: Analysis) -> list[tuple[str, Figure]]:
     """Each with its title."""
     recording = analysis.recording
-    reserved = curves_of(recording, _STRETCHES, RESERVED)
+    reserved = curves_of(analysis, _BUCKETS, RESERVED)
     charts = []
-    for space in recording.spaces:
-        name = recording.space_names[space]
+    for name, held in result.spaces.items():
+        space = recording.space_names.index(name)
         title = f"{name} over time, by line. Drag to zoom; double-click to go back."
-        if stretch_for(recording, space, _STRETCHES):
+        if bucket_for(analysis, space, _BUCKETS):
             title += " Thinned for display, with every interval's peak kept."
-        figure = _stacked(analysis, space)
+        figure = _stacked(result, held, analysis)
         if len(reserved[space].time):
             time = np.append(reserved[space].time, recording.duration)
             size = np.append(reserved[space].size, reserved[space].size[-1])
             figure["data"].append(_steps("reserved", time, size, color="#333", dash="dot"))
         charts.append((title, figure))
-        if len(recording.stacks) > 1:
-            charts.append(
-                (f"{name} at its peak, by stack. Click to zoom.", _flame(analysis, space))
-            )
+        if held.names_lines:
+            charts.append((f"{name} at its peak, by stack. Click to zoom.", _flame(held)))
     return charts
 
 
@@ -91,14 +91,17 @@ def _timeline(data: list[Figure]) -> Figure:
     return {"data": data, "layout": layout}
 
 
-def _stacked(analysis: Analysis, space: int) -> Figure:
-    recording, live = analysis.recording, analysis.live(space)
-    stacks = recording.stacks
-    weight = np.maximum(stacks.by_line(live.at_peak), stacks.by_line(live.now))
-    top = [int(line) for line in np.argsort(-weight)[:_TOP_LINES] if weight[line] and line]
-    time, sizes = stacked_curves(recording, space, top, _STRETCHES)
+def _stacked(result: Result, space: Space, analysis: Analysis) -> Figure:
+    recording = result.recording
+    holders = sorted([*space.at_peak, *space.at_exit], key=lambda holder: -holder.bytes)
+    top = [n for n in dict.fromkeys(analysis.lines.number(h.line) for h in holders) if n]
+    del top[_TOP_LINES:]
+    time, sizes = stacked_curves(analysis, recording.space_names.index(space.name), top, _BUCKETS)
     time, sizes = np.append(time, recording.duration), np.vstack([sizes, sizes[-1]])
-    names = [*(stacks.lines[line].place[:50] for line in top), "other lines" if top else "live"]
+    names = [
+        *(analysis.lines.frames[line].place[:50] for line in top),
+        "other lines" if top else "live",
+    ]
     colours = [*_COLOURS[: len(top)], _GREY if top else _COLOURS[0]]
     figure = _timeline(
         [
@@ -112,22 +115,20 @@ def _stacked(analysis: Analysis, space: int) -> Figure:
     figure["layout"]["shapes"] = [
         {"type": "line", "yref": "paper", "y0": 0, "y1": 1, "line": {"color": "#c0392b"}}
         | dict.fromkeys(("x0", "x1"), failure.time / 1e9)
-        for failure in list(analysis.failures)[-20:]
-        if failure.space == space
+        for failure in result.failures.latest[-20:]
+        if failure.space == space.name
     ]
     return figure
 
 
-def _flame(analysis: Analysis, space: int) -> Figure:
-    live, stacks = analysis.live(space), analysis.recording.stacks
+def _flame(space: Space) -> Figure:
     sizes: Counter[tuple[Frame, ...]] = Counter()
-    own_lines = set()
-    for number in np.flatnonzero(live.at_peak > 0).tolist():
-        path = stacks[number].frames[::-1]
-        own_lines.add(stacks[number].line)
+    own_lines = {holder.line for holder in space.at_peak}
+    for stack, size in (pair for holder in space.at_peak for pair in holder.stacks):
+        path = stack.frames[::-1]
         for depth in range(len(path) + 1):
-            sizes[path[:depth]] += int(live.at_peak[number])
-    paths = [path for path, size in sizes.items() if size >= live.peak * _LEAST_FLAME_SHARE]
+            sizes[path[:depth]] += size
+    paths = [path for path, size in sizes.items() if size >= space.peak * _LEAST_FLAME_SHARE]
     ids = {path: str(number) for number, path in enumerate(paths)}
 
     def label(path: tuple[Frame, ...]) -> str:

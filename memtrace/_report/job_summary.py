@@ -8,9 +8,11 @@ from dataclasses import replace
 
 from memtrace._jobs.jobs import Job, Survey
 from memtrace._jobs.members import Member
-from memtrace._report.holder_tables import Detail, holder_table
 from memtrace._report.layout import Section, Table
-from memtrace._report.summary import command_of, failure_sections, summary_of
+from memtrace._report.sections import failures
+from memtrace._report.sections.holder_table import Detail, holder_table
+from memtrace._report.sections.overview import command_of
+from memtrace._report.summary import summary_of
 from memtrace._units import counted, format_size
 
 _MOST_NAMES = 8
@@ -29,12 +31,12 @@ def unreadable_sections(survey: Survey) -> list[Section]:
 
 def summary_of_job(job: Job, detail: Detail) -> list[Section]:
     if len(job.members) == 1:
-        return summary_of(job.members[0].analysis(), detail)
+        return summary_of(job.members[0].result(), detail)
     sections = [_overview(job), _trouble(job, detail)]
     failed = [member for member in job.members if member.failures]
     if failed:
         worst = max(failed, key=lambda member: member.process.died_of_memory)
-        for section in failure_sections(worst.analysis(), detail):
+        for section in failures.sections(worst.result(), detail):
             sections.append(replace(section, title=f"{worst.process.name}: {section.title}"))
     sections += [_outlier(job, space, detail) for space in job.spaces]
     sections += [_gpus(job, detail), _hosts(job, detail), _tasks(job, detail)]
@@ -43,7 +45,7 @@ def summary_of_job(job: Job, detail: Detail) -> list[Section]:
 
 def title_of(job: Job) -> str:
     if len(job.members) == 1:
-        return job.members[0].recording().stem
+        return job.members[0].recording.stem
     first = job.members[0].process
     hosts = len({member.process.host for member in job.members})
     facts = [counted(len(job.members), "process")]
@@ -95,13 +97,15 @@ def _trouble(job: Job, detail: Detail) -> Section:
             "If each should have its own, select one by local rank or CUDA_VISIBLE_DEVICES."
         )
     groups = {
-        "Did not finish": [m for m in job.members if not m.complete and not m.running],
-        "Still running": [m for m in job.members if m.running],
+        "Did not finish": [
+            m for m in job.members if not m.recording.complete and not m.recording.running
+        ],
+        "Still running": [m for m in job.members if m.recording.running],
         "Had failed allocations": [m for m in job.members if m.failures],
     }
     for member in job.members:
-        for caveat in member.caveats:
-            groups.setdefault(caveat.rstrip("."), []).append(member)
+        for warning in member.recording.warnings:
+            groups.setdefault(warning.rstrip("."), []).append(member)
     parts += [f"{what}: {_names(who)}." for what, who in groups.items() if who][: 3 + detail.top]
     if missing := job.missing_ranks:
         parts.append(f"No trace (left out, allocated nothing, or lost): {_ranks(missing)}.")
@@ -110,11 +114,10 @@ def _trouble(job: Job, detail: Detail) -> Section:
 
 def _outlier(job: Job, space: str, detail: Detail) -> Section:
     member = job.spreads[space].highest
-    analysis = member.analysis()
-    holders = analysis.holders_at_peak(analysis.recording.space_names.index(space))
-    title = f"{space}: who holds the {format_size(member.peaks[space])} of {member.process.name}"
-    known = len(analysis.recording.stacks) > 1
-    return Section(title, [holder_table({"At peak": holders}, detail)] if known else [])
+    held = member.result().spaces[space]
+    title = f"{space}: who holds the {format_size(held.peak)} of {member.process.name}"
+    table = holder_table({"At peak": held.at_peak}, detail)
+    return Section(title, [table] if held.names_lines else [])
 
 
 def _gpus(job: Job, detail: Detail) -> Section:
@@ -133,14 +136,10 @@ def _hosts(job: Job, detail: Detail) -> Section:
 
 
 def _tasks(job: Job, detail: Detail) -> Section:
-    highest: dict[tuple[str, str], Member] = {}
-    for member in job.members:
-        for key, peak in member.task_peaks.items():
-            if peak >= highest.get(key, member).task_peaks[key]:
-                highest[key] = member
-    table = Table(["Task", "Space", ">Highest peak", "On"], [])
-    for key in sorted(highest, key=lambda key: -highest[key].task_peaks[key])[: 2 * detail.top]:
-        table.rows.append(
-            [*key, format_size(highest[key].task_peaks[key]), highest[key].process.name]
-        )
+    rows: dict[tuple[str, str], list[str]] = {}
+    tasks = ((task, member) for member in job.members for task in member.tasks)
+    for task, member in sorted(tasks, key=lambda pair: -pair[0].peak):
+        row = [task.name, task.space, format_size(task.peak), member.process.name]
+        rows.setdefault((task.name, task.space), row)
+    table = Table(["Task", "Space", ">Highest peak", "On"], list(rows.values())[: 2 * detail.top])
     return Section("Tasks", [table] if table.rows else [])

@@ -11,9 +11,9 @@ from string import Template
 from memtrace._errors import missing_extra
 from memtrace._jobs.jobs import Job, Survey
 from memtrace._report.charts import Figure, job_charts, process_charts
-from memtrace._report.holder_tables import Detail
 from memtrace._report.job_summary import summary_of_job, title_of, unreadable_sections
 from memtrace._report.layout import as_html
+from memtrace._report.sections.holder_table import Detail
 from memtrace._writing import printable, whole_file
 
 try:
@@ -41,7 +41,7 @@ def write(survey: Survey, path: Path) -> None:
 
 def _article(job: Job, figures: list[Figure]) -> str:
     overview, *sections = summary_of_job(job, _DETAIL)
-    charts = process_charts(job.outlier.analysis())
+    charts = process_charts(job.outlier.result(), job.outlier.analysis())
     if len(job.members) > 1:
         name = job.outlier.process.name
         charts = job_charts(job) + [(f"{name}: {title}", figure) for title, figure in charts]

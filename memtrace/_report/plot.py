@@ -12,6 +12,7 @@ import numpy as np
 from memtrace._analysis.analysis import Analysis
 from memtrace._analysis.curves import curves_of
 from memtrace._analysis.regions import Visit, visits_of
+from memtrace._analysis.result import Result
 from memtrace._errors import MemtraceError, missing_extra
 from memtrace._format.layout import RESERVED
 from memtrace._jobs.curves import job_curves
@@ -29,7 +30,7 @@ except ImportError:
 
 FORMATS = ("png", "svg", "pdf")
 MOST_RUNS = 3
-_STRETCHES = 1500
+_BUCKETS = 1500
 _MOST_LANES = 4
 _BLUE, _ORANGE, _GREEN, _GREY, _RED = "#1f5fa8", "#e08e0b", "#2e8b57", "#777777", "#c0392b"
 _REGION_COLOURS = ("#c6dbef", "#c7e9c0", "#fdd0a2", "#dadaeb", "#fcbba1", "#d9d9d9", "#f7f4b8")
@@ -49,12 +50,12 @@ def picture_of(jobs: list[Job], kind: str, dpi: int = 120) -> bytes:
         panels = max(len(job.spaces) for job in jobs)
         figure = Figure(figsize=(10 * len(jobs), 1.6 + 1.9 * panels), layout="constrained")
         for part, job in zip(figure.subfigures(1, len(jobs), squeeze=False)[0], jobs, strict=True):
-            finished = all(member.complete for member in job.members)
+            finished = all(member.recording.complete for member in job.members)
             part.suptitle(printable(title_of(job)) + ("" if finished else " (incomplete)"))
             if not job.spaces:
                 part.text(0.5, 0.5, "Nothing was allocated.", ha="center")
             elif len(job.members) == 1:
-                _draw_process(part, job.members[0].analysis())
+                _draw_process(part, job.members[0].result(), job.members[0].analysis())
             else:
                 _draw_job(part, job)
         picture = io.BytesIO()
@@ -63,6 +64,8 @@ def picture_of(jobs: list[Job], kind: str, dpi: int = 120) -> bytes:
 
 
 class _Panel:
+    """One pair of axes, in a unit that suits its peak."""
+
     def __init__(self, axes: Any, title: str, highest: int, end: int) -> None:
         units = ((10 * GIB, GIB, "GiB"), (MIB, MIB, "MiB"), (0, KIB, "KiB"))
         self._unit, name = next((unit, name) for least, unit, name in units if highest >= least)
@@ -82,38 +85,42 @@ class _Panel:
                 self._axes.fill_between(x, y, step="post", color=style["color"], alpha=0.15, lw=0)
 
 
-def _draw_process(figure: Any, analysis: Analysis) -> None:
+def _draw_process(figure: Any, result: Result, analysis: Analysis) -> None:
     recording, end = analysis.recording, analysis.recording.duration
-    live, reserved = curves_of(recording, _STRETCHES), curves_of(recording, _STRETCHES, RESERVED)
+    live, reserved = curves_of(analysis, _BUCKETS), curves_of(analysis, _BUCKETS, RESERVED)
     start = min(int(rows.time.min(initial=end)) for rows in live.values())
     lanes = _lanes(analysis)
-    heights = [0.14 * len(lanes)] * bool(lanes) + [1] * len(live) + [0.55] * bool(analysis.max_rss)
+    heights = [0.14 * len(lanes)] * bool(lanes) + [1] * len(live) + [0.55] * bool(result.max_rss)
     column = figure.subplots(len(heights), sharex=True, squeeze=False, height_ratios=heights)[:, 0]
     panels = iter(column)
     if lanes:
         _draw_regions(next(panels), lanes, end - min(start, lanes[0][0].start))
 
-    for (space, rows), axes in zip(live.items(), panels, strict=False):
-        title = f"{recording.space_names[space]}: peak {format_size(analysis.live(space).peak)}"
-        if (top := analysis.holders_at_peak(space)[:1]) and len(recording.stacks) > 1:
-            title += f", top holder {str(top[0])[:60]}"
-        panel = _Panel(axes, title, analysis.reserved_peak(space), end)
+    for (space, rows), held, axes in zip(
+        live.items(), result.spaces.values(), panels, strict=False
+    ):
+        title = f"{held.name}: peak {format_size(held.peak)}"
+        if held.names_lines:
+            title += f", top holder {held.at_peak[0].line.place[:60]}"
+        panel = _Panel(axes, title, (held.pool or held).peak, end)
         panel.steps(*reserved[space][:2], label="reserved", color=_ORANGE, lw=2.2)
         panel.steps(rows.time, rows.high_water, label="high water", color=_GREY, lw=1, ls="--")
         panel.steps(rows.time, rows.size, fill=True, label="live", color=_BLUE, lw=1)
         if recording.coarse_from is not None:
             shade = {"color": _GREY, "alpha": 0.12, "lw": 0, "label": "coarse: peaks only"}
             axes.axvspan(recording.coarse_from / 1e9, end / 1e9, **shade)
-        failures = [failure.time / 1e9 for failure in analysis.failures if failure.space == space]
+        failures = [
+            failure.time / 1e9 for failure in result.failures.latest if failure.space == held.name
+        ]
         if failures:
             style = {"color": _RED, "ls": ":", "lw": 2, "label": "failed allocation"}
             axes.vlines(failures, 0, 1, transform=axes.get_xaxis_transform(), **style)
 
-    if analysis.max_rss:
+    if result.max_rss:
         time = np.concatenate([*(rows.time for rows in live.values()), [end]])
-        rss = np.concatenate([*(r.process_high_water for r in live.values()), [analysis.max_rss]])
-        title = f"Process max RSS: {format_size(analysis.max_rss)}"
-        panel = _Panel(column[-1], title, analysis.max_rss, end)
+        rss = np.concatenate([*(r.process_high_water for r in live.values()), [result.max_rss]])
+        title = f"Process max RSS: {format_size(result.max_rss)}"
+        panel = _Panel(column[-1], title, result.max_rss, end)
         panel.steps(np.sort(time), np.sort(rss), label="process max RSS", color=_GREEN, lw=1.2)
     _finish(figure, column, "seconds")
 
@@ -122,7 +129,7 @@ def _lanes(analysis: Analysis) -> list[list[Visit]]:
     """Visits too close together to tell apart are drawn as one."""
     lanes: list[list[Visit]] = [[] for _ in range(_MOST_LANES)]
     finest = analysis.recording.duration // 500
-    for visit in visits_of(analysis.recording):
+    for visit in visits_of(analysis.reader):
         if visit.lane >= _MOST_LANES:
             continue
         lane = lanes[visit.lane]

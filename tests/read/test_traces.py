@@ -15,9 +15,9 @@ from traces import KINDS, TraceWriter, sealed
 import memtrace
 from memtrace._export.export import export
 from memtrace._jobs.jobs import survey
-from memtrace._report.holder_tables import Detail
 from memtrace._report.job_summary import summary_of_all
 from memtrace._report.layout import as_text
+from memtrace._report.sections.holder_table import Detail
 from memtrace._report.summary_json import summary_json
 
 PROGRAM = """

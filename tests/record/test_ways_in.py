@@ -240,3 +240,9 @@ def test_a_block_knows_what_the_pools_held_before(lab):
     assert by_line(spaces["Cuda"]["at_peak"]) == {4: MIB}
     assert (spaces["Cuda"]["reserved_peak_bytes"], spaces["Cuda"]["reserved_bytes"]) == (8 * MIB, 0)
     assert spaces["CudaHostPinned"]["reserved_bytes"] == 4 * MIB
+
+
+def test_the_version_is_the_distributions(lab):
+    program = "import importlib.metadata as m, memtrace; print(m.version('cupy-memtrace'), memtrace.__version__)"
+    installed, own = lab.python("-c", program).stdout.split()
+    assert lab.memtrace("--version").stdout == f"memtrace {installed}\n" == f"memtrace {own}\n"

@@ -19,7 +19,7 @@ SAMPLES = TESTS.parent / "samples"
 MEMTRACE = str(Path(sysconfig.get_path("scripts"), "memtrace"))
 HOST = os.uname().nodename
 ON = {"MEMTRACE": "1"}
-_FOREIGN = ("MEMTRACE", "SLURM_", "OMPI_COMM", "PMI", "PYTEST_")
+_FOREIGN = ("MEMTRACE", "SLURM_", "OMPI_COMM", "PMI", "PYTEST_", "COLUMNS")
 
 
 class Lab:

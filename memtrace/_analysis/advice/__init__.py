@@ -1,1 +1,26 @@
-"""Advice: each rule is a small function from the result to a sentence."""
+"""Advice: each rule is a small function from the result to its sentences.
+
+The thresholds are high on purpose: a healthy program should get none.
+"""
+
+from itertools import islice
+
+from memtrace._analysis.advice import copies, cupy, pools
+from memtrace._analysis.result import Advice, Result
+
+_MOST_OF_A_RULE = 3
+_RULES = (
+    pools.caches,
+    cupy.fft_plans,
+    cupy.pinned_staging,
+    cupy.pinned_rounding,
+    copies.round_trips,
+    copies.pageable_copies,
+    copies.tiny_reads,
+)
+
+
+def advice_for(result: Result) -> list[Advice]:
+    if result.recording.from_kokkos:
+        return []
+    return [advice for rule in _RULES for advice in islice(rule(result), _MOST_OF_A_RULE)]

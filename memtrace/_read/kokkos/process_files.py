@@ -1,4 +1,4 @@
-"""Makes one recording of the text files of one process, Kokkos' or our own."""
+"""Makes one reader of the text files of one process, Kokkos' or our own."""
 
 from __future__ import annotations
 
@@ -10,18 +10,35 @@ import numpy as np
 from memtrace._errors import MemtraceError
 from memtrace._format.layout import LIVE, Kind
 from memtrace._read.events import Events
+from memtrace._read.frames import Frame
 from memtrace._read.kokkos import events as kokkos_events
 from memtrace._read.kokkos import usage as kokkos_usage
 from memtrace._read.kokkos.contents import Contents, read_each
 from memtrace._read.kokkos.text import TextFile
 from memtrace._read.names import host_and_pid, shared_name, stem_of
 from memtrace._read.process import Process
-from memtrace._read.recording import Recording
+from memtrace._read.reader import Reader, Recording
 from memtrace._read.slots import BATCH_SLOTS
-from memtrace._read.stacks import Frame, Stack, Stacks
 
 
-def open_kokkos(paths: list[Path]) -> Recording:
+class _KokkosFiles(Reader):
+    """Events that are in memory already."""
+
+    def __init__(self, recording: Recording, events: Events) -> None:
+        super().__init__(recording)
+        self._events, self._was_read = events, False
+
+    def read(self) -> Iterator[Events]:
+        if not self._was_read:
+            self._was_read = True
+            yield from self.reread()
+
+    def reread(self) -> Iterator[Events]:
+        for at in range(0, len(self._events), BATCH_SLOTS):
+            yield self._events[at : at + BATCH_SLOTS]
+
+
+def open_kokkos(paths: list[Path]) -> Reader:
     contents, errors = read_each(paths)
     caveats = [f"Not read: {error}." for error in errors]
     caveats += [caveat for file in contents for caveat in file.caveats]
@@ -48,27 +65,23 @@ def open_kokkos(paths: list[Path]) -> Recording:
     events = Events.joined([*parts, labelled])
     events = events[np.argsort(events.time, kind="stable")]
 
-    def batches() -> Iterator[Events]:
-        return (events[at : at + BATCH_SLOTS] for at in range(0, len(events), BATCH_SLOTS))
-
     stem = stem_of(paths[0])
     name = shared_name(paths[0]) if len(paths) > 1 else paths[0].stem
-    labels = [Frame(label) for label in exact.labels] if exact else []
-    allocates = events.space[events.kind == Kind.ALLOCATE]
-    return Recording(
+    recording = Recording(
         paths=paths,
         stem=stem or name,
         process=Process(*host_and_pid(stem)) if stem else Process(name),
-        events=batches,
-        stacks=Stacks([Stack((label,), label) for label in labels]),
-        allocations=np.bincount(allocates, minlength=len(spaces)).tolist(),
-        duration=int(events.time.max(initial=0)),
         space_names=tuple(spaces),
-        region_names=list(exact.regions) if exact else [],
+        duration=int(events.time.max(initial=0)),
         complete=not any(file.is_cut for file in contents),
         from_kokkos=True,
-        caveats=caveats,
+        warnings=caveats,
     )
+    reader = _KokkosFiles(recording, events)
+    if exact:
+        reader.stacks = [(Frame(label),) for label in exact.labels]
+        reader.region_names = list(exact.regions)
+    return reader
 
 
 def _one_for_each_space(contents: dict[TextFile, Contents]) -> list[kokkos_usage.Usage]:

@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass
 
-from memtrace._analysis.analysis import Analysis
-from memtrace._analysis.holders import Holder, stack_of
-from memtrace._format.layout import LIVE
-from memtrace._read.stacks import Frame
-from memtrace._report.layout import Table
+from memtrace._analysis.holders import Holder
+from memtrace._analysis.result import Result
+from memtrace._read.frames import Frame
+from memtrace._report.layout import Section, Table
 from memtrace._units import MIB, counted, format_size
 
 _LONGEST_SOURCE = 56
@@ -17,6 +16,8 @@ _LONGEST_SOURCE = 56
 
 @dataclass(frozen=True)
 class Detail:
+    """How much of a result to show."""
+
     top: int = 5  # rows in a table
     stacks: bool = False
 
@@ -29,54 +30,50 @@ def source_of(line: Frame) -> str:
     return line.source if len(line.source) <= _LONGEST_SOURCE else line.source[:53] + "..."
 
 
-def end_of(analysis: Analysis) -> str:
-    return "now" if analysis.recording.running else "at exit"
+def end_of(result: Result) -> str:
+    return "now" if result.recording.running else "at exit"
 
 
-def peak_and_exit_table(
-    analysis: Analysis, space: int, device: int | None, detail: Detail
-) -> Table:
-    account, lines = analysis.account(LIVE, space, device), analysis.recording.stacks.lines
-    at_peak = analysis.holders(account.at_peak)
-    temporaries = analysis.live(space).temporaries() if device is None else {}
-    temporary = {(lines[line].file, lines[line].line): size for line, size in temporaries.items()}
-    return holder_table(
-        {"At peak": at_peak, f"Live {end_of(analysis)}": analysis.holders(account.now)},
-        detail,
-        temporary,
-    )
+def largest_rows(title: str, table: Table, most: int) -> list[Section]:
+    """A section with the first rows of the table, or none if it has none."""
+    if len(table.rows) > most:
+        title += f" (the largest {most} of {len(table.rows):,})"
+        del table.rows[most:]
+    return [Section(title, [table])] if table.rows else []
 
 
 def holder_table(
-    moments: dict[str, list[Holder]],
-    detail: Detail,
-    temporary: dict[tuple[str, int], int] | None = None,
+    moments: dict[str, list[Holder]], detail: Detail, temporary: dict[Frame, int] | None = None
 ) -> Table:
     """A column for each moment, and a row for each line that is among the largest at any."""
-    sizes = [{(h.file, h.line): h.bytes for h in holders} for holders in moments.values()]
+    sizes = [{_key(h.line): h.bytes for h in holders} for holders in moments.values()]
+    passing = {_key(line): size for line, size in (temporary or {}).items()}
     shown: dict[tuple[str, int], Holder] = {}
     total = max(sum(by_line.values()) for by_line in sizes)
     for holders in moments.values():
         for holder in holders[: detail.top]:
             if not detail.hides(holder.bytes, total):
-                shown.setdefault((holder.file, holder.line), holder)
-    names = Counter(map(str, shown.values()))
+                shown.setdefault(_key(holder.line), holder)
+    names = Counter(holder.line.place for holder in shown.values())
 
     titles = [f">{title}" for title in moments]
     table = Table([titles[0], ">Temporary", *titles[1:], "Line", "Source", "Calls"], [])
     for key, holder in shown.items():
-        stack = stack_of(holder)
+        line, gone = holder.line, passing.get(key, 0)
         first, *others = (_size(by_line.pop(key, 0)) for by_line in sizes)
-        gone = (temporary or {}).get(key, 0)
-        passing = format_size(gone) if gone and not detail.hides(gone, total) else ""
-        place = str(holder) if names[str(holder)] == 1 else f"{holder.file}:{holder.line}"
+        note = format_size(gone) if gone and not detail.hides(gone, total) else ""
+        place = line.place if names[line.place] == 1 else f"{line.file}:{line.line}"
         if detail.stacks:
-            table.below[len(table.rows)] = list(map(_frame_text, reversed(stack.frames)))
-        table.rows.append([first, passing, *others, place, source_of(stack.line), stack.call])
+            table.below[len(table.rows)] = list(map(_frame_text, holder.stacks[0][0].frames[::-1]))
+        table.rows.append([first, note, *others, place, source_of(line), holder.call])
     if rest := set().union(*sizes):
         first, *others = (_size(sum(by_line.values())) for by_line in sizes)
         table.rows.append([first, "", *others, counted(len(rest), "other line"), "", ""])
     return table
+
+
+def _key(line: Frame) -> tuple[str, int]:
+    return line.file, line.line
 
 
 def _size(size: int) -> str:

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from memtrace._analysis.levels import Level
 from memtrace._format.layout import LIVE, Kind
 from memtrace._read.events import Events, Integers
 
 
 class Rows(NamedTuple):
+    """The four columns of a .memspace_usage file, in nanoseconds and bytes."""
+
     time: Integers
     size: Integers
     high_water: Integers
@@ -25,9 +29,8 @@ class Timelines:
     """Follows some spaces through the batches of one pass."""
 
     def __init__(self, spaces: list[int], ledger: int = LIVE) -> None:
-        self._ledger = ledger
-        self._level = dict.fromkeys(spaces, 0)
-        self._high_water = dict.fromkeys(spaces, 0)
+        self._spaces, self._ledger = spaces, ledger
+        self._levels: dict[int, Level] = defaultdict(Level)
         self._rss = 0
 
     def all_rows(self, events: Events) -> Iterator[tuple[int, Integers, Rows]]:
@@ -35,21 +38,19 @@ class Timelines:
         readings = np.flatnonzero(events.kind == Kind.RSS)
         rss = np.concatenate([[self._rss], events.address[readings]])
         self._rss = int(rss[-1])
-        for space in self._level:
-            at = events.where(self._ledger, space)
-            if not len(at):
-                continue
-            size = self._level[space] + np.cumsum(events.change(at))
-            high = np.maximum(np.maximum.accumulate(size), self._high_water[space])
-            self._level[space], self._high_water[space] = int(size[-1]), int(high[-1])
-            rows_per_reading = np.diff(np.searchsorted(at, readings), prepend=0, append=len(at))
-            yield space, at, Rows(events.time[at], size, high, np.repeat(rss, rows_per_reading))
+        for space in self._spaces:
+            if len(at := events.where(self._ledger, space)):
+                peak = self._levels[space].peak
+                size = self._levels[space].add(events, at).levels
+                high = np.maximum(np.maximum.accumulate(size), peak)
+                per_reading = np.diff(np.searchsorted(at, readings), prepend=0, append=len(at))
+                yield space, at, Rows(events.time[at], size, high, np.repeat(rss, per_reading))
 
     def rows(self, events: Events) -> Iterator[tuple[int, Rows]]:
-        """The same, less the levels that a coarse trace only passes through on paper."""
+        """The same, less the partial sums of a coarse trace."""
         for space, at, rows in self.all_rows(events):
-            if events.interim.any():
-                rows = rows.at(np.flatnonzero(~events.interim[at]))
+            if events.partial.any():
+                rows = rows.at(np.flatnonzero(~events.partial[at]))
             yield space, rows
 
 

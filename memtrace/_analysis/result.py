@@ -1,0 +1,43 @@
+"""The one result of analysing a process. Every output is a rendering of it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from memtrace._analysis.card import Card
+from memtrace._analysis.copies import Copies, RoundTrip
+from memtrace._analysis.failures import Failures
+from memtrace._analysis.holders import Holdings
+from memtrace._analysis.regions import Region
+from memtrace._analysis.spaces import Space
+from memtrace._analysis.splits import Split
+from memtrace._analysis.tasks import Task
+from memtrace._read.reader import Recording
+
+
+class Advice(NamedTuple):
+    """A known cause of wasted memory or time, with its remedy."""
+
+    cause: str
+    text: str
+
+
+@dataclass
+class Result:
+    """Sizes are bytes, and times are nanoseconds since the trace began."""
+
+    recording: Recording
+    max_rss: int
+    spaces: dict[str, Space]  # those that were used
+    foreign: dict[str, Holdings]  # by space: what other code took straight from the driver
+    devices: list[int]
+    failures: Failures
+    cards: list[Card]
+    regions: list[Region]
+    tasks: list[Task]
+    copies: list[Copies]
+    round_trips: list[RoundTrip]
+    split_at_failure: Split | None = None
+    splits_at_exit: dict[str, Split | None] = field(default_factory=dict)
+    advice: list[Advice] = field(default_factory=list)

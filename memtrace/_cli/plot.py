@@ -1,0 +1,23 @@
+"""Draw the timelines."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from memtrace._cli.progress_bar import progress_bar
+from memtrace._cli.shared import add_paths, latest_runs
+from memtrace._errors import tell
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_paths(parser)
+    parser.add_argument("-o", "--output", default="usage.png", help="a .png, .svg or .pdf file")
+
+
+def main(options: Namespace) -> None:
+    from memtrace._report import plot
+
+    with progress_bar():
+        plot.write(latest_runs(options, plot.MOST_RUNS).jobs, Path(options.output))
+    tell(f"wrote {options.output}")

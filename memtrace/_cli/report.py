@@ -1,0 +1,23 @@
+"""Write one HTML page that works offline."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from memtrace._cli.progress_bar import progress_bar
+from memtrace._cli.shared import add_paths, latest_runs
+from memtrace._errors import tell
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_paths(parser)
+    parser.add_argument("-o", "--output", default="report.html", help="default: report.html")
+
+
+def main(options: Namespace) -> None:
+    from memtrace._report import page
+
+    with progress_bar():
+        page.write(latest_runs(options, page.MOST_RUNS), Path(options.output))
+    tell(f"wrote {options.output}")

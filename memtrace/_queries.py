@@ -1,0 +1,45 @@
+"""What a program can ask about its own memory while it runs. These read the trace so far."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from memtrace._format.layout import SPACES, find_space
+from memtrace._read.frames import Frame
+from memtrace._record import session
+
+if TYPE_CHECKING:
+    from memtrace._analysis.spaces import Space
+
+
+@dataclass(frozen=True)
+class Holder:
+    """A line of the user's own code, and the bytes that it holds."""
+
+    file: str
+    line: int
+    source: str
+    bytes: int
+
+    def __str__(self) -> str:
+        return Frame(self.file, self.line).place
+
+
+def holders(space: str) -> list[Holder]:
+    """The lines that hold memory of this space now, largest first; none if tracing is off."""
+    found = _space_so_far(space)
+    held = found.at_exit if found else []
+    return [Holder(h.line.file, h.line.line, h.line.source, h.bytes) for h in held]
+
+
+def _space_so_far(space: str) -> Space | None:
+    name = SPACES[find_space(space)]
+    path = session.running[-1].recorder.path() if session.running else None
+    if not path:
+        return None
+    with session.unrecorded():
+        from memtrace._analysis.analysis import Analysis
+        from memtrace._read.trace_file import TraceFile
+
+        return Analysis(TraceFile(path)).read().result(rereads=False).spaces.get(name)

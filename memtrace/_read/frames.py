@@ -1,0 +1,46 @@
+"""A frame of a recorded stack."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, field
+
+_INSTALLED = ("/site-packages/", "/dist-packages/")
+
+
+@dataclass(frozen=True)
+class Frame:
+    """A line of code. Frames of one line are equal, whichever of its expressions was running."""
+
+    file: str
+    line: int = 0  # 0 for a Kokkos label, which takes the place of the file
+    function: str = ""
+    source: str = ""
+    expression: str = field(default="", compare=False)
+
+    @property
+    def place(self) -> str:
+        """A short name, such as job.py:6, or dask/utils.py:29 for an installed package."""
+        if not self.line:
+            return self.file
+        return f"{self._installed_as() or os.path.basename(self.file)}:{self.line}"
+
+    @property
+    def package(self) -> str:
+        """The installed package that the frame is in, if any."""
+        return self._installed_as().split("/")[0].removesuffix(".py")
+
+    def _installed_as(self) -> str:
+        return next((self.file.rpartition(m)[2] for m in _INSTALLED if m in self.file), "")
+
+
+def parse_frame(payload: bytes, aliases: dict[str, str]) -> Frame:
+    """Raises ValueError if the payload is no frame's."""
+    position, *names, source = payload.split(b"\0", 3)
+    line, start, end = (*map(int, position.split()), 0, None, None)[:3]
+    file, function = (name.decode(errors="replace") for name in names)
+    if file == "<dynamic-code>":  # cloudpickle gives this one file to functions from everywhere
+        file = f"<{function}>"
+    expression = b"" if end is None else source[start:end] if end else source[start:] + b"..."
+    texts = (text.decode("utf-8-sig", "replace").strip() for text in (source, expression))
+    return Frame(aliases.get(file, file), line or 0, function, *texts)

@@ -1,0 +1,37 @@
+"""Copies, by line and route."""
+
+from __future__ import annotations
+
+from memtrace._analysis.copies import Copies
+from memtrace._analysis.result import Result
+from memtrace._report.layout import Section, Table
+from memtrace._report.sections.holder_table import (
+    Detail,
+    largest_rows,
+    source_of,
+)
+from memtrace._units import format_rate, format_seconds, format_size
+
+
+def sections(result: Result, detail: Detail) -> list[Section]:
+    rows = [
+        [
+            copies.line.place,
+            _route(copies, len(result.devices) > 1),
+            copies.memory,
+            f"{copies.count:,}",
+            format_size(copies.bytes),
+            format_seconds(copies.nanoseconds / 1e9) if copies.rate else "-",
+            format_rate(copies.rate) if copies.rate else "-",
+            source_of(copies.line),
+        ]
+        for copies in result.copies
+    ]
+    columns = ["Line", "Direction", "Memory", ">Count", ">Bytes", ">Time", ">Rate", "Source"]
+    return largest_rows("Copies", Table(columns, rows), 2 * detail.top)
+
+
+def _route(copies: Copies, several_devices: bool) -> str:
+    if copies.direction == "PtoP":
+        return f"PtoP GPU {copies.device} to {copies.target_device}"
+    return copies.direction + (f" GPU {copies.device}" if several_devices else "")
