@@ -28,9 +28,9 @@ class Growth:
 
     def add(self, line: Integers, change: Integers) -> None:
         allocates = change > 0
-        clock = np.cumsum(allocates) - allocates + self._clock
+        clock = np.maximum(np.cumsum(allocates) + (self._clock - 1), 0)
         self._clock += int(np.count_nonzero(allocates))
-        while self._clock >= _PERIODS << self._shift:
+        while self._clock > _PERIODS << self._shift:
             self._shift += 1
             joined = self._gains[:, ::2] + self._gains[:, 1::2]
             self._gains = np.hstack([joined, np.zeros_like(joined)])
