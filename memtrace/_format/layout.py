@@ -69,7 +69,7 @@ class Look:
 class Gauge:
     """What a gauge of a device measures."""
 
-    PAGES, KERNEL_STACKS, CONTEXT, JAX_IN_USE, JAX_ARENA = range(1, 6)
+    PAGES, KERNEL_STACKS, CONTEXT, JAX_IN_USE, JAX_ARENA, FREE, UNPOOLED = range(1, 8)
 
 
 # Bytes are counted in three ledgers: what the program holds, what its libraries have taken from

@@ -66,9 +66,16 @@ def cupy_adopt_pinned(memory: object, /) -> None: ...
 # The driver and CUPTI
 
 def cupti_attach(library: bytes, /) -> None:
-    """Raises FileNotFoundError if the library does not load, and OSError if CUPTI refuses."""
+    """Raises FileNotFoundError if the library does not load, BlockingIOError if another profiler
+    has CUPTI, and OSError if it refuses for another reason."""
 
 def cupti_flush() -> None: ...
+def driver_sample(device: int, /) -> None: ...
+def foreign_leave_out(shared_object: str, /) -> None:
+    """What an object with this in its path takes from the driver is not a foreign allocation."""
+
+def migrations_refusal() -> str:
+    """The warning that CUPTI would not count migrations; empty if there is none."""
 
 # The heap
 

@@ -16,6 +16,10 @@ if TYPE_CHECKING:
 MODULES: tuple[str, ...] = ("cupy", "torch", "numba", "jax", "cuda.bindings")
 
 _FOLDERS_IN_WHEELS = {13: "nvidia/cu13/lib", 12: "nvidia/cuda_cupti/lib"}
+_NOT_FOUND = (
+    "CUPTI was not found. Install it with: pip install nvidia-cuda-cupti"
+    " (for CUDA 12: nvidia-cuda-cupti-cu12)"
+)
 
 
 def is_wanted(settings: Settings) -> bool:
@@ -23,38 +27,50 @@ def is_wanted(settings: Settings) -> bool:
 
 
 def attach() -> None:
-    reason = (
-        "CUPTI was not found. Install it with: pip install nvidia-cuda-cupti"
-        " (for CUDA 12: nvidia-cuda-cupti-cu12)"
-    )
+    if sys.modules.get("cupy") and not _cupy_major():
+        return  # CuPy's own import has set this off, and does so again at its end
+    if reason := _why_none_attaches():
+        warn_of_gap(
+            f"Copies are not recorded, but allocations are: {reason}. Migrations of managed memory"
+            " and, with MEMTRACE_EXPLAIN, the uses of blocks are missing too."
+        )
+
+
+def finish() -> None:
+    _core.cupti_flush()
+    if refusal := _core.migrations_refusal():
+        warn_of_gap(refusal)
+
+
+def _why_none_attaches() -> str | None:
+    """A CUPTI that is newer than the driver refuses, and an older one may then work."""
+    refusals = []
     for library in _candidates():
         try:
             _core.cupti_attach(os.fsencode(library))
         except FileNotFoundError:
             continue
         except OSError as error:
-            reason = f"CUPTI refused ({error})"
-            break
-        return
-    warn_of_gap(f"Copies are not recorded, but allocations are: {reason}.")
-
-
-def finish() -> None:
-    _core.cupti_flush()
+            refusals.append(f"CUPTI refused ({error})")
+            if isinstance(error, BlockingIOError):
+                break
+        else:
+            return None
+    return refusals[0] if refusals else _NOT_FOUND
 
 
 def _candidates() -> list[str]:
     toolkit = os.environ.get("CUDA_PATH") or os.environ.get("CUDA_HOME") or "/usr/local/cuda"
     candidates = []
-    for major in _majors():
+    for major in sorted(_FOLDERS_IN_WHEELS, key=lambda major: major != _cupy_major()):
         folders = [os.path.join(entry, _FOLDERS_IN_WHEELS[major]) for entry in sys.path if entry]
         folders += ["", f"{sys.prefix}/lib", f"{toolkit}/extras/CUPTI/lib64", f"{toolkit}/lib64"]
         candidates += [os.path.join(folder, f"libcupti.so.{major}") for folder in folders]
     return candidates
 
 
-def _majors() -> list[int]:
-    """The CUDA versions to try, starting with the one that CuPy was built for."""
+def _cupy_major() -> int | None:
+    """The CUDA version that CuPy was built for, once it has been imported far enough to tell."""
     driver = sys.modules.get("cupy_backends.cuda.api.driver")
-    built_for = driver.get_build_version() // 1000 if driver else None
-    return sorted(_FOLDERS_IN_WHEELS, key=lambda major: major != built_for)
+    version = getattr(driver, "get_build_version", None)
+    return version() // 1000 if version else None

@@ -1,57 +1,41 @@
 /* A copy is written twice: when it is issued, in the thread that knows the Python line, and when
  * CUPTI has timed it on the device. After a kill the first is there even if the second is not. */
-#include "cupti.h"
-
 #include "core/coarse.h"
-#include "driver.h"
-#include "core/stacks.h"
 
-#define ATTRIBUTE_MEMORY_TYPE 2
-#define ATTRIBUTE_IS_MANAGED 8
-#define ATTRIBUTE_DEVICE 9
-#define MEMORY_TYPE_HOST 1
-#define MEMORY_TYPE_DEVICE 2
+#include "core/stacks.h"
+#include "cupti.h"
+#include "libcuda.h"
+
+#define ACTIVITY_COPY 1
+#define ACTIVITY_PEER_COPY 22
 #define STREAM_PER_THREAD 2
 #define LAUNCHES_REMEMBERED 65536
 #define DURATION_LIMIT ((UINT64_C(1) << 38) - 1)
 
-static int (*get_attributes)(unsigned count, const int *which, void **values, uint64_t address);
-static int (*is_capturing)(uint64_t stream, int *status);
+/* The start of CUpti_ActivityMemcpy, or all that is needed of CUpti_ActivityMemcpyPtoP. */
+typedef struct {
+    uint32_t kind;
+    uint8_t copy_kind, source_kind, target_kind, flags;
+    uint64_t bytes, start, end;
+    uint32_t device, context, stream;
+    union {
+        uint32_t correlation;
+        struct {
+            uint32_t source_device, source_context, target_device, target_context, correlation;
+        } peer;
+    };
+} CopyActivity;
 
 /* By correlation id: copies that are not timed yet, and calls whose copies CUPTI will describe. */
 static TableName untimed, launched;
 
-/* One end of a copy. */
-typedef struct {
-    Space space; /* HOST is pageable memory */
-    uint8_t device;
-} End;
-
-void copies_find_driver(void)
-{
-    get_attributes = driver_function("cuPointerGetAttributes");
-    is_capturing = driver_function("cuStreamIsCapturing");
-}
-
-static End end_at(uint64_t address)
-{
-    static const int which[] = {ATTRIBUTE_MEMORY_TYPE, ATTRIBUTE_IS_MANAGED, ATTRIBUTE_DEVICE};
-    int type = 0, managed = 0, device = 0;
-    get_attributes(3, which, (void *[]){&type, &managed, &device}, address);
-    Space space = managed                      ? CUDA_UVM
-                  : type == MEMORY_TYPE_DEVICE ? CUDA
-                  : type == MEMORY_TYPE_HOST   ? CUDA_HOST_PINNED
-                                               : HOST;
-    return (End){space, device > 0 ? (uint8_t)device : 0};
-}
-
-static bool on_host(End end)
+static bool on_host(Place end)
 {
     return end.space == HOST || end.space == CUDA_HOST_PINNED;
 }
 
 /* The space is that of the host's end. The address holds the direction and the target device. */
-static Fields describe(End source, End target, uint64_t size)
+static Fields describe(Place source, Place target, uint64_t size)
 {
     if (on_host(source))
         return (Fields){HOST_TO_DEVICE | target.device << 2, size, 0, source.space, target.device};
@@ -75,21 +59,19 @@ static uint64_t correlation_key(uint32_t correlation)
 /* A captured copy is not made now, but each time its graph is launched. */
 static bool is_captured(DriverCall call)
 {
-    uint64_t stream = call.api->stream ? call.arguments[call.api->stream - 1] : 0;
-    if (!stream && call.api->stream && call.per_thread_stream)
+    uint64_t stream = call_argument(call, call.hook->stream);
+    if (!stream && call.hook->stream && call.per_thread_stream)
         stream = STREAM_PER_THREAD;
-    int status = 0;
-    return stream && is_capturing(stream, &status) == 0 && status;
+    return driver_is_capturing(stream);
 }
 
-void on_copy_issued(DriverCall call)
+static void on_copy_issued(DriverCall call)
 {
-    if (!get_attributes || !is_capturing)
-        copies_find_driver();
-    uint64_t size = call.arguments[call.api->size - 1];
-    if (!size || !get_attributes || !is_capturing || is_captured(call))
+    uint64_t size = call_argument(call, call.hook->size);
+    if (!size || is_captured(call))
         return;
-    End target = end_at(call.arguments[0]), source = end_at(call.arguments[call.api->source - 1]);
+    Place target = driver_place_of(call_argument(call, 1));
+    Place source = driver_place_of(call_argument(call, call.hook->source));
     if (on_host(source) && on_host(target))
         return;
     Fields copy = describe(source, target, size);
@@ -109,7 +91,7 @@ void on_copy_issued(DriverCall call)
     recorders_unlock();
 }
 
-void on_copies_launched(DriverCall call)
+static void on_copies_launched(DriverCall call)
 {
     recorders_begin_event();
     EACH_RECORDER (recorder) {
@@ -126,24 +108,27 @@ void on_copies_launched(DriverCall call)
 }
 
 /* `kind` is a CUpti_ActivityMemoryKind. */
-static End end_of_kind(uint8_t kind, uint32_t device)
+static Place place_of_kind(uint8_t kind, uint32_t device)
 {
     enum { PAGEABLE = 1, PINNED = 2, MANAGED = 5 };
     Space space = kind == PAGEABLE  ? HOST
                   : kind == PINNED  ? CUDA_HOST_PINNED
                   : kind == MANAGED ? CUDA_UVM
                                     : CUDA;
-    return (End){space, (uint8_t)device};
+    return (Place){space, (uint8_t)device};
 }
 
-void on_copy_finished(const CopyActivity *activity, uint64_t clock_offset)
+static void on_activity(const void *record, uint64_t clock_offset)
 {
+    const CopyActivity *activity = record;
+    if (activity->kind != ACTIVITY_COPY && activity->kind != ACTIVITY_PEER_COPY)
+        return;
     bool is_peer = activity->kind == ACTIVITY_PEER_COPY;
     uint64_t key = correlation_key(is_peer ? activity->peer.correlation : activity->correlation);
-    End source = end_of_kind(activity->source_kind,
-                             is_peer ? activity->peer.source_device : activity->device);
-    End target = end_of_kind(activity->target_kind,
-                             is_peer ? activity->peer.target_device : activity->device);
+    Place source = place_of_kind(activity->source_kind,
+                                 is_peer ? activity->peer.source_device : activity->device);
+    Place target = place_of_kind(activity->target_kind,
+                                 is_peer ? activity->peer.target_device : activity->device);
     bool timed = activity->start && activity->end >= activity->start;
     uint64_t duration = activity->end - activity->start, start = activity->start + clock_offset;
 
@@ -167,3 +152,37 @@ void on_copy_finished(const CopyActivity *activity, uint64_t clock_offset)
     }
     recorders_unlock();
 }
+
+#define COPY(name, ...) {name, .before = on_copy_issued, __VA_ARGS__}
+
+static const DriverHook HOOKS[] = {
+    COPY("cuMemcpy", .source = 2, .size = 3),
+    COPY("cuMemcpyHtoD_v2", .source = 2, .size = 3),
+    COPY("cuMemcpyDtoH_v2", .source = 2, .size = 3),
+    COPY("cuMemcpyDtoD_v2", .source = 2, .size = 3),
+    COPY("cuMemcpyPeer", .source = 3, .size = 5),
+    COPY("cuMemcpyAsync", .source = 2, .size = 3, .stream = 4),
+    COPY("cuMemcpyHtoDAsync_v2", .source = 2, .size = 3, .stream = 4),
+    COPY("cuMemcpyDtoHAsync_v2", .source = 2, .size = 3, .stream = 4),
+    COPY("cuMemcpyDtoDAsync_v2", .source = 2, .size = 3, .stream = 4),
+    COPY("cuMemcpyPeerAsync", .source = 3, .size = 5, .stream = 6),
+    /* Strided, batched and array copies, and graphs: their activity records say what was copied. */
+    {"cuMemcpy*", .before = on_copies_launched},
+    {"cuGraphLaunch", .before = on_copies_launched},
+    {0},
+};
+
+static int start(void)
+{
+    int error = cupti_enable_activity(ACTIVITY_COPY);
+    return error ? error : cupti_enable_activity(ACTIVITY_PEER_COPY);
+}
+
+static void listen_if_wanted(Recorder *recorder)
+{
+    static const CuptiListener listener = {HOOKS, .start = start, .on_activity = on_activity};
+    if (recorder->copies)
+        cupti_listen(&listener);
+}
+
+LISTEN(.started = listen_if_wanted)

@@ -1,16 +1,16 @@
-/* Loads CUPTI and hands its callbacks and activity records on. */
-#include "cupti.h"
+/* Loads CUPTI, and hands its callbacks and activity records on to the listeners. */
+#include "core/recorder.h"
 
 #include <dlfcn.h>
 
-#include "core/ledgers.h"
-#include "cupy.h"
-#include "driver.h"
+#include "cupti.h"
 #include "module.h"
 
 #define DOMAIN_DRIVER 1
 #define CALLBACK_ID_LIMIT 2048
+#define MOST_LISTENERS 8
 #define FLUSH_FORCED 1
+#define ERROR_NOT_INITIALIZED 15
 #define ERROR_TAKEN 39
 #define BUFFER_BYTES (256 << 10)
 
@@ -35,100 +35,49 @@ static struct {
     int (*GetResultString)(int result, const char **text);
     int (*GetTimestamp)(uint64_t *time);
     int (*ActivityRegisterCallbacks)(void *on_request, void *on_complete);
+    int (*ActivityConfigureUnifiedMemoryCounter)(const void *counters, uint32_t count);
     int (*ActivityEnable)(int kind);
     int (*ActivityDisable)(int kind);
     int (*ActivityFlushAll)(uint32_t flags);
-    int (*ActivityGetNextRecord)(uint8_t *buffer, size_t size, CopyActivity **record);
+    int (*ActivityGetNextRecord)(uint8_t *buffer, size_t size, void **record);
 } cupti;
 
 static void *subscriber;
-static pid_t subscribed_process; /* CUPTI is of no use in a forked child */
+static pid_t subscribed_process;        /* CUPTI is of no use in a forked child */
+static _Atomic uint64_t activity_kinds; /* a bit for each that is enabled */
 
-static void on_foreign_allocated(DriverCall call)
-{
-    static int (*get_device)(int *);
-    if (cupy_is_allocating())
-        return;
-    if (!get_device)
-        get_device = driver_function("cuCtxGetDevice");
-    int device = 0;
-    if (get_device && call.api->space != CUDA_HOST_PINNED)
-        get_device(&device);
-    uint64_t address = *(const uint64_t *)call.arguments[0];
-    uint64_t size = call.arguments[call.api->size - 1];
-    if (call.api->source) /* pitched: the size above is a count of rows */
-        size *= *(const size_t *)call.arguments[call.api->source - 1];
-    if (address)
-        record_allocation(FOREIGN, address,
-                          &(Fields){address, size, 0, call.api->space, (uint8_t)device});
-}
+static const CuptiListener *served[MOST_LISTENERS];
+static _Atomic int served_count;
 
-static void on_foreign_free(DriverCall call)
-{
-    if (call.arguments[0])
-        record_free(FOREIGN, call.arguments[0]);
-}
-
-#define COPY(name, ...) {name, .before = on_copy_issued, __VA_ARGS__}
-#define ALLOCATION(name, ...) {name, .after_success = on_foreign_allocated, __VA_ARGS__}
-
-static const Api APIS[] = {
-    COPY("cuMemcpy", .source = 2, .size = 3),
-    COPY("cuMemcpyHtoD_v2", .source = 2, .size = 3),
-    COPY("cuMemcpyDtoH_v2", .source = 2, .size = 3),
-    COPY("cuMemcpyDtoD_v2", .source = 2, .size = 3),
-    COPY("cuMemcpyPeer", .source = 3, .size = 5),
-    COPY("cuMemcpyAsync", .source = 2, .size = 3, .stream = 4),
-    COPY("cuMemcpyHtoDAsync_v2", .source = 2, .size = 3, .stream = 4),
-    COPY("cuMemcpyDtoHAsync_v2", .source = 2, .size = 3, .stream = 4),
-    COPY("cuMemcpyDtoDAsync_v2", .source = 2, .size = 3, .stream = 4),
-    COPY("cuMemcpyPeerAsync", .source = 3, .size = 5, .stream = 6),
-    ALLOCATION("cuMemAlloc_v2", .size = 2, .space = CUDA),
-    ALLOCATION("cuMemAllocPitch_v2", .size = 4, .source = 2, .space = CUDA),
-    ALLOCATION("cuMemAllocAsync", .size = 2, .space = CUDA),
-    ALLOCATION("cuMemAllocFromPoolAsync", .size = 2, .space = CUDA),
-    ALLOCATION("cuMemCreate", .size = 2, .space = CUDA),
-    ALLOCATION("cuMemAllocManaged", .size = 2, .space = CUDA_UVM),
-    ALLOCATION("cuMemHostAlloc", .size = 2, .space = CUDA_HOST_PINNED),
-    ALLOCATION("cuMemAllocHost_v2", .size = 2, .space = CUDA_HOST_PINNED),
-    {"cuMemFree_v2", .before = on_foreign_free},
-    {"cuMemFreeAsync", .before = on_foreign_free},
-    {"cuMemFreeHost", .before = on_foreign_free},
-    {"cuMemRelease", .before = on_foreign_free},
-};
-
-/* Strided, batched and array copies, and graphs: their activity records say what was copied. */
-static const Api LAUNCH = {"", .before = on_copies_launched};
-
+/* By callback id, which differs from name to name and is looked up when attaching. */
 static struct {
-    const Api *api;
+    const DriverHook *hooks[MOST_LISTENERS];
     bool per_thread_stream;
 } callbacks[CALLBACK_ID_LIMIT];
 
-/* Callback ids are looked up by name, less the ending that marks a per-thread default stream. */
-static const Api *api_named(const char *name, bool *per_thread_stream)
+static bool is_attached(void)
 {
-    const char *ending = strstr(name, "_pt");
-    size_t length = ending ? (size_t)(ending - name) : strlen(name);
-    *per_thread_stream = ending != NULL;
-    for (size_t index = 0; index < sizeof APIS / sizeof *APIS; index++)
-        if (strlen(APIS[index].name) == length && !strncmp(APIS[index].name, name, length))
-            return &APIS[index];
-    bool launches = strstr(name, "cuMemcpy") == name || strstr(name, "cuGraphLaunch") == name;
-    return launches ? &LAUNCH : NULL;
+    return subscriber && subscribed_process == getpid();
 }
 
 static void on_callback(void *Py_UNUSED(user_data), int domain, uint32_t id,
                         const CallbackData *data)
 {
-    if (domain != DOMAIN_DRIVER || id >= CALLBACK_ID_LIMIT || !callbacks[id].api || !recorders)
+    static _Thread_local bool in_hook;
+    if (domain != DOMAIN_DRIVER || id >= CALLBACK_ID_LIMIT || !recorders || in_hook)
         return;
-    const Api *api = callbacks[id].api;
-    DriverCall call = {api, data->arguments, data->correlation, callbacks[id].per_thread_stream};
-    if (!data->is_exit && api->before)
-        api->before(call);
-    else if (data->is_exit && api->after_success && *data->result == 0)
-        api->after_success(call);
+    if (data->is_exit && *data->result != 0)
+        return;
+    DriverCall call = {NULL, data->arguments, data->correlation, callbacks[id].per_thread_stream};
+    in_hook = true;
+    for (int index = 0; index < served_count; index++) {
+        if (!(call.hook = callbacks[id].hooks[index]))
+            continue;
+        void (*run)(DriverCall) = data->is_exit ? call.hook->after_success : call.hook->before;
+        if (run)
+            run(call);
+    }
+    in_hook = false;
 }
 
 static void on_buffer_requested(uint8_t **buffer, size_t *size, size_t *most_records)
@@ -138,17 +87,88 @@ static void on_buffer_requested(uint8_t **buffer, size_t *size, size_t *most_rec
     *most_records = 0;
 }
 
+static void tell_of_delivery(bool is_last)
+{
+    for (int index = 0; index < served_count; index++)
+        if (served[index]->after_activities)
+            served[index]->after_activities(is_last);
+}
+
 static void on_buffer_complete(void *Py_UNUSED(context), uint32_t Py_UNUSED(stream),
                                uint8_t *buffer, size_t Py_UNUSED(size), size_t filled)
 {
     uint64_t cupti_time = 0;
     cupti.GetTimestamp(&cupti_time);
     uint64_t clock_offset = monotonic_time() - cupti_time;
-    CopyActivity *record = NULL;
+    void *record = NULL;
     while (filled && cupti.ActivityGetNextRecord(buffer, filled, &record) == 0)
-        if (record->kind == ACTIVITY_COPY || record->kind == ACTIVITY_PEER_COPY)
-            on_copy_finished(record, clock_offset);
+        for (int index = 0; index < served_count; index++)
+            if (served[index]->on_activity)
+                served[index]->on_activity(record, clock_offset);
     free(buffer);
+    tell_of_delivery(false);
+}
+
+/* The first hook for a function, whose name is given by its first `length` characters. */
+static const DriverHook *hook_named(const DriverHook *hook, const char *name, size_t length)
+{
+    for (; hook && hook->name; hook++) {
+        size_t fixed = strcspn(hook->name, "*");
+        if ((hook->name[fixed] ? fixed <= length : fixed == length) &&
+            !strncmp(hook->name, name, fixed))
+            return hook;
+    }
+    return NULL;
+}
+
+static int serve(int index)
+{
+    const CuptiListener *listener = served[index];
+    int error = 0;
+    for (uint32_t id = 1; id < CALLBACK_ID_LIMIT && !error; id++) {
+        const char *name = NULL;
+        callbacks[id].hooks[index] = NULL;
+        if (cupti.GetCallbackName(DOMAIN_DRIVER, id, &name) || !name)
+            continue;
+        const char *ending = strstr(name, "_pt");
+        callbacks[id].per_thread_stream = ending != NULL;
+        size_t length = ending ? (size_t)(ending - name) : strlen(name);
+        if ((callbacks[id].hooks[index] = hook_named(listener->hooks, name, length)))
+            error = cupti.EnableCallback(1, subscriber, DOMAIN_DRIVER, id);
+    }
+    return !error && listener->start ? listener->start() : error;
+}
+
+void cupti_listen(const CuptiListener *listener)
+{
+    for (int index = 0; index < served_count; index++)
+        if (served[index] == listener)
+            return;
+    served[served_count] = listener;
+    int index = served_count++;
+    if (is_attached())
+        serve(index);
+}
+
+int cupti_enable_activity(int kind)
+{
+    int error = cupti.ActivityEnable(kind);
+    if (!error)
+        activity_kinds |= UINT64_C(1) << kind;
+    return error;
+}
+
+int cupti_configure_unified_memory(const void *counters, uint32_t count)
+{
+    return is_attached() ? cupti.ActivityConfigureUnifiedMemoryCounter(counters, count)
+                         : ERROR_NOT_INITIALIZED;
+}
+
+const char *cupti_error_text(int error)
+{
+    const char *text = "unknown error";
+    cupti.GetResultString(error, &text);
+    return error == ERROR_TAKEN ? "another profiler is using it" : text;
 }
 
 static bool load(const char *path)
@@ -157,29 +177,35 @@ static bool load(const char *path)
 #define FIND(name) (cupti.name = dlsym(library, "cupti" #name))
     return library && FIND(Subscribe) && FIND(Unsubscribe) && FIND(GetCallbackName) &&
            FIND(EnableCallback) && FIND(GetResultString) && FIND(GetTimestamp) &&
-           FIND(ActivityRegisterCallbacks) && FIND(ActivityEnable) && FIND(ActivityDisable) &&
-           FIND(ActivityFlushAll) && FIND(ActivityGetNextRecord);
+           FIND(ActivityRegisterCallbacks) && FIND(ActivityConfigureUnifiedMemoryCounter) &&
+           FIND(ActivityEnable) && FIND(ActivityDisable) && FIND(ActivityFlushAll) &&
+           FIND(ActivityGetNextRecord);
 #undef FIND
 }
 
-static int enable(void)
+static void unsubscribe(void)
 {
-    int result = 0;
-    for (uint32_t id = 1; id < CALLBACK_ID_LIMIT && !result; id++) {
-        const char *name = NULL;
-        if (cupti.GetCallbackName(DOMAIN_DRIVER, id, &name) || !name)
-            continue;
-        callbacks[id].api = api_named(name, &callbacks[id].per_thread_stream);
-        if (callbacks[id].api)
-            result = cupti.EnableCallback(1, subscriber, DOMAIN_DRIVER, id);
-    }
-    if (!result)
-        result = cupti.ActivityRegisterCallbacks(on_buffer_requested, on_buffer_complete);
-    if (!result)
-        result = cupti.ActivityEnable(ACTIVITY_COPY);
-    if (!result)
-        result = cupti.ActivityEnable(ACTIVITY_PEER_COPY);
-    return result;
+    for (int kind = 0; kind < 64; kind++)
+        if (activity_kinds >> kind & 1)
+            cupti.ActivityDisable(kind);
+    activity_kinds = 0;
+    cupti.Unsubscribe(subscriber);
+    for (int index = 0; index < served_count; index++)
+        if (served[index]->stop)
+            served[index]->stop();
+}
+
+static int subscribe(void)
+{
+    int error = cupti.Subscribe(&subscriber, on_callback, NULL);
+    if (error)
+        return error;
+    error = cupti.ActivityRegisterCallbacks(on_buffer_requested, on_buffer_complete);
+    for (int index = 0; index < served_count && !error; index++)
+        error = serve(index);
+    if (error)
+        unsubscribe();
+    return error;
 }
 
 static PyObject *cupti_attach(PyObject *Py_UNUSED(module), PyObject *path)
@@ -191,28 +217,22 @@ static PyObject *cupti_attach(PyObject *Py_UNUSED(module), PyObject *path)
         Py_RETURN_NONE;
     if (!load(name))
         return PyErr_Format(PyExc_FileNotFoundError, "%s", dlerror());
-
-    int result = cupti.Subscribe(&subscriber, on_callback, NULL);
-    if (!result && (result = enable()))
-        cupti.Unsubscribe(subscriber);
-    if (!result) {
-        subscribed_process = getpid();
-        copies_find_driver();
-        Py_RETURN_NONE;
+    int error = subscribe();
+    if (error) {
+        subscriber = NULL;
+        PyObject *type = error == ERROR_TAKEN ? PyExc_BlockingIOError : PyExc_OSError;
+        return PyErr_Format(type, "%s", cupti_error_text(error));
     }
-    subscriber = NULL;
-    const char *reason = "unknown error";
-    cupti.GetResultString(result, &reason);
-    if (result == ERROR_TAKEN)
-        reason = "another profiler is using it";
-    return PyErr_Format(PyExc_OSError, "%s", reason);
+    subscribed_process = getpid();
+    Py_RETURN_NONE;
 }
 
 static PyObject *cupti_flush(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
 {
-    if (subscriber && subscribed_process == getpid()) {
+    if (is_attached()) {
         Py_BEGIN_ALLOW_THREADS
         cupti.ActivityFlushAll(FLUSH_FORCED);
+        tell_of_delivery(true);
         Py_END_ALLOW_THREADS
     }
     Py_RETURN_NONE;
@@ -223,12 +243,12 @@ static void detach_with_last_user(Recorder *finishing, bool Py_UNUSED(is_whole_p
     EACH_RECORDER (recorder)
         if (recorder != finishing && recorder->copies)
             return;
-    if (subscriber && subscribed_process == getpid()) {
-        cupti.ActivityDisable(ACTIVITY_COPY);
-        cupti.ActivityDisable(ACTIVITY_PEER_COPY);
-        cupti.Unsubscribe(subscriber);
+    if (is_attached()) {
+        unsubscribe();
         subscriber = NULL;
+        memset(callbacks, 0, sizeof callbacks);
     }
+    served_count = 0;
 }
 
 LISTEN(.finishing = detach_with_last_user)

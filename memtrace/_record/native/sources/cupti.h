@@ -1,48 +1,57 @@
-/* Copies, and foreign allocations, as NVIDIA's CUPTI reports them.
+/* A thin binding of NVIDIA's CUPTI. A listener names the functions of the CUDA driver whose calls
+ * it wants to see, whichever library makes them.
  *
  * The few parts of CUPTI's ABI that are needed are declared by hand, so building needs no CUDA. */
 #pragma once
 
-#include "core/recorder.h"
+#include <stdbool.h>
+#include <stdint.h>
 
-/* One function of the CUDA driver, and how to read its arguments. */
-typedef struct Api Api;
+typedef struct DriverHook DriverHook;
 
+/* One call of a driver function. Hooks run in the calling thread, with or without the GIL. They may
+ * call the driver themselves, and those calls reach no hook. */
 typedef struct {
-    const Api *api;
-    const uint64_t *arguments; /* CUPTI passes them as a struct, here of 64-bit members */
-    uint32_t correlation;
-    bool per_thread_stream;
+    const DriverHook *hook;
+    const uint64_t *arguments; /* CUPTI's struct of them: cast it where not all are 64 bits wide */
+    uint32_t correlation;      /* the number that the call's activity records carry */
+    bool per_thread_stream;    /* whether stream 0 stands for the thread's own default stream */
 } DriverCall;
 
-struct Api {
+struct DriverHook {
+    /* As in cupti_driver_cbid.h, less any _ptsz or _ptds. A last * stands for any ending. */
     const char *name;
     void (*before)(DriverCall call);
     void (*after_success)(DriverCall call);
-    /* Positions among the arguments, from 1; 0 where there is none. */
-    int size, stream, source;
-    Space space;
+    /* For the listener's own use: mostly positions among the arguments, from 1. */
+    int size, stream, source, detail;
 };
 
-/* The start of CUpti_ActivityMemcpy, or all that is needed of CUpti_ActivityMemcpyPtoP. */
 typedef struct {
-    uint32_t kind;
-    uint8_t copy_kind, source_kind, target_kind, flags;
-    uint64_t bytes, start, end;
-    uint32_t device, context, stream;
-    union {
-        uint32_t correlation;
-        struct {
-            uint32_t source_device, source_context, target_device, target_context, correlation;
-        } peer;
-    };
-} CopyActivity;
+    /* Ends with {0}. A driver function gets the first that matches, from each listener. */
+    const DriverHook *hooks;
+    /* Any member may be NULL. `start` runs once CUPTI is attached, and returns 0 or CUPTI's error.
+     */
+    int (*start)(void);
+    void (*stop)(void); /* both have the GIL */
+    /* Gets each activity record, in a thread of CUPTI's. A record begins with its 32-bit kind.
+     * Adding `clock_offset` turns CUPTI's times into the monotonic clock's. */
+    void (*on_activity)(const void *record, uint64_t clock_offset);
+    /* Runs after each buffer of records, and once more when a trace is about to end. */
+    void (*after_activities)(bool is_last);
+} CuptiListener;
 
-#define ACTIVITY_COPY 1
-#define ACTIVITY_PEER_COPY 22
+/* Needs the GIL, and may come before or after CUPTI is attached, any number of times. The listener
+ * is served while CUPTI is attached and a trace runs, and is forgotten when CUPTI is detached. */
+void cupti_listen(const CuptiListener *listener);
 
-void copies_find_driver(void);
-void on_copy_issued(DriverCall call);
-void on_copies_launched(DriverCall call);
-/* `clock_offset` turns CUPTI's time into the monotonic clock's. */
-void on_copy_finished(const CopyActivity *activity, uint64_t clock_offset);
+/* For an attached CUPTI. These return 0 or CUPTI's error, which the last puts into words. */
+int cupti_enable_activity(int kind);
+int cupti_configure_unified_memory(const void *counters, uint32_t count);
+const char *cupti_error_text(int error);
+
+/* The call's argument at a position from 1, or 0 for position 0. */
+static inline uint64_t call_argument(DriverCall call, int position)
+{
+    return position ? call.arguments[position - 1] : 0;
+}

@@ -167,6 +167,8 @@ PyObject *on_pinned_free(Call call)
 
 RARE static void owner_freed(PyObject *self, Space space)
 {
+    if (space == CUDA)
+        driver_before_release(((BaseMemory *)self)->device_id);
     if (freed((uintptr_t)self) || space == ASK_CUDA)
         return;
     /* It is older than the tracer, which knows such segments only by their sum. */

@@ -1,16 +1,19 @@
-/* What the driver knows of each GPU in use: its identity, and the figure that nvidia-smi shows. */
+/* Samples of each GPU in use: the figure that nvidia-smi shows, and the gauges that explain it.
+ *
+ * Any thread may call these, with or without the GIL, but not with the recorders' lock. */
 #pragma once
 
-#include <stdbool.h>
-
 #include "core/hints.h"
-
-/* A function of the CUDA driver, or NULL if the program has not loaded that. */
-void *driver_function(const char *name);
-
-/* These need the GIL and take the recorders' lock. */
+#include "libcuda.h"
 
 /* Call after allocating on a device. Takes a sample if one is due. */
 void driver_observe(int device);
-/* Takes a sample, unless NVML has had too much of the program's time. */
+/* Call before memory goes back to the driver, so that the highest figure is not missed. */
+RARE void driver_before_release(int device);
+/* Takes a sample, unless sampling has had too much of the program's time. */
 RARE void driver_sample(int device);
+/* Writes a gauge, which alone is worth a trace file. */
+void driver_set_gauge(int device, Gauge gauge, uint64_t bytes);
+
+/* If set, runs before each sample, to bring up to date what cannot be followed event by event. */
+extern void (*driver_before_sample)(void);

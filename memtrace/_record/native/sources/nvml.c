@@ -1,0 +1,129 @@
+#include "nvml.h"
+
+#include <dlfcn.h>
+#include <limits.h>
+#include <string.h>
+#include <unistd.h>
+
+#define MOST_PROCESSES 256
+#define HIGHEST_PID (1u << 22)
+#define ERROR_NO_FUNCTION 13
+
+typedef struct {
+    unsigned pid;
+    unsigned long long used;
+    unsigned gpu_instance, compute_instance;
+} Process;
+
+/* Drivers 535.43 to 535.86 fill in these instead, through the same function. */
+typedef struct {
+    Process process;
+    unsigned long long protected_bytes;
+} WideProcess;
+
+typedef struct {
+    unsigned version;
+    unsigned long long total, reserved, free, used;
+} Memory;
+
+static struct {
+    bool tried, installed, started;
+    int error;
+    int (*handle_by_uuid)(const char *, void **);
+    int (*processes)(void *, unsigned *, void *);
+    int (*memory)(void *, Memory *);
+    const char *(*error_text)(int);
+} nvml;
+
+static void load(void)
+{
+    void *library = dlopen("libnvidia-ml.so.1", RTLD_LAZY);
+    if (!library)
+        return;
+    nvml.installed = true;
+    int (*start)(void) = dlsym(library, "nvmlInit_v2");
+    nvml.error_text = dlsym(library, "nvmlErrorString");
+    nvml.handle_by_uuid = dlsym(library, "nvmlDeviceGetHandleByUUID");
+    nvml.memory = dlsym(library, "nvmlDeviceGetMemoryInfo_v2");
+    nvml.processes = dlsym(library, "nvmlDeviceGetComputeRunningProcesses_v3");
+    if (!nvml.processes) /* driver 535.98 has none */
+        nvml.processes = dlsym(library, "nvmlDeviceGetComputeRunningProcesses_v2");
+    bool is_whole = start && nvml.handle_by_uuid && nvml.memory && nvml.processes;
+    nvml.error = is_whole ? start() : ERROR_NO_FUNCTION;
+    nvml.started = !nvml.error;
+}
+
+bool nvml_is_installed(void)
+{
+    if (!nvml.tried)
+        load();
+    nvml.tried = true;
+    return nvml.installed;
+}
+
+void *nvml_find(const char *uuid)
+{
+    void *handle = NULL;
+    if (nvml_is_installed() && nvml.started)
+        nvml.error = nvml.handle_by_uuid(uuid, &handle);
+    return nvml.error ? NULL : handle;
+}
+
+static bool read_own_process(void *handle, Figure *figure)
+{
+    static union {
+        Process narrow[MOST_PROCESSES];
+        WideProcess wide[MOST_PROCESSES];
+    } list;
+    unsigned count = MOST_PROCESSES;
+    memset(&list, 0, 2 * sizeof(WideProcess));
+    if (nvml.processes(handle, &count, &list))
+        return false;
+    /* The second entry tells the width: in a wide list its pid lies where a narrow one has bytes.
+     */
+    bool is_wide = !list.narrow[1].pid && list.wide[1].process.pid - 1 < HIGHEST_PID;
+    for (unsigned index = 0; index < count; index++) {
+        const Process *process = is_wide ? &list.wide[index].process : &list.narrow[index];
+        if (process->pid == (unsigned)getpid() && process->used != ULLONG_MAX) {
+            *figure = (Figure){process->used, false};
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool read_memory(void *handle, Memory *memory)
+{
+    *memory = (Memory){.version = sizeof *memory | 2u << 24};
+    return !(nvml.error = nvml.memory(handle, memory));
+}
+
+bool nvml_read(void *handle, Figure *figure)
+{
+    if (read_own_process(handle, figure))
+        return true;
+    /* In a container, NVML may list processes under their outer ids, or not at all. */
+    Memory memory;
+    bool is_read = read_memory(handle, &memory);
+    *figure = (Figure){memory.used, true};
+    return is_read;
+}
+
+bool nvml_read_free(void *handle, uint64_t *bytes)
+{
+    Memory memory;
+    bool is_read = read_memory(handle, &memory);
+    *bytes = memory.free;
+    return is_read;
+}
+
+const char *nvml_error(void)
+{
+    return nvml.error_text ? nvml.error_text(nvml.error) : "unknown error";
+}
+
+void nvml_forget(void)
+{
+    if (nvml.started)
+        nvml.installed = nvml.started = false;
+}
