@@ -1,39 +1,15 @@
-"""The exports, the plot and the report."""
+"""The exports."""
 
 import csv
-import os
 import re
 import shutil
-import xml.etree.ElementTree as xml
 
-import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from awkward import AWKWARD_FILE, PROGRAM, SCRIPT_TAG, texts_of_svg
 from lab import MIB, columns
 from traces import TraceWriter
 
 import memtrace
-from memtrace._analysis.curves import rows_to_keep
-
-SCRIPT_TAG = "</script><script>window.hacked=1</script><img src=x onerror=window.hacked=1> $x_1$"
-AWKWARD_FILE = "=1+<img src=x onerror=window.hacked=1>.py"
-PROGRAM = f"""
-    import memtrace, numpy as np
-    with memtrace.region({SCRIPT_TAG!r}):
-        first = np.empty(2 << 20, "u1")
-        exec(compile("second = np.empty(1 << 20, 'u1')", {AWKWARD_FILE!r}, "exec"))
-        del first
-    try:
-        np.empty(1 << 60, "u1")
-    except MemoryError:
-        pass
-"""
-SPIKE = """
-    import numpy as np
-    for step in range(30_000):
-        np.empty(50 << 20 if step == 12_345 else 1000 + step, "u1")
-"""
 
 
 def write_copies(lab):
@@ -42,12 +18,6 @@ def write_copies(lab):
         trace.copy("DtoH", "Host", MIB, line=2, nanoseconds=5000)
         trace.copy("HtoD", "CudaHostPinned", MIB, line=3, nanoseconds=100)
         trace.copy("PtoP", "Cuda", MIB, line=4, target=1)
-
-
-def texts_of_svg(text):
-    return [
-        element.text for element in xml.fromstring(text).iter("{http://www.w3.org/2000/svg}text")
-    ]
 
 
 def test_mem_events_at_exit(lab):
@@ -141,35 +111,6 @@ def test_perfetto_copies(lab):
     assert (first.name, second.name, stop - start) == ("DtoH job.py:2", "HtoD job.py:3", 5000)
 
 
-@given(st.lists(st.tuples(st.integers(0, 30), st.integers(0, 99)), min_size=1), st.integers(1, 50))
-def test_thinning_keeps_every_stretchs_extremes(rows, stretch):
-    time, size = np.cumsum([gap for gap, _ in rows]), np.array([size for _, size in rows])
-    kept = rows_to_keep(time, size, stretch)
-    for number in set(time // stretch):
-        before, after = size[time // stretch == number], size[kept][time[kept] // stretch == number]
-        assert (after.max(), after.min(), after[-1]) == (before.max(), before.min(), before[-1])
-        assert len(after) <= 3
-
-
-@pytest.mark.parametrize(
-    ("kind", "magic"), [("png", b"\x89PNG"), ("pdf", b"%PDF"), ("svg", b"<?xml")]
-)
-def test_plot(lab, kind, magic):
-    pytest.importorskip("matplotlib")
-    lab.trace(PROGRAM)
-    lab.write("svg.fonttype: none", "matplotlibrc")
-    lab.memtrace("plot", ".", "-o", f"usage.{kind}")
-    picture = (lab.folder / f"usage.{kind}").read_bytes()
-    assert picture.startswith(magic)
-    if kind == "svg":
-        texts = texts_of_svg(picture)
-        assert {"live", "high water", "failed allocation", "process max RSS", "Regions"} <= set(
-            texts
-        )
-        assert "Host: peak 3.0 MiB, top holder job.py:3" in texts
-        assert ".png, .svg or .pdf" in lab.memtrace("plot", ".", "-o", "x.gif", status=2).stderr
-
-
 @pytest.mark.parametrize(
     ("package", "command"),
     [
@@ -181,74 +122,6 @@ def test_plot(lab, kind, magic):
 def test_a_missing_extra_names_the_install_command(lab, package, command):
     program = f"import sys, memtrace._cli.main; sys.modules[{package!r}] = None; sys.exit(memtrace._cli.main.main())"
     assert f"pip install {package}" in lab.python("-c", program, *command, ".", status=2).stderr
-
-
-@pytest.fixture
-def open_report(lab):
-    pytest.importorskip("plotly")
-    playwright = pytest.importorskip("playwright.sync_api")
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("needs Chromium")
-    environment = {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"}
-    with playwright.sync_playwright() as driver:
-        browser = driver.chromium.launch(executable_path=chromium, env=environment)
-        page, requests, errors = browser.new_page(viewport={"width": 1200, "height": 1600}), [], []
-        page.on("request", lambda request: requests.append(request.url))
-        page.on("console", lambda message: message.type == "error" and errors.append(message.text))
-        page.on("pageerror", lambda error: errors.append(error))
-
-        def opened():
-            lab.memtrace("report", ".")
-            page.goto((lab.folder / "report.html").as_uri())
-            page.wait_for_selector("body[data-ready]")
-            return page
-
-        yield opened
-        browser.close()
-    assert requests == [(lab.folder / "report.html").as_uri()]
-    assert errors == []
-
-
-def test_the_report_keeps_names_as_text(lab, open_report):
-    lab.trace(PROGRAM)
-    page = open_report()
-    assert page.evaluate("window.hacked") is None
-    text = page.inner_text("body")
-    assert SCRIPT_TAG[:60] in text
-    assert 'first = np.empty(2 << 20, "u1")' in text
-    assert (
-        text.index("Out of memory")
-        < text.index("Host over time")
-        < text.index("who holds the peak")
-    )
-    assert f"{AWKWARD_FILE}:1" in page.locator(".legendtext").all_text_contents()
-    assert any(AWKWARD_FILE in label for label in page.locator(".slicetext").all_text_contents())
-
-
-def test_the_report_zooms_and_keeps_a_narrow_peak(lab, open_report):
-    lab.trace(SPIKE)
-    page = open_report()
-    chart = "document.querySelector('.chart')"
-    assert page.evaluate(f"Math.max(...{chart}.data[0].y)") == 50
-    assert page.evaluate(f"Math.max(...{chart}.data.find(d => d.line.width).y)") == 50
-    assert page.evaluate(f"{chart}.data[0].y.length") < 4000
-    start, stop = page.evaluate(f"{chart}.layout.xaxis.range")
-    box = page.locator(".nsewdrag").first.bounding_box()
-    page.mouse.move(box["x"] + 0.6 * box["width"], box["y"] + 50)
-    page.mouse.down()
-    page.mouse.move(box["x"] + 0.8 * box["width"], box["y"] + 52, steps=5)
-    page.mouse.up()
-    low, high = page.evaluate(f"{chart}.layout.xaxis.range")
-    assert (high - low) / (stop - start) == pytest.approx(0.2, abs=0.02)
-
-
-def test_the_report_of_a_job(lab, open_report):
-    for rank in range(3):
-        with TraceWriter(lab.folder, pid=rank + 1, rank=rank, job="j") as trace:
-            trace.add("allocate", size=(1 + rank) * MIB, line=1)
-    page = open_report()
-    assert page.locator(".legendtext").all_text_contents()[:3] == ["rank 0", "rank 1", "rank 2"]
-    assert "who holds the 3.0 MiB of rank 2" in page.inner_text("body")
 
 
 def test_a_cut_trace_does_not_replace_its_timeline(lab):
