@@ -49,10 +49,15 @@ def gpu(folder):
     compare("CuPy", tracers, [*variations(empty, empty), Case("x + x")], folder)
     compare("Copies", ["untraced", "memtrace, copies"], [Case("x + x"), Case("x.get()")], folder)
     if importlib.util.find_spec("torch"):
-        cases = [Case('torch.empty(256, device="cuda")')]
-        compare("PyTorch", ["untraced", "history", "history, Python stacks"], cases, folder)
+        pytorch(folder)
     if importlib.util.find_spec("rmm"):
         compare("RMM", ["untraced", "RMM log"], [Case("rmm.DeviceBuffer(size=1024)")], folder)
+
+
+def pytorch(folder):
+    tracers = ["untraced", "memtrace", "history", "history, Python stacks"]
+    cases = [Case('torch.empty(256, device="cuda")', depth) for depth in (1, 10, 50)]
+    compare("PyTorch", tracers, cases, folder)
 
 
 def cpu(folder):

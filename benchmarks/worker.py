@@ -42,7 +42,7 @@ def names_for(library, tracer):
     if library == "PyTorch":
         import torch
 
-        if tracer != "untraced":
+        if tracer.startswith("history"):
             context = "all" if "stacks" in tracer else None
             torch.cuda.memory._record_memory_history("all", context, "python", max_entries=100_000)
         return {"torch": torch}

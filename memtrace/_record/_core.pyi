@@ -63,6 +63,31 @@ def cupy_adopt_pinned(memory: object, /) -> None: ...
 
 # PyTorch, Numba and JAX
 
+def torch_attach() -> bool:
+    """False, having changed nothing, if no known libc10_cuda.so is loaded."""
+
+def torch_follow_reserves(
+    memory_stats: object, devices: int, empty_cache: object, empty_accelerator_cache: object, /
+) -> None:
+    """Counts what PyTorch has reserved so far, and asks again whenever its cache is emptied."""
+
+def torch_ask() -> None:
+    """Brings the reserves up to date, and notes a gap if a tensor went unreported."""
+
+def torch_observe_failure(device: int, segment: int, allowed: int, available: int, /) -> None:
+    """An out-of-memory observer for PyTorch."""
+
+def torch_follow_backward(run_backward: object, /) -> bool:
+    """False if the autograd engine is built in an unknown way."""
+
+def numba_attach(manager_type: type, queue_type: type, finalize_at_exit: object, /) -> None: ...
+def numba_adopt(manager: object, handle: object, size: int, queue: object | None, /) -> None:
+    """Reserves an older block, which the program holds or which waits in that queue."""
+
+def jax_attach(xla_bridge: dict[str, object], /) -> None: ...
+def jax_ask() -> None:
+    """Records JAX's figures, if it has started its CUDA back end."""
+
 # The driver and CUPTI
 
 def cupti_attach(library: bytes, /) -> None:

@@ -3,6 +3,13 @@
 from __future__ import annotations
 
 _CUDA_ERROR_MEMORY_ALLOCATION = 2
+# The attribute in which an error of CuPy's, Numba's or PyTorch's keeps CUDA's status.
+_CUDA_STATUS_IN = {
+    "CUDARuntimeError": "status",
+    "CUDADriverError": "status",
+    "CudaAPIError": "code",
+    "AcceleratorError": "error_code",
+}
 _MOST_FRAMES = 1000
 
 
@@ -21,9 +28,18 @@ def notes_on_death(error: BaseException | None) -> list[tuple[str, object]]:
 def _lack_of_memory(error: BaseException | None) -> BaseException | None:
     seen = set()
     while error is not None and id(error) not in seen:
-        status = vars(error).get("status") if "CUDA" in type(error).__name__ else None
-        if isinstance(error, MemoryError) or status == _CUDA_ERROR_MEMORY_ALLOCATION:
+        if _says_out_of_memory(error):
             return error
         seen.add(id(error))
         error = error.__cause__
     return None
+
+
+def _says_out_of_memory(error: BaseException) -> bool:
+    """Each library has a way of its own. None is imported here, so their errors go by name."""
+    name = type(error).__name__
+    if name in _CUDA_STATUS_IN:
+        return bool(vars(error).get(_CUDA_STATUS_IN[name]) == _CUDA_ERROR_MEMORY_ALLOCATION)
+    if name in ("JaxRuntimeError", "XlaRuntimeError"):
+        return "RESOURCE_EXHAUSTED" in str(error) and "memory" in str(error)
+    return isinstance(error, MemoryError) or name == "OutOfMemoryError"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from memtrace._record.imports import when_imported
-from memtrace._record.sources import cupti, cupy, numpy
+from memtrace._record.sources import cupti, cupy, jax, numba, numpy, torch
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,6 +28,9 @@ if TYPE_CHECKING:
 ADAPTERS: tuple[Adapter, ...] = (
     numpy,
     cupy,
+    torch,
+    numba,
+    jax,
     cupti,
 )
 

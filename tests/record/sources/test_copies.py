@@ -1,6 +1,5 @@
 """Copies between spaces, other libraries' allocations, and the bandwidth of the links."""
 
-import importlib.util
 import json
 import signal
 
@@ -129,20 +128,6 @@ def test_other_libraries_stay_out_of_the_timelines(lab):
     assert held[3] == 30 * MIB
     assert process["driver"][0]["last"]["library_bytes"] == sum(held.values())
     assert max(lab.sizes("Cuda")) < MIB
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize(
-    ("module", "program"),
-    [
-        ("torch", "import torch\nheld = torch.empty(64 << 20, dtype=torch.uint8, device='cuda')"),
-        ("numba_cuda", "from numba import cuda\nheld = cuda.device_array(64 << 20, 'u1')"),
-    ],
-)
-def test_pytorch_and_numba(lab, module, program):
-    if not importlib.util.find_spec(module):
-        pytest.skip(f"needs {module}")
-    assert by_line(lab.trace(program, "--copies")["libraries"]["Cuda"]["at_exit"]) == {2: 64 * MIB}
 
 
 @pytest.mark.gpu

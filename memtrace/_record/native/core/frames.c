@@ -51,6 +51,22 @@ static inline _PyInterpreterFrame *innermost(void)
     return thread ? running(INNERMOST(thread)) : NULL;
 }
 
+const void *(*frames_waiting)(void);
+
+const void *frames_innermost(void)
+{
+    return innermost();
+}
+
+/* The frame itself or, once past the thread's outermost, the first of the thread that waits. */
+static inline _PyInterpreterFrame *or_waiting(_PyInterpreterFrame *frame, bool *has_crossed)
+{
+    if (frame || !frames_waiting || *has_crossed || !Py_IsInitialized())
+        return frame;
+    *has_crossed = true;
+    return (_PyInterpreterFrame *)frames_waiting();
+}
+
 bool thread_holds_gil(void)
 {
     PyThreadState *holder = ATTACHED_THREAD();
@@ -60,8 +76,9 @@ bool thread_holds_gil(void)
 uint64_t frames_key(int depth, uint64_t seed)
 {
     uint64_t key = seed ^ UINT64_C(0x2545F4914F6CDD1D);
-    for (_PyInterpreterFrame *frame = innermost(); frame && depth-- > 0;
-         frame = running(frame->previous))
+    bool has_crossed = false;
+    for (_PyInterpreterFrame *frame = innermost();
+         (frame = or_waiting(frame, &has_crossed)) && depth-- > 0; frame = running(frame->previous))
         key = hash_mix(key, (uintptr_t)INSTRUCTION(frame));
     return key ? key : 1;
 }
@@ -69,7 +86,9 @@ uint64_t frames_key(int depth, uint64_t seed)
 int frames_list(Frame *frames, int depth)
 {
     int count = 0;
-    for (_PyInterpreterFrame *frame = innermost(); frame && depth-- > 0;
+    bool has_crossed = false;
+    for (_PyInterpreterFrame *frame = innermost();
+         (frame = or_waiting(frame, &has_crossed)) && depth-- > 0;
          frame = running(frame->previous)) {
         if (_PyFrame_IsIncomplete(frame))
             continue;

@@ -19,5 +19,11 @@ uint64_t frames_key(int depth, uint64_t seed);
 /* Lists the same frames, innermost first, and returns their number. */
 int frames_list(Frame *frames, int depth);
 
+/* A thread that works for another one goes on with that one's frames, after any of its own. If
+ * set, `frames_waiting` returns what frames_innermost() gave on the thread that waits for the
+ * calling one, or NULL. It is set and called with the recorders' lock held. */
+extern const void *(*frames_waiting)(void);
+const void *frames_innermost(void);
+
 /* PyGILState_Check always says yes once there has been a subinterpreter. */
 bool thread_holds_gil(void);

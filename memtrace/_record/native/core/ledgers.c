@@ -141,6 +141,7 @@ void record_failure(Space space, int device, uint64_t size, uint64_t pool_limit)
 {
     if (!recorders || thread_is_paused())
         return;
+    NOTIFY(failing, space);
     uint64_t payload[] = {size, pool_limit};
     recorders_begin_event();
     EACH_RECORDER (recorder) {

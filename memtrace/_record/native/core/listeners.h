@@ -10,7 +10,9 @@ typedef struct Recorder Recorder;
 typedef struct Listener {
     /* These are called without the recorders' lock, and perhaps without the GIL. */
     void (*allocated)(uint64_t key, const Fields *block); /* a live block has been recorded */
+    void (*failing)(Space space); /* before its event, to bring other figures up to date */
     void (*failed)(Space space, int device, uint64_t size);
+    void (*borrowed)(const Fields *block, bool releasing); /* see segment_borrow */
 
     /* With the GIL and without the lock. The recorder still runs. */
     void (*finishing)(Recorder *recorder, bool is_whole_process);

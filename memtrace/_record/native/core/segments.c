@@ -42,6 +42,7 @@ void segment_reserve(uint64_t key, Fields segment)
 void segment_borrow(uint64_t key, Fields block)
 {
     has_borrowed = true;
+    NOTIFY(borrowed, &block, false);
     add(&borrowed, key, block);
 }
 
@@ -59,10 +60,13 @@ bool segment_release(uint64_t key)
 {
     Fields segment;
     recorders_begin_event();
-    bool found = table_remove(&borrowed, key, &segment) || table_remove(&owned, key, &segment);
+    bool was_borrowed = table_remove(&borrowed, key, &segment);
+    bool found = was_borrowed || table_remove(&owned, key, &segment);
     if (found)
         account(segment, true);
     recorders_unlock();
+    if (was_borrowed)
+        NOTIFY(borrowed, &segment, true);
     return found;
 }
 

@@ -1,0 +1,15 @@
+/* What PyTorch's pool has reserved, and which of its blocks another library's space counts.
+ *
+ * CuPy's allocator may take its blocks from PyTorch, and a torch.cuda.MemPool may take its segments
+ * from CuPy or Numba. Either way that memory is the other library's, and TorchCuda leaves it out of
+ * both live and reserved. Nothing here needs the GIL; the recorders' lock must not be held. */
+#pragma once
+
+#include "core/recorder.h"
+
+/* `reserved` is always PyTorch's own figure for the device, after the change. */
+
+/* Returns whether the block is TorchCuda's. */
+bool torch_pool_allocated(const Fields *block, uint64_t reserved);
+void torch_pool_freed(const Fields *block, uint64_t reserved);
+void torch_pool_set_reserved(int device, uint64_t reserved);

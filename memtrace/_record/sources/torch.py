@@ -1,0 +1,85 @@
+"""Attaches to PyTorch, once it has been imported, without starting CUDA."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from memtrace._format.layout import TORCH_CUDA
+from memtrace._record import _core
+from memtrace._record.gaps import note_gap, warn_of_gap
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from memtrace._record.settings import Settings
+
+MODULES: tuple[str, ...] = ("torch",)
+
+_torch: Any = None
+_has_slots = False
+_follows_backward = True
+
+
+def is_wanted(settings: Settings) -> bool:
+    return TORCH_CUDA in settings.spaces
+
+
+def attach() -> None:
+    global _torch, _has_slots
+    module = sys.modules["torch"]
+    if _torch is None and hasattr(getattr(module, "cuda", None), "_lazy_call"):
+        _torch = module
+        _has_slots = _core.torch_attach()
+        if _obstacle() is None:
+            _core.foreign_leave_out("libc10_cuda")
+        _torch.cuda._lazy_call(_on_cuda_started)
+
+
+def finish() -> None:
+    _core.torch_ask()
+    if _torch is not None and _torch.cuda.is_initialized() and (gap := _gap()):
+        note_gap(gap)  # again, since this trace may have begun after the warning
+
+
+def _on_cuda_started() -> None:
+    """Only now is the allocator chosen for good. A program that stays on the CPU hears nothing."""
+    global _follows_backward, _has_slots
+    compiled = _torch._C
+    try:
+        if _obstacle() is None:
+            compiled._cuda_attach_out_of_memory_observer(_core.torch_observe_failure)
+            _core.torch_follow_reserves(
+                compiled._cuda_memoryStats,
+                compiled._cuda_getDeviceCount(),
+                compiled._cuda_emptyCache,
+                getattr(compiled, "_accelerator_emptyCache", None),
+            )
+            _follows_backward = _core.torch_follow_backward(compiled._ImperativeEngine.run_backward)
+    except Exception:
+        _has_slots = False
+    if gap := _gap():
+        warn_of_gap(gap)
+
+
+def _gap() -> str | None:
+    if obstacle := _obstacle():
+        return f"PyTorch's memory is missing from TorchCuda: {obstacle}."
+    if not _follows_backward:
+        return "With this PyTorch, what a backward pass allocates has no line."
+    return None
+
+
+def _obstacle() -> str | None:
+    """Why the allocator's reports cannot be had."""
+    if not _has_slots:
+        return f"this build ({_torch.__version__}) is unknown to memtrace"
+    backend = _torch._C._cuda_getAllocatorBackend()
+    if backend == "cudaMallocAsync":
+        return "its cudaMallocAsync back end reports no tensors"
+    if backend != "native":
+        return "a pluggable allocator has replaced its own"
+    if os.environ.get("PYTORCH_NO_CUDA_MEMORY_CACHING", "0") != "0":
+        return "it reports no tensors under PYTORCH_NO_CUDA_MEMORY_CACHING"
+    return None

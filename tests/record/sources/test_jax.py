@@ -1,0 +1,71 @@
+"""JAX's arena, as a part of the card."""
+
+import importlib.util
+
+import pytest
+from lab import MIB
+
+pytestmark = pytest.mark.skipif(not importlib.util.find_spec("jax"), reason="needs JAX")
+
+PREALLOCATE = {"XLA_PYTHON_CLIENT_PREALLOCATE": "true", "XLA_PYTHON_CLIENT_MEM_FRACTION": "0.02"}
+
+
+def of_jax(sample):
+    return sorted(size for name, size in sample["parts"].items() if "jax" in name.lower() and size)
+
+
+@pytest.mark.cupy
+def test_its_back_end_is_not_started(lab):
+    lab.write("""
+        import cupy as cp, jax, memtrace, time
+        with memtrace.trace(quiet=True):
+            for _ in range(3): cp.empty(1000, "u1"); time.sleep(0.02)
+        assert not jax._src.xla_bridge.backends_are_initialized()
+    """)
+    lab.python("job.py")
+    assert lab.changes("Cuda") == [1000, -1000] * 3
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("flags", [[], ["--copies"]], ids=["plain", "copies"])
+@pytest.mark.parametrize(
+    "cupy", ["", "import cupy; volume = cupy.empty(256 << 20, 'u1')"], ids=["alone", "cupy"]
+)
+def test_preallocation(lab, cupy, flags):
+    program = f"""
+        import jax, numpy
+        {cupy}
+        coefficients = jax.device_put(numpy.ones(1 << 18, "f4")).block_until_ready()
+        print(jax.devices()[0].memory_stats()["pool_bytes"])
+    """
+    process = lab.trace(program, *flags, env=PREALLOCATE)
+    last = process["driver"][0]["last"]
+    assert of_jax(last) == [MIB, int(lab.result.stdout) - MIB]
+    assert 0 <= last["parts"]["other"] <= 128 * MIB
+    assert last["library_bytes"] < 64 * MIB
+    assert "XLA_PYTHON_CLIENT_PREALLOCATE" in lab.text()
+
+
+@pytest.mark.gpu
+def test_its_arena_is_known_when_cupy_fails(lab):
+    program = """
+        import cupy, jax, numpy, os
+        coefficients = jax.device_put(numpy.ones(1 << 18, "f4")).block_until_ready()
+        cupy.get_default_memory_pool().set_limit(1 << 20)
+        try: cupy.empty(2 << 20, "u1")
+        finally: os._exit(0)
+    """
+    process = lab.trace(program, env=PREALLOCATE)
+    assert of_jax(process["driver"][0]["last"])[0] == MIB
+
+
+@pytest.mark.gpu
+def test_running_out_of_its_arena_ends_the_program(lab):
+    program = "import jax; jax.numpy.zeros(1 << 30, 'f4').block_until_ready()"
+    lab.memtrace("run", lab.write(program), env=PREALLOCATE, status=1)
+    assert b"died=memory" in payload_text(lab)
+
+
+def payload_text(lab):
+    data = lab.file().read_bytes()
+    return b"".join(data[at + 1 : at + 23] for at in range(0, len(data), 24) if data[at] & 63 == 19)

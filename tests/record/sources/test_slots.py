@@ -1,0 +1,134 @@
+"""The exchange of slots, and what PyTorch's reports become, on a small library of our own."""
+
+import textwrap
+
+import pytest
+from lab import MIB, SUPPORT, by_line, compile_library
+
+LOAD = """\
+import ctypes, os, threading
+from memtrace._record import _core
+library = ctypes.CDLL("./libc10_cuda.so", os.RTLD_LAZY); library.report.argtypes = [ctypes.c_long] * 4
+report, MIB = library.report, 1 << 20
+"""
+
+
+def build(lab, *flags, receiver_flags=()):
+    source = SUPPORT / "slots.c"
+    receiver = compile_library(source, lab.folder / "receiver.so", "-DRECEIVER", *receiver_flags)
+    caller_flags = "-Wl,--no-as-needed", receiver, *flags, *receiver_flags
+    compile_library(source, lab.folder / "libc10_cuda.so", *caller_flags)
+
+
+def trace(lab, program, **options):
+    return lab.trace(LOAD + textwrap.dedent(program), **options)
+
+
+@pytest.mark.parametrize("called_before", [False, True])
+@pytest.mark.parametrize(
+    "flags", [["-Wl,-z,lazy"], ["-Wl,-z,now,-z,relro"], ["-fno-plt", "-Wl,-z,relro"]], ids=" ".join
+)
+def test_each_way_of_linking(lab, flags, called_before):
+    build(lab, *flags)
+    process = trace(
+        lab,
+        f"""
+        def protections():
+            return [line.split()[:2] for line in open("/proc/self/maps") if "libc10_cuda" in line]
+        if {called_before}: report(0, 0, 0, -1)
+        before = protections()
+        assert _core.torch_attach() and _core.torch_attach()
+        assert protections() == before
+        report(4096, 512, 2 * MIB, 1)
+        report(8192, 1024, 2 * MIB, 1)  # kept
+        report(4096, -512, 2 * MIB, 1)
+        library.refuse(1000, MIB, 1)  # refused
+        print(ctypes.c_long.in_dll(library, "received").value)
+        """,
+    )
+    assert int(lab.result.stdout) == 16384 + 1024 + 7 * MIB + 1000 + 4 * 2
+    assert lab.sizes("TorchCuda") == [512, 1536, 1024]
+    space = process["spaces"]["TorchCuda"]
+    assert by_line(space["at_exit"]) == {lab.line("# kept"): 1024}
+    assert (space["reserved_peak_bytes"], space["reserved_bytes"]) == (2 * MIB, MIB)
+    (failure,) = process["failures"]
+    assert (failure["space"], failure["bytes"]) == ("TorchCuda", 1000)
+    assert failure["line"] == lab.line("# refused")
+
+
+def test_a_library_with_other_parameters_is_left_alone(lab):
+    build(lab, receiver_flags=['-DFAILURE_NAME="_ZN3c1027reportOutOfMemoryToProfilerElll"'])
+    lab.write(LOAD + "assert not _core.torch_attach(); report(4096, 512, 2 * MIB, 0)")
+    lab.memtrace("run", "job.py")
+    assert not lab.files()
+
+
+def test_threads_without_the_gil_beside_one_that_holds_it(lab):
+    build(lab)
+    process = trace(
+        lab,
+        """
+        _core.torch_attach()
+        with_gil = ctypes.PyDLL("./libc10_cuda.so").report
+        def work(report, address):
+            for _ in range(5000):
+                report(address, 512, 2 * MIB, 0); report(address, -512, 2 * MIB, 0)
+            report(address, 1024, 2 * MIB, 0)  # kept
+        threads = [threading.Thread(target=work, args=(report, 4096 * n)) for n in (1, 2, 3)]
+        for thread in threads: thread.start()
+        work(with_gil, 4096 * 4)
+        for thread in threads: thread.join()
+        """,
+    )
+    assert by_line(process["spaces"]["TorchCuda"]["at_exit"]) == {lab.line("# kept"): 4096}
+    assert len(lab.sizes("TorchCuda")) == 4 * 10_001
+
+
+@pytest.mark.hostcuda
+@pytest.mark.parametrize("allocator", ["borrow", "cp.cuda.MemoryPool(borrow).malloc"])
+def test_a_block_that_cupy_takes_counts_once(lab, allocator):
+    build(lab)
+    process = trace(
+        lab,
+        f"""
+        import cupy as cp, memtrace
+        _core.torch_attach()
+        address = cp.cuda.runtime.malloc(20 * MIB)
+        class Block:
+            def __init__(self): report(address, 12 * MIB, 20 * MIB, 0)
+            def __del__(self): report(address, -12 * MIB, 20 * MIB, 0)
+        def borrow(size):
+            return cp.cuda.MemoryPointer(cp.cuda.UnownedMemory(address, size, Block()), 0)
+        def reserves():
+            return [memtrace.usage()[space].reserved / MIB for space in ("Cuda", "TorchCuda")]
+        cp.cuda.set_allocator({allocator})
+        volume = cp.empty(11 * MIB, "u1")
+        report(address + 12 * MIB, 2 * MIB, 20 * MIB, 0)
+        assert reserves() == [11, 9], reserves()
+        del volume
+        assert reserves() == [0, 20], reserves()
+        """,
+    )
+    assert process["spaces"]["Cuda"]["peak_bytes"] == 11 * MIB
+    assert lab.sizes("TorchCuda") == [2 * MIB]
+
+
+@pytest.mark.hostcuda
+def test_a_segment_from_cupy_counts_once(lab):
+    build(lab)
+    trace(
+        lab,
+        """
+        import cupy as cp, memtrace
+        _core.torch_attach()
+        segment = cp.cuda.alloc(20 * MIB); address = segment.ptr
+        report(address, 4 * MIB, 20 * MIB, 0); report(address + 4 * MIB, MIB, 20 * MIB, 0)
+        report(4096, 512, 22 * MIB, 0)
+        assert memtrace.usage()["TorchCuda"].reserved == 2 * MIB
+        report(address, -4 * MIB, 22 * MIB, 0); report(address + 4 * MIB, -MIB, 22 * MIB, 0)
+        del segment
+        report(8192, 512, 2 * MIB, 0)
+        assert memtrace.usage()["TorchCuda"].reserved == 2 * MIB
+        """,
+    )
+    assert lab.sizes("TorchCuda") == [512, 1024]
