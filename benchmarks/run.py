@@ -7,6 +7,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import explain
 import overhead
 import scale
 import solver
@@ -14,6 +15,7 @@ import solver
 
 def main():
     parts = {"gpu": overhead.gpu, "cpu": overhead.cpu, "solver": solver.run, "scale": scale.run}
+    parts["explain"] = explain.run
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(parts)}")
     chosen = parser.parse_args().parts or list(parts)
@@ -26,8 +28,8 @@ def main():
     print(f"{model}, {os.cpu_count()} cores; {gpu if has_gpu else 'no GPU'};", end=" ")
     print(f"Python {platform.python_version()}")
     for name in chosen:
-        if name == "gpu" and not has_gpu:
-            print("\nThe gpu part is left out: there is no GPU.")
+        if name in ("gpu", "explain") and not has_gpu:
+            print(f"\nThe {name} part is left out: there is no GPU.")
             continue
         with tempfile.TemporaryDirectory() as folder:
             parts[name](Path(folder), *([has_gpu] if name == "solver" else []))

@@ -13,13 +13,13 @@ SAMPLE = Path(__file__).resolve().parent.parent / "samples/solver.py"
 ROUNDS = 15
 
 
-def run(folder, has_gpu):
+def run(folder, has_gpu, **settings):
     rows = []
     for flags in ([], ["--size=512", "--steps=50"]) if has_gpu else (["--cpu", "--size=512"],):
         times = {"0": [], "1": []}
         for _ in range(1 + ROUNDS):  # the first compiles the kernels
             for switch, seconds in times.items():
-                environment = {**os.environ, "MEMTRACE": switch}
+                environment = {**os.environ, "MEMTRACE": switch, **settings}
                 started = time.perf_counter()
                 command = [sys.executable, SAMPLE, *flags]
                 subprocess.run(

@@ -61,7 +61,8 @@ def start(tracer):
         import memtrace
 
         depth = 0 if "no stacks" in tracer else None
-        memtrace.trace(depth=depth, copies="copies" in tracer, max_size="1TiB").__enter__()
+        switches = {name: True for name in ("copies", "explain") if name in tracer}
+        memtrace.trace(depth=depth, max_size="1TiB", **switches).__enter__()
     elif tracer == "tracemalloc":
         import tracemalloc
 

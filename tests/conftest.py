@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import pytest
+from advice import install_launches
 from hypothesis import HealthCheck, settings
 from lab import SUPPORT, Lab, compile_library
 
@@ -54,3 +55,9 @@ def lab(request, tmp_path):
         lab.environment["HOSTCUDA_SHIM"] = str(request.getfixturevalue("hostcuda_shim"))
         lab.environment.pop("CUDA_VISIBLE_DEVICES", None)
     return lab
+
+
+@pytest.fixture
+def launches(lab, tmp_path_factory):
+    """For `hostcuda` tests whose programs import launches.py, the stand-in for kernels."""
+    install_launches(lab, tmp_path_factory.getbasetemp() / "launches")

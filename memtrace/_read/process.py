@@ -33,6 +33,9 @@ class Process:
     gaps: list[str] = field(default_factory=list)
     died_of_memory: bool = False
     died_in: list[str] = field(default_factory=list)  # line and function of the error's frames
+    uses_since: int | None = None  # the time from which blocks were followed to the trace's end
+    uses_ending: str = ""  # exit, failure or scope
+    outlines: list[str] = field(default_factory=list)
 
     def take_notes(self, payload: bytes) -> None:
         for key, value in decode_notes(payload):
@@ -47,6 +50,11 @@ class Process:
                 self.system_folders.append(value)
             elif key == "alias":
                 self.aliases[value.partition(" ")[2]] = value.partition(" ")[0]
+            elif key == "uses" and value.partition(" ")[0].isdecimal() and len(value) < 27:
+                since, _, self.uses_ending = value.partition(" ")
+                self.uses_since = int(since)
+            elif key == "outline":
+                self.outlines.append(value)
             elif key == "gap":
                 self.gaps.append(value)
             elif key == "died":

@@ -1,8 +1,5 @@
 """The C core: all that runs once per event."""
 
-from collections.abc import Callable
-from types import ModuleType
-
 DEPTH_LIMIT: int
 
 class Recorder:
@@ -22,11 +19,8 @@ class Recorder:
     ) -> Recorder: ...
     def stop(self, last_notes: bytes, is_whole_process: bool, /) -> None: ...
     def path(self) -> str | None: ...
-    def notes(self) -> bytes:
-        """The opening notes and those added since, whether or not a file was made."""
-
     def usage(self, space: int, /) -> tuple[int, int, int]:
-        """Live, peak and reserved bytes. Gpu is numbered after the spaces, and has no reserve."""
+        """Live, peak and reserved bytes."""
 
     def enter(self, region: bytes, /) -> Visit: ...
 
@@ -47,18 +41,6 @@ def pause_thread() -> None:
     """Leaves this thread's allocations out, until a matching resume_thread()."""
 
 def resume_thread() -> None: ...
-def bracket(
-    before: Callable[[ModuleType], None],
-    function: Callable[[ModuleType], None],
-    after: Callable[[ModuleType, bool], None],
-    /,
-) -> Callable[[ModuleType], None]:
-    """Calls all three, without a Python frame. `after` learns whether `function` returned."""
-
-def watch_loading(start: int, /) -> None:
-    """From now on, notes when code is loaded. None was before `start`, in ns since 1970."""
-
-def note_import(name: str, /) -> None: ...
 def file_stem(host: str, attempt: int, pid: str, /) -> str:
     """HOST-PID at the first attempt, and then HOST+N-PID."""
 
@@ -123,3 +105,12 @@ def migrations_refusal() -> str:
 # The heap
 
 # Uses
+
+def uses_attach(closing_notes: object, /) -> bool:
+    """Follows the blocks of explain traces once CUPTI is attached. False if the driver is too old.
+
+    As such a trace ends, it gets the list of encoded notes that `closing_notes` returns.
+    """
+
+def uses_were_lost() -> bool:
+    """Whether CUPTI has fallen silent. If so, the trace that is ending gets no closing notes."""

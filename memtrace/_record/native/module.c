@@ -67,26 +67,16 @@ static PyObject *recorder_path(PyObject *self, PyObject *Py_UNUSED(nothing))
     return path[0] ? PyUnicode_DecodeFSDefault(path) : Py_NewRef(Py_None);
 }
 
-static PyObject *recorder_notes(PyObject *self, PyObject *Py_UNUSED(nothing))
-{
-    const Recorder *recorder = (Recorder *)self;
-    recorders_lock();
-    PyObject *notes =
-        PyBytes_FromStringAndSize(recorder->notes, (Py_ssize_t)recorder->notes_length);
-    recorders_unlock();
-    return notes;
-}
-
 static PyObject *recorder_usage(PyObject *self, PyObject *args)
 {
     unsigned space;
     if (!PyArg_ParseTuple(args, "I", &space))
         return NULL;
-    if (space >= LEVEL_COUNT)
+    if (space >= SPACE_COUNT)
         return PyErr_Format(PyExc_ValueError, "no space has the number %u", space);
     const Recorder *recorder = (Recorder *)self;
     recorders_lock();
-    long long live = recorder->state.live[space], peak = recorder->state.peak[space];
+    long long live = recorder->state.level[LIVE][space], peak = recorder->state.peak[space];
     unsigned long long reserved = recorder_traces(recorder, space) ? segments_in_space(space) : 0;
     recorders_unlock();
     return Py_BuildValue("LLK", live, peak, reserved);
@@ -102,9 +92,11 @@ static PyObject *recorder_enter(PyObject *self, PyObject *args)
 }
 
 static PyMethodDef recorder_methods[] = {
-    {"stop", recorder_stop, METH_VARARGS, NULL},   {"path", recorder_path, METH_NOARGS, NULL},
-    {"notes", recorder_notes, METH_NOARGS, NULL},  {"usage", recorder_usage, METH_VARARGS, NULL},
-    {"enter", recorder_enter, METH_VARARGS, NULL}, {0},
+    {"stop", recorder_stop, METH_VARARGS, NULL},
+    {"path", recorder_path, METH_NOARGS, NULL},
+    {"usage", recorder_usage, METH_VARARGS, NULL},
+    {"enter", recorder_enter, METH_VARARGS, NULL},
+    {0},
 };
 
 PyTypeObject RecorderType = {

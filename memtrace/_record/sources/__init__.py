@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from memtrace._record.imports import when_imported
-from memtrace._record.sources import cupti, cupy, jax, numba, numpy, torch
+from memtrace._record.sources import cupti, cupy, jax, numba, numpy, torch, uses
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -32,6 +32,7 @@ ADAPTERS: tuple[Adapter, ...] = (
     numba,
     jax,
     cupti,
+    uses,
 )
 
 _wanted: list[Settings] = []  # of the running traces

@@ -10,7 +10,8 @@
 typedef struct {
     PyCodeObject *code;
     PyObject *globals;
-    int instruction; /* its index in the code */
+    int line;
+    int start, end; /* the columns of the running expression, or -1; 0 for an end on a later line */
 } Frame;
 
 /* A non-zero key for the innermost frames, good for as long as their code objects live. */

@@ -4,7 +4,7 @@
 
 #include "coarse.h"
 #include "regions.h"
-#include "codes.h"
+#include "stacks.h"
 
 static void release_memory(TraceState *state)
 {
@@ -36,7 +36,7 @@ void recorder_start(Recorder *recorder)
     if (!watching_forks)
         pthread_atfork(recorders_lock, recorders_unlock, restart_in_child);
     watching_forks = true;
-    codes_watch();
+    stacks_watch_code();
     recorders_begin_event();
     recorder->sink.file.descriptor = -1;
     recorder->state.origin = event_time;

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "format.h"
-#include "hints.h"
 
 typedef struct {
     uint64_t key;
@@ -15,7 +14,7 @@ typedef struct {
     size_t count;
 } Table;
 
-ALWAYS_INLINE uint64_t hash_mix(uint64_t hash, uint64_t word)
+static inline uint64_t hash_mix(uint64_t hash, uint64_t word)
 {
     __uint128_t product = (__uint128_t)(hash ^ word) * UINT64_C(0x9E3779B97F4A7C15);
     return (uint64_t)product ^ (uint64_t)(product >> 64);
@@ -25,7 +24,7 @@ ALWAYS_INLINE uint64_t hash_mix(uint64_t hash, uint64_t word)
 uint64_t hash_bytes(const void *bytes, size_t length);
 
 /* The entry that has the key, or the empty one where it belongs. */
-ALWAYS_INLINE Entry *table_probe(const Table *table, uint64_t key)
+static inline Entry *table_probe(const Table *table, uint64_t key)
 {
     size_t mask = table->capacity - 1;
     size_t index = hash_mix(0, key) & mask;
@@ -34,7 +33,7 @@ ALWAYS_INLINE Entry *table_probe(const Table *table, uint64_t key)
     return &table->entries[index];
 }
 
-ALWAYS_INLINE Fields *table_find(const Table *table, uint64_t key)
+static inline Fields *table_find(const Table *table, uint64_t key)
 {
     if (!table->count)
         return NULL;

@@ -14,18 +14,10 @@ typedef struct {
     int device_id;
 } BaseMemory;
 
-/* An attribute that Cython keeps as a pointer within the object. */
-typedef struct {
-    PyObject *descriptor;
-    PyTypeObject *type; /* whose objects have it at `index`, in words; NULL until that is known */
-    size_t index;
-} Attribute;
-
-/* The parts of CuPy that events need. */
 typedef struct {
     PyTypeObject *base_memory, *pooled_memory, *async_memory, *pinned_memory, *pooled_pinned_memory;
     PyObject *malloc_managed, *current_stream, *current_device, *pointer_attributes;
-    Attribute pointer_mem, pooled_identity;
+    PyObject *pointer_mem, *pooled_identity; /* the descriptors of these two attributes */
 } Cupy;
 
 extern Cupy cupy;

@@ -1,0 +1,179 @@
+"""Outlines the user's source files: their statements, and the names that each reads and binds.
+
+Advice such as `del raw` must be valid where it is put, and a trace is often read far from its
+source. An outline holds no values. docs/trace.md describes it.
+"""
+
+from __future__ import annotations
+
+import ast
+import json
+import linecache
+import os
+import re
+import tokenize
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+
+from memtrace._format.outline import Statement
+
+_MOST_SOURCE_BYTES = 500_000
+_MOST_OUTLINE_BYTES = 1_000_000
+_NOT_THE_USERS = ("/site-packages/", "/dist-packages/", os.path.dirname(os.__file__) + "/")
+_SHORT_KEY = re.compile(r"[\w -]{1,32}")
+_TAKES_ADDRESS = re.compile(r"\.(ptr|data_ptr|device_\w*pointer|__cuda_array_interface__)\b")
+_CHAINS = ("reads", "binds", "pins")
+_KINDS: dict[type, str] = {
+    **dict.fromkeys((ast.Assign, ast.AnnAssign), "assign"),
+    **dict.fromkeys((ast.Return, ast.Raise), "return"),
+    **dict.fromkeys((ast.Global, ast.Nonlocal), "global"),
+    **dict.fromkeys((ast.For, ast.AsyncFor, ast.While), "loop"),
+    **dict.fromkeys((ast.If, ast.Match), "if"),
+    **dict.fromkeys((ast.With, ast.AsyncWith), "with"),
+    **dict.fromkeys((ast.Try, ast.TryStar), "try"),
+    **dict.fromkeys((ast.FunctionDef, ast.AsyncFunctionDef), "def"),
+    ast.AugAssign: "update",
+    ast.ClassDef: "class",
+    ast.Delete: "del",
+    ast.Break: "break",
+    ast.Continue: "continue",
+}
+
+
+def outlines_of(files: list[str], started: float) -> Iterator[str]:
+    """The name and outline of each of the user's files that has not changed since `started`."""
+    for file in sorted(files):
+        if any(folder in file for folder in _NOT_THE_USERS):
+            continue
+        with suppress(OSError, SyntaxError, ValueError, RecursionError):
+            outline = json.dumps([file, outline_of(_source(file, started))], separators=(",", ":"))
+            if len(outline) <= _MOST_OUTLINE_BYTES:
+                yield outline
+
+
+def outline_of(source: str) -> list[Statement]:
+    with warnings.catch_warnings(action="ignore"):
+        return _block(ast.parse(source).body)
+
+
+def _source(file: str, started: float) -> str:
+    if not os.path.isfile(file):  # a notebook's cell, or nothing
+        return "".join(linecache.getlines(file)) if file in linecache.cache else ""
+    status = os.stat(file)
+    if status.st_size > _MOST_SOURCE_BYTES or status.st_mtime > started:
+        return ""
+    with tokenize.open(file) as text:
+        return text.read()
+
+
+def _block(nodes: Iterable[ast.stmt]) -> list[Statement]:
+    """Nothing can be put between statements that share a line, so they become one."""
+    block: list[Statement] = []
+    for statement in map(_statement, nodes):
+        shares_line = block and block[-1].last == statement.first
+        block.append(_as_one([block.pop(), statement]) if shares_line else statement)
+    return block
+
+
+def _as_one(statements: list[Statement]) -> Statement:
+    parts = [part for statement in statements for part in statement.walk()]
+    jumps = any(part.kind in ("return", "break", "continue") for part in parts)
+    reads, binds, pins = (sorted({c for p in parts for c in getattr(p, f)}) for f in _CHAINS)
+    first, last = statements[0].first, statements[-1].last
+    return Statement("jumps" if jumps else "line", first, last, reads, binds, pins)
+
+
+def _statement(node: ast.stmt) -> Statement:
+    kind, names = _KINDS.get(type(node), "other"), _Names()
+    names.visit_fields(node)
+    clauses = getattr(node, "handlers", getattr(node, "cases", []))
+    bodies = [getattr(node, field, []) for field in ("body", "orelse", "finalbody")]
+    bodies += [clause.body for clause in clauses]
+    blocks = [_block(body) for body in bodies] if any(bodies) else []
+    name = ""
+    if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+        parameters, names.binds, name = sorted(names.binds), {node.name}, node.name
+        blocks = [[Statement("parameters", 0, 0, [], parameters), *blocks[0]]]
+    elif isinstance(node, ast.Assign | ast.AnnAssign | ast.Return) and isinstance(
+        node.value, ast.Call
+    ):
+        name = _chain(node.value.func) or ""
+    elif isinstance(node, ast.AnnAssign) and node.value is None:
+        names.binds = set()
+
+    inner = [part for block in blocks for statement in block for part in statement.walk()]
+    looped = [*names.reads, *(read for part in inner if kind == "loop" for read in part.reads)]
+    if any(map(_TAKES_ADDRESS.search, looped)):
+        names.pins |= names.reads
+    reads, binds, pins = (sorted(getattr(names, field)) for field in _CHAINS)
+    statement = Statement(kind, node.lineno, node.end_lineno or 0, reads, binds, pins, blocks, name)
+    starts_on_header = bodies[0] and bodies[0][0].lineno == node.lineno
+    return _as_one([statement]) if starts_on_header and not name else statement
+
+
+def _chain(node: ast.AST) -> str | None:
+    """Such as raw, self.work or stages['raw']. It starts with a dot after any other expression."""
+    if isinstance(node, ast.Name):
+        return node.id
+    if isinstance(node, ast.Attribute):
+        return f"{_chain(node.value) or ''}.{node.attr}"
+    if isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Constant):
+        key, owner = node.slice.value, _chain(node.value)
+        if owner and isinstance(key, str) and _SHORT_KEY.fullmatch(key):
+            return f"{owner}[{key!r}]"
+    return None
+
+
+class _Names(ast.NodeVisitor):
+    """The chains of one statement, without those of the statements inside it."""
+
+    def __init__(self) -> None:
+        self.reads: set[str] = set()
+        self.binds: set[str] = set()
+        self.pins: set[str] = set()
+
+    def visit_fields(self, node: ast.AST) -> None:
+        if isinstance(node, ast.Global | ast.Nonlocal):
+            self.binds.update(node.names)
+        elif isinstance(node, ast.ImportFrom):
+            self.reads.update(f".{alias.name}" for alias in node.names)
+        for child in ast.iter_child_nodes(node):
+            if isinstance(node, ast.AugAssign) and child is node.target:
+                self.visit_chain(child, self.reads)
+                self.visit_chain(child)
+            elif isinstance(child, ast.GeneratorExp) and isinstance(node, ast.Call):
+                called = _chain(node.func) in ("sum", "min", "max", "any", "all", "list", "tuple")
+                self.visit_inner(child, is_deferred=not called)
+            elif not isinstance(child, ast.stmt):
+                self.visit(child)
+
+    def visit_chain(self, node: ast.AST, into: set[str] | None = None) -> None:
+        chain = _chain(node)
+        if chain is None:
+            self.visit_fields(node)
+            return
+        is_read = isinstance(getattr(node, "ctx", None), ast.Load)
+        (into if into is not None else self.reads if is_read else self.binds).add(chain)
+        while isinstance(node, ast.Attribute | ast.Subscript) and _chain(node):
+            node = node.value
+        if not isinstance(node, ast.Name):
+            self.visit(node)
+
+    def visit_inner(self, node: ast.AST, is_deferred: bool = False) -> None:
+        """An expression with names of its own. One that is deferred can read at any later time."""
+        inner = _Names()
+        inner.visit_fields(node)
+        self.reads |= inner.reads
+        self.pins |= inner.pins | (inner.reads if is_deferred else set())
+
+    def visit_deferred(self, node: ast.AST) -> None:
+        self.visit_inner(node, is_deferred=True)
+
+    def visit_arg(self, node: ast.arg) -> None:
+        self.binds.add(node.arg)
+
+    generic_visit = visit_fields
+    visit_Name = visit_Attribute = visit_Subscript = visit_chain
+    visit_ListComp = visit_SetComp = visit_DictComp = visit_inner
+    visit_Lambda = visit_GeneratorExp = visit_deferred

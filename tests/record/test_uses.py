@@ -1,0 +1,168 @@
+"""What an explain trace says of each block's uses. The driver's calls come from launches.py."""
+
+import json
+from collections import defaultdict
+
+import pytest
+from advice import install_launches
+from lab import SUPPORT, TESTS, compile_library
+
+from memtrace._format.layout import CUDA, Kind
+from memtrace._read.trace_file import TraceFile
+
+pytestmark = [pytest.mark.hostcuda, pytest.mark.usefixtures("launches")]
+
+START = "import cupy as cp, time, os; from launches import *\n"
+WORDS = {Kind.FIRST_USE: "use", Kind.LAST_USE: "last", Kind.ESCAPE: "escape"}
+
+
+def events_by_name(lab, source, **options):
+    """Such as {"x": ["use 3", "last 5"]}, by the name that each block was assigned to."""
+    lab.trace(START + source.lstrip("\n"), "--explain", **options)
+    reader, live, found = TraceFile(lab.file()), {}, defaultdict(list)
+    for events in reader.read():
+        columns = (events.kind, events.space, events.address, events.id)
+        for kind, space, address, stack in zip(*(c.tolist() for c in columns), strict=True):
+            if space != CUDA or (kind != Kind.ALLOCATE and kind not in WORDS):
+                continue
+            frame = stack and reader.stacks[stack - 1][-1]
+            if kind == Kind.ALLOCATE:
+                live[address] = frame.source.partition(" =")[0]
+            else:
+                event = WORDS[kind] + (f" {frame.line}" if frame else "")
+                found[live[address] if address else "all"].append(event)
+    return found
+
+
+def test_each_kind_of_call_uses_just_the_blocks_that_it_points_into(lab):
+    found = events_by_name(
+        lab,
+        """
+idle = cp.empty(1000, "u1")
+a = cp.empty(1000, "u1")
+b = cp.empty(1000, "u1")
+c = cp.empty(1000, "u1")
+d = cp.empty(1000, "u1")
+e = cp.empty(1000, "u1")
+f = cp.empty(1000, "u1")
+launch(a[999:], a, 12345)
+launch(b, form="configured")
+launch(c, form="buffer")
+call("cuMemsetD8_v2", d, 0, 1000)
+call("cuMemcpyDtoH_v2", words(0), e, 8)
+call("cuMemcpy2D_v2", words(*[0] * 11, f, *[0] * 4))
+""",
+    )
+    assert found == {name: [f"use {n}", f"last {n}"] for n, name in enumerate("abcdef", 9)}
+
+
+def test_the_trace_grows_with_blocks_and_not_with_launches(lab):
+    source = "x = cp.empty(1000)\nfor _ in range(5000):\n    launch(x)\nlaunch(x)\ndel x"
+    assert events_by_name(lab, source) == {"x": ["use 4", "use 4", "last 5"]}
+
+
+def test_a_table_of_pointers(lab):
+    found = events_by_name(
+        lab,
+        """
+joined = cp.empty(1000)
+passed_on = cp.empty(1000)
+constant = cp.empty(1000)
+number = cp.empty(1000)
+known, unknown = table_of(joined), table_of(passed_on)
+launch(known, name="cupy_concatenate")
+launch(unknown)
+call("cuMemcpyHtoD_v2", 4096, words(1, constant), 16)
+launch(number.data.ptr, name="cupy_fill")
+""",
+    )
+    assert found["joined"] == ["use 7", "last 7"]
+    assert found["passed_on"] == found["constant"] == found["number"] == ["escape"]
+
+
+def test_tables_that_point_to_each_other(lab):
+    source = """
+x = cp.empty(1000)
+inner = table_of(x)
+outer = table_of(inner)
+loop = cp.empty(1, "u8")
+call("cuMemcpyHtoD_v2", loop, words(loop), 8)
+launch(outer, loop)
+"""
+    found = events_by_name(lab, source)
+    assert [found[name][-1] for name in ("x", "inner", "loop")] == ["escape"] * 3
+
+
+def test_ways_to_escape(lab):
+    found = events_by_name(
+        lab,
+        """
+captured = cp.empty(1000)
+texture = cp.empty(1000)
+shared = cp.empty(1000)
+launch(captured, stream=CAPTURING_STREAM)
+call("cuTexObjectCreate", 0, words(2, texture, *[0] * 16))
+call("cuIpcGetMemHandle", 0, shared)
+del shared
+in_its_place = cp.empty(1000)
+for _ in range(9): launch(1, name=None)
+other = cp.empty(1000)
+call("cuGraphAddKernelNode_v2", 0)
+""",
+    )
+    names = ("captured", "texture", "shared", "in_its_place")
+    assert found == {**{name: ["escape"] for name in names}, "all": ["escape"] * 2}
+
+
+def test_last_uses_reach_the_trace_at_a_failure_and_after_idle_time(lab):
+    found = events_by_name(
+        lab,
+        """
+before = cp.empty(1 << 20)
+launch(before)
+try: cp.empty(1 << 40)
+except MemoryError: pass
+idle = cp.empty(1 << 20)
+busy = cp.empty(1 << 20)
+launch(idle, busy)
+time.sleep(0.3)
+launch(busy)
+os._exit(0)
+""",
+    )
+    assert found == {
+        "before": ["use 3", "last 3"],
+        "idle": ["use 8", "last 8"],
+        "busy": ["use 8", "last 8", "use 10"],
+    }
+
+
+def test_an_outline_has_names_and_no_values(lab):
+    source = 'password = "hunter2" + str(987654321)\nx = ones(1)\n'
+    events_by_name(lab, source)
+    reader = TraceFile(lab.file())
+    list(reader.read())
+    (outline,) = reader.recording.process.outlines
+    assert json.loads(outline)[1][1] == ["assign", 2, 2, ["str"], ["password"], [], [], ""]
+    assert b"hunter2" not in lab.file().read_bytes()
+
+
+def test_a_cupti_that_was_detached_gives_a_warning_and_no_advice(lab):
+    process = lab.trace(START + "x = ones(64)\ndetach()\nones(64)\nlaunch(eval('x'))", "--explain")
+    assert process["savings"] == []
+    assert ["CUPTI stopped reporting" in warning for warning in process["warnings"]] == [True]
+
+
+def test_a_driver_before_cuda_12_4_gives_one_warning(lab, tmp_path_factory):
+    install_launches(lab, tmp_path_factory.mktemp("old"), "-DBEFORE_CUDA_12_4")
+    source = "rows = [ones(8)[:64] for _ in range(8)]\nx = ones(8)\nones(8)"
+    process = lab.trace(START + source, "--explain")
+    assert ["CUDA 12.4" in warning for warning in process["warnings"]] == [True]
+    assert [saving["cause"] for saving in process["savings"]] == ["view"]
+
+
+def test_the_index_agrees_with_a_search_through_all_blocks(lab):
+    native = TESTS.parent / "memtrace"
+    flags = (f"-I{native}/_format/native", f"-I{native}/_record/native/uses")
+    library = compile_library(SUPPORT / "index_model.c", lab.folder / "model.so", *flags)
+    lab.python("-c", f"import ctypes; assert ctypes.CDLL('{library}').count_differences() == 0")

@@ -1,0 +1,64 @@
+"""For test programs without a GPU: makes the driver calls that kernels would, through cupti.c."""
+
+import ctypes
+import functools
+import os
+
+import cupy as cp
+
+CAPTURING_STREAM = 77
+
+_library = ctypes.CDLL(os.environ["HOSTCUDA_SHIM"])
+
+
+def words(*values):
+    values = [v.data.ptr if isinstance(v, cp.ndarray) else v for v in values]
+    values = [ctypes.addressof(v) if isinstance(v, ctypes.Array) else v for v in values]
+    return (ctypes.c_uint64 * len(values))(*values)
+
+
+def call(name, *arguments):
+    _library.driver_call(name.encode(), words(*arguments))
+
+
+@functools.cache
+def _kernel(name, sizes):
+    text = ctypes.create_string_buffer(name.encode()) if name else 0
+    return words(text, len(sizes), *sizes), text
+
+
+def launch(*operands, name="kernel", stream=0, form="parameters"):
+    """Passes an array as a struct of its address and size, as CuPy does, and a number as it is."""
+    structs = [words(o, o.size) if isinstance(o, cp.ndarray) else words(o) for o in operands]
+    handle, _ = _kernel(name, tuple(map(ctypes.sizeof, structs)))
+    if form == "parameters":
+        call("cuLaunchKernel", handle, 0, 0, 0, 0, stream, words(*structs), 0)
+    elif form == "configured":
+        call("cuLaunchKernelEx", words(0, 0, 0, 0, stream), handle, words(*structs), 0)
+    else:
+        buffer = words(*operands)
+        size = words(ctypes.sizeof(buffer))
+        call("cuLaunchKernel", handle, 0, 0, 0, 0, stream, 0, words(1, buffer, 2, size, 0))
+
+
+def compute(*inputs, mib=None):
+    """A new array, by default as large as the first input."""
+    result = cp.empty(inputs[0].nbytes if mib is None else mib << 20, "u1")
+    launch(*inputs, result)
+    return result
+
+
+def ones(mib):
+    return compute(mib=mib)
+
+
+def table_of(*arrays):
+    """Uploads their addresses."""
+    pointers = words(*arrays)
+    table = cp.empty(len(arrays), "u8")
+    call("cuMemcpyHtoD_v2", table, pointers, table.nbytes)
+    return table
+
+
+def detach():
+    _library.cuptiUnsubscribe()
