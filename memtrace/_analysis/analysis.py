@@ -18,6 +18,7 @@ from memtrace._analysis.holders import holdings_of
 from memtrace._analysis.lines import Lines
 from memtrace._analysis.regions import RegionCollector
 from memtrace._analysis.result import Result
+from memtrace._analysis.savings.collector import SavingsCollector
 from memtrace._analysis.spaces import SpaceCollector
 from memtrace._analysis.splits import find_split
 from memtrace._analysis.tasks import TaskCollector
@@ -44,6 +45,7 @@ class Analysis:
         self._regions = RegionCollector(reader)
         self._tasks = TaskCollector(self.accounts, self.lines)
         self._copies = CopyCollector(self.lines)
+        self._savings = SavingsCollector(reader, self.lines)
         self._max_rss = 0
 
     def read(self, *observers: Callable[[Events], None]) -> Analysis:
@@ -68,6 +70,7 @@ class Analysis:
             self._regions,
             self._tasks,
             self._copies,
+            self._savings,
         ]
         for collector in collectors:
             collector.add(events)
@@ -97,6 +100,8 @@ class Analysis:
             copies=self._copies.result(),
             round_trips=self._copies.round_trips(),
         )
+        peaks = {space: accounts.of(LIVE, space).peak for space in accounts.spaces()}
+        result.savings = self._savings.result(peaks, rereads)
         if rereads:
             self._add_splits(result)
         result.advice = advice_for(result)

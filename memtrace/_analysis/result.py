@@ -10,6 +10,7 @@ from memtrace._analysis.copies import Copies, RoundTrip
 from memtrace._analysis.failures import Failures
 from memtrace._analysis.holders import Holdings
 from memtrace._analysis.regions import Region
+from memtrace._analysis.savings.findings import Savings
 from memtrace._analysis.spaces import Space
 from memtrace._analysis.splits import Split
 from memtrace._analysis.tasks import Task
@@ -40,4 +41,5 @@ class Result:
     round_trips: list[RoundTrip]
     split_at_failure: Split | None = None
     splits_at_exit: dict[str, Split | None] = field(default_factory=dict)
+    savings: dict[str, Savings] = field(default_factory=dict)  # by space
     advice: list[Advice] = field(default_factory=list)

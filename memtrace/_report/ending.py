@@ -35,6 +35,13 @@ def _lines(result: Result) -> Iterator[str]:
     elif result.failures.count:
         yield f"{counted(result.failures.count, 'allocation')} failed"
 
+    if result.savings:
+        from memtrace._report.layout import as_text
+        from memtrace._report.sections import savings
+        from memtrace._report.sections.holder_table import Detail
+
+        yield from as_text(list(savings.sections(result, Detail()))).splitlines()
+
     path = recording.paths[0]
     yield f"files: {path.with_suffix('')}*"
     whole = path if recording.process.rank is None else path.parent

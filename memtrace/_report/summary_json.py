@@ -11,6 +11,7 @@ from memtrace._analysis.failures import Failure
 from memtrace._analysis.holders import Holder, Holdings
 from memtrace._analysis.regions import Region
 from memtrace._analysis.result import Result
+from memtrace._analysis.savings.findings import Saving
 from memtrace._analysis.spaces import Space
 from memtrace._jobs.jobs import Job, survey
 from memtrace._jobs.members import Member
@@ -58,6 +59,11 @@ def process_json(result: Result, stacks: bool = False) -> Json:
             {"name": t.name, "space": t.space, "peak_bytes": t.peak, "live_bytes": t.live}
             for t in result.tasks
         ],
+        "savings": [
+            _saving(name, saving)
+            for name, savings in result.savings.items()
+            for saving in savings.changes
+        ],
         "advice": [{"cause": advice.cause, "text": advice.text} for advice in result.advice],
     }
 
@@ -68,6 +74,18 @@ def _place(line: Frame) -> Json:
 
 def _places(sizes: dict[Frame, int]) -> list[Json]:
     return [{**_place(line), "bytes": size} for line, size in sizes.items()]
+
+
+def _saving(space: str, saving: Saving) -> Json:
+    return {
+        "space": space,
+        **_place(saving.line),
+        "bytes": saving.bytes,
+        "cause": saving.cause,
+        "used_at": saving.used_at and _place(saving.used_at),
+        "peak_after_bytes": saving.peak_after,
+        "text": saving.text,
+    }
 
 
 def _holder(holder: Holder, stacks: bool) -> Json:

@@ -1,0 +1,133 @@
+"""Blocks that stay alive after their last use."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from memtrace._analysis.savings.liveness import Variable
+from memtrace._analysis.savings.releases import Release, Releases, releasable_part
+from memtrace._analysis.savings.replay import Change
+from memtrace._analysis.savings.scene import Keeper, Proposal, Scene
+from memtrace._analysis.savings.source import MODULE, Function
+from memtrace._read.events import Integers
+
+_BLOCK_NAMES = {"loop": "loop", "if": "if", "with": "with", "try": "try"}
+
+
+@dataclass
+class _Part:
+    """The blocks of one allocating stack and one last use, and a way to release them."""
+
+    release: Release
+    blocks: Integers
+    end: Integers
+
+    @property
+    def deletions(self) -> set[tuple[int, bool, str]]:
+        release = self.release
+        return {(id(release.after), bool(release.callers), v.text) for v in release.variables}
+
+
+def proposals(scene: Scene) -> Iterator[Proposal]:
+    """Parts that delete the same variable at the same place are one change."""
+    changes: list[list[_Part]] = []
+    for part in _parts(scene):
+        same = [parts for parts in changes if any(part.deletions & p.deletions for p in parts)]
+        changes = [parts for parts in changes if not any(parts is other for other in same)]
+        changes.append([*(other for parts in same for other in parts), part])
+    return (_proposal(scene, parts) for parts in changes)
+
+
+def _parts(scene: Scene) -> Iterator[_Part]:
+    blocks, source = scene.blocks, scene.source
+    # A `del` runs in each pass, and for all that a container holds. None of that may be needed.
+    unsafe_stacks = np.unique(blocks["stack"][blocks["escaped"]])
+    unsafe = {
+        (releasable_part(source, keeper.path), keeper.function)
+        for about in scene.descriptions.values()
+        if about.stack in unsafe_stacks
+        for keeper in about.keepers
+    }
+    lingers = scene.history.after_use < scene.replay.end
+    which = scene.finished_with & lingers & ~np.isin(blocks["stack"], unsafe_stacks)
+    use_stacks = np.where(blocks["use_stack"] < 0, blocks["stack"], blocks["use_stack"])
+    for group in scene.groups(which, blocks["stack"].astype(np.int64) << 32 | use_stacks):
+        made, used = scene.frames(blocks["stack"][group[0]]), scene.frames(use_stacks[group[0]])
+        keepers = _keepers(scene, group)
+        if any((releasable_part(source, k.path), k.function) in unsafe for k in keepers):
+            continue
+        for release in Releases(source, used, made, keepers):
+            within = scene.is_within(release.site.frame, release.first, release.after.last)
+            end = scene.first_outside(within, scene.history.after_use[group])
+            if (end < scene.replay.end[group]).any():
+                yield _Part(release, group, end)
+
+
+def _keepers(scene: Scene, group: Integers) -> set[Keeper]:
+    """What was seen to keep the blocks, after their last use if any look came then."""
+    seen = scene.sightings_from(scene.blocks["stack"][group[0]])
+    own = seen[np.isin(seen["block"], group)]
+    late = own[own["point"] >= scene.history.after_use[own["block"]]]
+    described = scene.described(late if len(late) else own if len(own) else seen)
+    described = [about for about in described if about.cause != "temporary"]
+    if any(about.cause != "variable" for about in described):
+        return set()
+    return {keeper for about in described for keeper in about.keepers}
+
+
+def _proposal(scene: Scene, parts: list[_Part]) -> Proposal:
+    blocks = np.concatenate([part.blocks for part in parts])
+    end = np.concatenate([part.end for part in parts])
+    largest = max(parts, key=lambda part: scene.replay.size[part.blocks].sum())
+    release = max(parts, key=lambda part: part.release.site.frame.line).release
+    frame, function = release.site.frame, release.site.function
+    variables = list({v.text: v for p in (largest, *parts) for v in p.release.variables}.values())
+
+    line, name = scene.line(scene.blocks["stack"][largest.blocks[0]]), variables[0].text
+    is_used = bool((scene.blocks["use_stack"][blocks] >= 0).any())
+    text = (
+        f"{name} is last used at {frame.place}"
+        if is_used
+        else f"{name} ({line.place}) is never used"
+    )
+    text += f": {_deletion(variables, function)} {_place(release, is_used)}"
+    if scene.blocks["on_side_stream"][blocks].any():
+        text += ", once the stream that uses it has finished"
+    callers = {(v.text, site.frame.place): 0 for p in parts for v, site in p.release.callers}
+    for held_as, place in callers:
+        text += f". The caller holds it too, as {held_as}: at {place}, pass it without keeping it"
+
+    change = Change(blocks, scene.replay.start[blocks], end, place=id(release.after))
+    deletes = [(frame.file, variable.chain[0], release.after.last) for variable in variables]
+    cause, used_at = ("dead", frame) if is_used else ("unused", None)
+    return Proposal(change, cause, line, used_at, text, deletes=deletes)
+
+
+def _deletion(variables: list[Variable], function: Function) -> str:
+    """Python for one line. An attribute may still be tested, and a name deleted further down."""
+    is_module = function.name == MODULE
+    emptied = [v.text for v in variables if v.chain[-1][0] == "." or v.is_deleted_in(function)]
+    deleted = [v.text for v in variables if v.text not in emptied]
+    undeclared = [
+        v.text
+        for v in variables
+        if len(v.chain) == 1 and not (v.local_to or is_module or v.text in function.declared)
+    ]
+    statements = [f"del {', '.join(deleted)}"] * bool(deleted)
+    statements += [f"{' = '.join(emptied)} = None"] * bool(emptied)
+    start = f"put global {', '.join(undeclared)} at the top of {function.name}, and "
+    return start * bool(undeclared) + "set " * (not deleted) + "; ".join(statements)
+
+
+def _place(release: Release, is_used: bool) -> str:
+    after, site = release.after, release.site
+    if kind := _BLOCK_NAMES.get(after.kind):
+        return f"after the {kind} that spans lines {after.first} to {after.last}"
+    if after is not site.statement:
+        return f"after line {after.last}, which still refers to it"
+    if is_used and after.last == site.frame.line:
+        return "after that line"
+    return f"after line {after.last}" + ", where that statement ends" * (after.first < after.last)

@@ -1,0 +1,121 @@
+"""Blocks that are made before they are needed, or are never needed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import takewhile
+
+import numpy as np
+
+from memtrace._analysis.savings.liveness import Variable
+from memtrace._analysis.savings.replay import Change
+from memtrace._analysis.savings.scene import Proposal, Scene
+from memtrace._analysis.savings.source import Site, chain_of
+from memtrace._format.outline import Statement
+from memtrace._read.events import Integers
+
+# Calls that only make an array, so that they can be moved or dropped. The second kind reads data.
+_SHAPING = ("empty", "zeros", "ones", "full", "device_array", "ndarray", "eye", "identity")
+_COPYING = ("asarray", "array", "to_device", "tensor", "arange", "linspace")
+_MUTATORS = {".append", ".extend", ".insert", ".pop", ".remove", ".clear", ".add", ".update"}
+
+
+def proposals(scene: Scene) -> Iterator[Proposal]:
+    """Each is about an assignment, and so about all blocks that it makes, whoever called."""
+    stacks = scene.blocks["stack"]
+    sites: dict[int, Site] = {}
+    statement_of = np.zeros(len(scene.lines.stacks), np.int64)
+    for stack in np.unique(stacks).tolist():
+        if site := _assignment(scene, stack):
+            statement_of[stack] = id(site.statement)
+            sites[id(site.statement)] = site
+    for group in scene.groups(statement_of[stacks] != 0, statement_of[stacks]):
+        site = sites[statement_of[stacks[group[0]]]]
+        if scene.followed[group].all() and (proposal := _proposal(scene, site, group)):
+            yield proposal
+
+
+def _maker(statement: Statement) -> str:
+    called = statement.name.rpartition(".")[2].removeprefix("new_").removesuffix("_like")
+    return called if "." in statement.name and called in _SHAPING + _COPYING else ""
+
+
+def _assignment(scene: Scene, stack: int) -> Site | None:
+    """Such as `x = cp.zeros(n)`, also through helpers that do nothing but return such a call."""
+    sites = filter(None, map(scene.source.site, scene.frames(stack)))
+    site = next(sites, None)
+    if not site or not _maker(site.statement):
+        return None
+    while site and site.statement.kind == "return":
+        helper, site = site.function, next(sites, None)
+        only_returns = sum(bool(statement.reads) for statement in helper.statements()) == 1
+        if not (only_returns and site and site.statement.name.endswith(helper.name)):
+            return None
+    is_plain = site and site.statement.kind == "assign" and len(site.statement.binds) == 1
+    return site if is_plain else None
+
+
+def _proposal(scene: Scene, site: Site, group: Integers) -> Proposal | None:
+    statement, function = site.statement, site.function
+    chain = chain_of(statement.binds[0])
+    is_local = len(chain) == 1 and chain[0] in function.locals
+    variable = Variable(scene.source, chain, function if is_local else None)
+    if variable.is_pinned:
+        return None
+    within = scene.is_within(site.frame, statement.first, statement.last)
+    start = scene.replay.start
+    group = group[scene.first_outside(within, start[group]) < scene.replay.end[group]]
+    if not len(group):
+        return None
+    blocks = scene.blocks[group]
+    subject = f"{variable.text} ({site.frame.place})"
+    line = scene.line(blocks["stack"][0])
+
+    is_only_filled = within[blocks["use_stack"]] | (blocks["use_stack"] < 0)
+    if is_only_filled.all() and scene.finished_with[group].all():
+        outer = [
+            scene.source.site(frame)
+            for stack in np.unique(blocks["stack"]).tolist()
+            for frame in scene.frames(stack)[scene.frames(stack).index(site.frame) + 1 :]
+        ]
+        is_read = variable.is_needed_after([site] if is_local else [site, *outer])
+        if is_read or variable.is_deleted_in(function):
+            return None
+        change = Change(group, start[group], start[group])
+        return Proposal(change, "unused", line, None, f"{subject} is never used")
+
+    def leaves_alone(other: Statement) -> bool:
+        return not any(variable.is_read_by(s) or variable.is_bound_by(s) for s in other.walk(False))
+
+    passed = list(takewhile(leaves_alone, site.following))
+    uses = [stack for stack in blocks["early_stacks"].flat if stack > 0 and not within[stack]]
+    overlap = start[group[1:]] < scene.replay.end[group[:-1]]  # the last pass's block would stay
+    if not uses or len(passed) in (0, len(site.following)) or overlap.any():
+        return None
+    target = site.following[len(passed)]
+    skipped = scene.is_within(site.frame, statement.first, passed[-1].last)
+    if len(chain) > 1 or skipped[uses].any() or not _can_pass(statement, passed):
+        return None
+    used = [f for f in scene.frames(uses[0]) if f.function == site.frame.function]
+    change = Change(group, scene.first_outside(skipped, start[group]), scene.replay.end[group])
+    place = f"{site.frame.place.rpartition(':')[0]}:{target.first}"
+    text = f"{subject} is not needed before {place}: move it down to just above that line"
+    needs = [(site.frame.file, chain_of(read)[0], passed[-1].last) for read in statement.reads]
+    return Proposal(change, "early", line, (used or [scene.line(uses[0])])[0], text, needs=needs)
+
+
+def _can_pass(moved: Statement, passed: Sequence[Statement]) -> bool:
+    """Whether the assignment is sure to run below these statements, and makes the same array."""
+    module = chain_of(moved.name)[0]
+    inputs = {chain_of(read)[0] for read in moved.reads}
+    for statement in passed:
+        for part in statement.walk(False):
+            reads, binds = ([chain_of(text) for text in f] for f in (part.reads, part.binds))
+            touched = [c for c in reads if _maker(moved) not in _SHAPING or c[-1] in _MUTATORS]
+            if part.kind in ("return", "jumps") or (
+                part.kind in ("break", "continue") and statement.kind != "loop"
+            ):
+                return False
+            if inputs & {c[0] for c in binds} or (inputs - {module}) & {c[0] for c in touched}:
+                return False
+    return True

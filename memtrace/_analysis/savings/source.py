@@ -1,0 +1,157 @@
+"""The user's source as its outlines have it: finds the statement that a frame was running."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any
+
+from memtrace._format.outline import Statement
+from memtrace._read.frames import Frame
+
+MODULE = "<module>"
+
+Chain = tuple[str, ...]  # such as ("self", ".stages", "['raw']")
+
+_STEP = re.compile(r"""\.?\w+|\[(?:'[^']*'|"[^"]*"|[^]]*)]|.""")
+
+
+@cache
+def chain_of(text: str) -> Chain:
+    return tuple(_STEP.findall(text))
+
+
+@dataclass(eq=False)
+class Function:
+    """A function, or the top level of a module."""
+
+    file: str
+    name: str
+    body: Sequence[Statement]
+    owner: str = ""  # the class of a method
+
+    def statements(self, into_definitions: bool = False) -> Iterator[Statement]:
+        for statement in self.body:
+            yield from statement.walk(into_definitions)
+
+    @cached_property
+    def locals(self) -> set[str]:
+        if self.name == MODULE:
+            return set()
+        bound = {chain for statement in self.statements() for chain in statement.binds}
+        return {chain for chain in bound if chain.isidentifier()} - self.declared
+
+    @cached_property
+    def declared(self) -> set[str]:
+        """The names of its `global` and `nonlocal` statements."""
+        return {name for s in self.statements() if s.kind == "global" for name in s.binds}
+
+    @cached_property
+    def parameters(self) -> set[str]:
+        return {name for s in self.body[:1] if s.kind == "parameters" for name in s.binds}
+
+    @cached_property
+    def words(self) -> set[str]:
+        """Each step of each chain that it reads, without any dot."""
+        chains = (chain_of(read) for s in self.statements(True) for read in s.reads)
+        return {step.lstrip(".") for chain in chains for step in chain}
+
+
+@dataclass
+class Site:
+    """The statement that a frame was running."""
+
+    frame: Frame
+    function: Function
+    path: list[tuple[Sequence[Statement], int]]  # each block around it, and its place in that
+
+    @property
+    def statement(self) -> Statement:
+        return self.enclosing[-1]
+
+    @property
+    def enclosing(self) -> list[Statement]:
+        """The statements around it, outermost first, and itself."""
+        return [block[at] for block, at in self.path]
+
+    @property
+    def following(self) -> Sequence[Statement]:
+        """The rest of its block."""
+        block, at = self.path[-1]
+        return block[at + 1 :]
+
+    def onwards(self) -> Iterator[Statement]:
+        """Itself and the rest of its block, and then likewise each statement around it."""
+        for block, at in reversed(self.path):
+            yield from block[at:]
+
+
+class Source:
+    """The outlined files. One whose outline is damaged is left out."""
+
+    def __init__(self, outlines: list[str], aliases: dict[str, str]) -> None:
+        self.modules: dict[str, Function] = {}
+        self.functions: list[Function] = []
+        self._by_statement: dict[int, Function] = {}
+        for outline in outlines:
+            try:
+                file, body = json.loads(outline)
+                file = aliases.get(file, file)
+                self.modules[file] = Function(file, MODULE, _block(body))
+            except (ValueError, TypeError, RecursionError):
+                continue
+            self._add_functions(file, self.modules[file].body, "")
+
+    def site(self, frame: Frame) -> Site | None:
+        """None for a frame of another file, a comprehension, a lambda or the body of a class."""
+        function = self.modules.get(frame.file)
+        path: list[tuple[Sequence[Statement], int]] = []
+        blocks: Sequence[Sequence[Statement]] = [function.body] if function else []
+        while found := _find(blocks, frame.line):
+            if path and (around := self._by_statement.get(id(path[-1][0][path[-1][1]]))):
+                function, path = around, []
+            path.append(found)
+            blocks = found[0][found[1]].blocks
+        if function and path and function.name == frame.function.rpartition(".")[2]:
+            return Site(frame, function, path)
+        return None
+
+    @cached_property
+    def assigned_attributes(self) -> set[str]:
+        """Those that the user's code assigns somewhere, and that so can be assigned."""
+        statements = (s for module in self.modules.values() for s in module.statements(True))
+        return {chain_of(chain)[-1] for s in statements for chain in s.binds if "." in chain}
+
+    def _add_functions(self, file: str, block: Sequence[Statement], owner: str) -> None:
+        for statement in block:
+            if statement.kind == "def" and statement.blocks:
+                function = Function(file, statement.name, statement.blocks[0], owner)
+                self._by_statement[id(statement)] = function
+                self.functions.append(function)
+            inner_owner = {"class": statement.name, "def": ""}.get(statement.kind, owner)
+            for inner in statement.blocks:
+                self._add_functions(file, inner, inner_owner)
+
+
+def _find(
+    blocks: Sequence[Sequence[Statement]], line: int
+) -> tuple[Sequence[Statement], int] | None:
+    for block in blocks:
+        for at, statement in enumerate(block):
+            if statement.first <= line <= statement.last:
+                return block, at
+    return None
+
+
+def _block(rows: list[Any]) -> list[Statement]:
+    """Raises TypeError or ValueError if the rows are no statements."""
+    block = []
+    for kind, first, last, *chains, blocks, name in rows:
+        reads, binds, pins = ([str(chain) for chain in field if chain] for field in chains)
+        inner = [_block(rows) for rows in blocks]
+        lines = int(first), int(last)
+        block.append(Statement(str(kind), *lines, reads, binds, pins, inner, str(name)))
+    return block
