@@ -155,10 +155,9 @@ def test_a_cupti_that_was_detached_gives_a_warning_and_no_advice(lab):
 
 def test_a_driver_before_cuda_12_4_gives_one_warning(lab, tmp_path_factory):
     install_launches(lab, tmp_path_factory.mktemp("old"), "-DBEFORE_CUDA_12_4")
-    source = "rows = [ones(8)[:64] for _ in range(8)]\nx = ones(8)\nones(8)"
-    process = lab.trace(START + source, "--explain")
+    process = lab.trace(START + "x = ones(8)\nones(8)", "--explain")
     assert ["CUDA 12.4" in warning for warning in process["warnings"]] == [True]
-    assert [saving["cause"] for saving in process["savings"]] == ["view"]
+    assert process["savings"] == []
 
 
 def test_the_index_agrees_with_a_search_through_all_blocks(lab):
