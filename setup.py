@@ -55,5 +55,16 @@ setup(
         Extension(
             "memtrace._export._rows", ["memtrace/_export/rows.c"], extra_compile_args=C_FLAGS
         ),
+        Extension(
+            "memtrace._read.kokkos._parser",
+            [
+                *sorted(glob("memtrace/_read/kokkos/native/*.c")),
+                "memtrace/_record/native/core/table.c",
+            ],
+            depends=sorted(glob("memtrace/**/*.h", recursive=True)),
+            include_dirs=["memtrace/_format/native", "memtrace/_record/native"],
+            libraries=["m"],
+            extra_compile_args=C_FLAGS,
+        ),
     ],
 )

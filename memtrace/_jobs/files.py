@@ -10,10 +10,10 @@ from pathlib import Path
 
 from memtrace._errors import MemtraceError
 from memtrace._format.layout import MAGIC
-from memtrace._format.names import EVENTS_SUFFIX, TRACE_SUFFIX, USAGE_SUFFIX
+from memtrace._format.names import TRACE_SUFFIX
 from memtrace._read.kokkos.contents import fingerprints
-from memtrace._read.kokkos.process_files import open_kokkos
-from memtrace._read.names import shared_name, stem_of
+from memtrace._read.kokkos.process_files import KokkosFiles
+from memtrace._read.names import SUFFIXES, shared_name, stem_of, suffix_of
 from memtrace._read.progress import watched
 from memtrace._read.reader import Reader
 from memtrace._read.trace_file import TraceFile
@@ -41,19 +41,23 @@ def _is_copy(renamed: Path, other: Path) -> bool:
 
 def _join_renamed(groups: list[list[Path]]) -> list[list[Path]]:
     """Renamed text files belong to the process whose text files have the same rows."""
-    texts = [files for files in groups if all(file.suffix != TRACE_SUFFIX for file in files)]
+    texts = [files for files in groups if all(suffix_of(file) != TRACE_SUFFIX for file in files)]
     if len(texts) < 2 or all(stem_of(files[0]) for files in texts):
         return groups
-    owners: dict[int, list[Path]] = {}
+    owners: dict[bytes, list[Path]] = {}
+    owners_if_rounded: dict[bytes, list[Path]] = {}
     for files in texts:
-        marks = fingerprints(files)
-        known = [owners[mark] for mark in marks if mark in owners]
+        marks, rounded = fingerprints(files)
+        known = [owners[mark] for mark in marks | rounded if mark in owners]
+        known += [owners_if_rounded[mark] for mark in marks if mark in owners_if_rounded]
         owner = known[0] if known and not stem_of(files[0]) else files
         if owner is not files:
             owner += files
             groups.remove(files)
         for mark in marks:
             owners.setdefault(mark, owner)
+        for mark in rounded:
+            owners_if_rounded.setdefault(mark, owner)
     return groups
 
 
@@ -69,13 +73,13 @@ def _open_trace_or_text(files: list[Path]) -> Reader:
     traces = [file for file in files if _is_trace(file)]
     texts = [file for file in files if file not in traces]
     if not traces:
-        return open_kokkos(texts)
+        return KokkosFiles(texts)
     try:
         return TraceFile(traces[0])
     except MemtraceError as error:
         if not texts:
             raise
-        reader = open_kokkos(texts)
+        reader = KokkosFiles(texts)
         reader.recording.warnings.insert(0, f"Not read: {error}.")
         return reader
 
@@ -109,17 +113,16 @@ def _files_at(path: Path) -> list[Path]:
     try:
         if path.is_file():
             return [path]
-        suffixes = (TRACE_SUFFIX, USAGE_SUFFIX, EVENTS_SUFFIX)
-        files = sorted(file for file in path.iterdir() if file.suffix.lower() in suffixes)
+        files = sorted(file for file in path.iterdir() if suffix_of(file) in SUFFIXES)
     except NotADirectoryError:
         raise MemtraceError(f"{path}: neither a regular file nor a folder") from None
     except OSError as error:
         raise MemtraceError(f"{path}: {error.strerror}") from None
     if files := [file for file in files if file.is_file() and not file.name.startswith("._")]:
         return files
-    raise MemtraceError(f"{path}: the folder has no {', '.join(suffixes)} file")
+    raise MemtraceError(f"{path}: the folder has no {', '.join(SUFFIXES)} file")
 
 
 def _is_trace(path: Path) -> bool:
     with path.open("rb") as file:
-        return path.suffix == TRACE_SUFFIX or file.read(len(MAGIC)) == MAGIC
+        return suffix_of(path) == TRACE_SUFFIX or file.read(len(MAGIC)) == MAGIC

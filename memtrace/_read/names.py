@@ -5,29 +5,45 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
+from memtrace._format.layout import SPACES
+from memtrace._format.names import EVENTS_SUFFIX, TRACE_SUFFIX, USAGE_SUFFIX
+
+SUFFIXES = (TRACE_SUFFIX, USAGE_SUFFIX, EVENTS_SUFFIX)
+
+# Issue trackers and mail take few kinds of file, so people append one of these.
+_APPENDED = re.compile(rf"(?i)({'|'.join(map(re.escape, SUFFIXES))})(?:\.txt|\.log)+$")
 # Host names contain hyphens and digits, so names are taken apart from the right.
 _NAME = re.compile(r"(?i)(.+-\d{1,10})(?:-([a-z]\w*)\.memspace_usage|\.mem_events|\.memtrace)")
-_KOKKOS_SPACE = (
-    r"Host|Cuda(?:UVM|HostPinned)?|HIP(?:Managed|HostPinned)?|SYCL(?:Device|Shared|Host)USM"
-    r"|Open(?:MPTarget|ACC)Space"
+_SPACE = "|".join(SPACES) + (
+    r"|HIP(?:Managed|HostPinned)?|SYCL(?:Device|Shared|Host)USM|Open(?:MPTarget|ACC)Space"
 )
-_RENAMED = re.compile(rf"(?i)(.+)(?:-(?:{_KOKKOS_SPACE})\.memspace_usage|\.mem_events)")
+_RENAMED = re.compile(rf"(?i)(.+?)(?:-(?:{_SPACE})\.(?:memspace_usage|txt)|\.mem_events|\.txt)")
+
+
+def original(path: Path) -> Path:
+    """The path without a .txt or .log that was appended to it."""
+    return path.parent / _APPENDED.sub(r"\1", path.name)
+
+
+def suffix_of(path: Path) -> str:
+    return original(path).suffix.lower()
 
 
 def stem_of(path: Path) -> str | None:
     """HOST-PID, unless the file was renamed."""
-    match = _NAME.fullmatch(path.name)
+    match = _NAME.fullmatch(original(path).name)
     return match[1] if match else None
 
 
 def shared_name(path: Path) -> str:
     """What the names of a process's files have in common, also if they were renamed alike."""
-    match = _NAME.fullmatch(path.name) or _RENAMED.fullmatch(path.name)
-    return match[1] if match else path.name
+    name = original(path).name
+    match = _NAME.fullmatch(name) or _RENAMED.fullmatch(name)
+    return match[1] if match else name
 
 
 def space_of(path: Path) -> str | None:
-    match = _NAME.fullmatch(path.name)
+    match = _NAME.fullmatch(original(path).name)
     return match[2] if match else None
 
 

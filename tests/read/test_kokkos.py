@@ -53,6 +53,12 @@ FORMS = {
         text.replace("0.000012", "1.2e-05").replace("0.300000", "0.3").encode()
     ),
     "unsigned frees": lambda text: text.replace("-1572864", str(2**64 - 1572864)).encode(),
+    "no-break spaces": lambda text: text.replace(" ", "\xa0").encode(),
+    "a cell for each line": lambda text: "".join(
+        '"{}"\n'.format(row.replace('"', '""')) for row in text.splitlines()
+    ).encode(),
+    "empty last cells": lambda text: text.replace("\n", ",\n").encode(),
+    "markdown": lambda text: f"```text\n{text}```\n".encode(),
     "tabs": lambda text: "\n".join(
         "\t".join(row.split(None, 5)) for row in text.split("\n")
     ).encode(),
@@ -100,6 +106,7 @@ def test_labels_keep_their_letters_wherever_the_sample_of_a_file_ends(lab, label
     "text",
     [
         USAGE.split("\n", 2)[2],
+        USAGE.replace("HighWater-Process(MB)", "High Water Process (MB)"),
         USAGE.replace(".", ",").replace(" 1", ";1").replace(" 9", ";9"),
         USAGE.replace(" 1", ",1").replace(" 9", ",9"),
     ],
@@ -132,10 +139,38 @@ def test_a_cut_anywhere_in_a_row_is_never_misread(lab, name, text):
         (USAGE_NAME, USAGE.replace("0.300000 1025.5 1025.5 90.5\n", ""), "line 4: HighWater"),
         (USAGE_NAME, USAGE.replace("Size(MB)", "Size(GB)"), "line 2: these are not the four"),
         (USAGE_NAME, USAGE.replace("(MB)", " GB"), "line 2: these are not the four"),
+        (USAGE_NAME, USAGE.replace("Time(s)  Size(MB)", "Size(MB) Time(s)"), "line 2: these are"),
+        (USAGE_NAME, USAGE.replace("0.000012", "#DIV/0!"), "line 3: '#DIV/0!' is not a number"),
+        (USAGE_NAME, USAGE.replace("0.000012", "0.351"), "line 4: time runs backwards"),
+        (USAGE_NAME, USAGE.replace("2.250000", "0.2"), "line 5: time runs backwards"),
         (USAGE_NAME, USAGE + USAGE, "line 6: a second timeline"),
         ("renamed.txt", USAGE.split("\n", 1)[1], "no '# Space NAME' line"),
         (EVENTS_NAME, EVENTS.replace("-1572864", "-99"), "line 6: frees 99 bytes of a block"),
         (EVENTS_NAME, EVENTS.replace("1073741824", "1.07E+09"), "line 5: expected an event"),
+        (
+            EVENTS_NAME,
+            EVENTS.replace("HIP", "Cuda").replace("-1572864", "-1572992"),
+            "frees 1572992",
+        ),
+        (EVENTS_NAME, EVENTS + "3 } PopRegion\n", "line 8: PopRegion without a PushRegion"),
+        (
+            EVENTS_NAME,
+            EVENTS.replace("1073741824", "9" * 20),
+            "line 5: 99999999999999999999 is not the size",
+        ),
+        (EVENTS_NAME, EVENTS.replace("mesh", "me\0sh"), "line 5: this is not text"),
+        pytest.param(
+            EVENTS_NAME,
+            EVENTS.replace("mesh", "m" * 70000),
+            "line 5: this is not text",
+            id="long line",
+        ),
+        pytest.param(
+            EVENTS_NAME,
+            "".join(f"1 0x1 1 S{n} Allocate\n" for n in range(257)),
+            "line 257: more than 256 spaces",
+            id="spaces",
+        ),
         ("notes.txt", "Dear all,\nthe run failed.\n", "not a memtrace trace, nor"),
     ],
 )

@@ -8,25 +8,65 @@ from pathlib import Path
 import numpy as np
 
 from memtrace._errors import MemtraceError
-from memtrace._format.layout import LIVE, Kind
 from memtrace._read.events import Events
 from memtrace._read.frames import Frame
-from memtrace._read.kokkos import events as kokkos_events
-from memtrace._read.kokkos import usage as kokkos_usage
+from memtrace._read.kokkos._parser import MOST_SPACES
 from memtrace._read.kokkos.contents import Contents, read_each
-from memtrace._read.kokkos.text import TextFile
-from memtrace._read.names import host_and_pid, shared_name, stem_of
+from memtrace._read.kokkos.records import (
+    LEVEL,
+    RSS,
+    SPACE,
+    Queue,
+    Records,
+    events_of,
+    merged,
+    moves_in,
+)
+from memtrace._read.names import host_and_pid, original, shared_name, stem_of
 from memtrace._read.process import Process
 from memtrace._read.reader import Reader, Recording
-from memtrace._read.slots import BATCH_SLOTS
+from memtrace._units import MIB
+
+_ROUNDING = 0.051 * MIB
 
 
-class _KokkosFiles(Reader):
-    """Events that are in memory already."""
+class KokkosFiles(Reader):
+    """Events have exact bytes and labels. Timelines add the process's RSS to them, and stand in
+    for the events of a space where those are missing or stop early."""
 
-    def __init__(self, recording: Recording, events: Events) -> None:
+    def __init__(self, paths: list[Path]) -> None:
+        contents, errors = read_each(paths)
+        stem = stem_of(paths[0])
+        name = shared_name(paths[0]) if len(paths) > 1 else original(paths[0]).stem
+        recording = Recording(
+            paths=paths,
+            stem=stem or name,
+            process=Process(*host_and_pid(stem)) if stem else Process(name),
+            duration=max(file.duration for file in contents),
+            complete=not any(file.is_cut for file in contents),
+            from_kokkos=True,
+            warnings=[f"Not read: {error}." for error in errors],
+        )
         super().__init__(recording)
-        self._events, self._was_read = events, False
+        recording.warnings += [warning for file in contents for warning in file.warnings]
+        self._was_read = False
+        self._events = self._longest([file for file in contents if file.of_events])
+        moves = self._events.moves if self._events else {}
+        timelines = _one_for_each_space([file for file in contents if not file.of_events])
+        names = recording.space_names = tuple({**moves, **timelines})
+        if len(names) > MOST_SPACES:
+            raise MemtraceError(f"{paths[-1]}: its process has more than {MOST_SPACES} spaces")
+
+        self._beside: dict[int, Contents] = {}  # by space: timelines that add to the events
+        self._instead: dict[int, Contents] = {}
+        for space, timeline in timelines.items():
+            knows_more = timeline.length > moves.get(space, 0)
+            (self._instead if knows_more else self._beside)[names.index(space)] = timeline
+            if knows_more and self._events:
+                self._warn(f"{space} has fewer events than timeline rows, so it has no labels.")
+        if self._events:
+            self.stacks = [(Frame(label),) for label in self._events.labels]
+            self.region_names = self._events.regions
 
     def read(self) -> Iterator[Events]:
         if not self._was_read:
@@ -34,73 +74,52 @@ class _KokkosFiles(Reader):
             yield from self.reread()
 
     def reread(self) -> Iterator[Events]:
-        for at in range(0, len(self._events), BATCH_SLOTS):
-            yield self._events[at : at + BATCH_SLOTS]
+        streams = [_in_space(timeline, space) for space, timeline in self._instead.items()]
+        if self._events:
+            streams.append(self._with_timelines(self._events))
+        return map(events_of, merged(streams))
+
+    def _longest(self, files: list[Contents]) -> Contents | None:
+        longest = max(files, key=lambda file: file.length, default=None)
+        for file in files:
+            if longest and file is not longest and file.fingerprints() != longest.fingerprints():
+                self._warn(f"{file.path.name} differs from {longest.path.name}, which is used.")
+        return longest
+
+    def _with_timelines(self, events: Contents) -> Iterator[Records]:
+        """A timeline has a row for each event of its space, whatever its times were rounded to."""
+        queues = {space: Queue(timeline.records()) for space, timeline in self._beside.items()}
+        for records in events.records():
+            for space, queue in queues.items():
+                at = moves_in(records, space)
+                rows = queue.take(len(at))
+                at = at[: len(rows)]
+                records[at, RSS] = rows[:, RSS]
+                if np.any(np.abs(rows[:, LEVEL] - records[at, LEVEL]) > _ROUNDING):
+                    name = self.recording.space_names[space]
+                    self._warn(f"The timeline of {name} differs from the events, which are used.")
+            for space in self._instead:
+                records = np.delete(records, moves_in(records, space), axis=0)
+            yield records
+
+    def _warn(self, warning: str) -> None:
+        if warning not in self.recording.warnings:
+            self.recording.warnings.append(warning)
 
 
-def open_kokkos(paths: list[Path]) -> Reader:
-    contents, errors = read_each(paths)
-    caveats = [f"Not read: {error}." for error in errors]
-    caveats += [caveat for file in contents for caveat in file.caveats]
-    exact = next((c for c in contents.values() if isinstance(c, kokkos_events.EventsFile)), None)
-
-    # Events have exact bytes and labels. Timelines add the process's RSS, and stand in for the
-    # events of a space where those are missing or stop early.
-    spaces, labelled = (dict(exact.spaces), exact.events) if exact else ({}, Events.of([]))
-    parts = []
-    for usage in _one_for_each_space(contents):
-        space = spaces.setdefault(usage.space, len(spaces))
-        at = labelled.where(LIVE, space)
-        knows_more = len(usage.time) > len(at)
-        if knows_more and exact:
-            caveats.append(
-                f"{usage.space} has fewer events than timeline rows, so it has no labels."
+def _one_for_each_space(files: list[Contents]) -> dict[str, Contents]:
+    timelines: dict[str, Contents] = {}
+    for file in files:
+        (space,) = file.moves
+        first = timelines.setdefault(space, file)
+        if first is not file and first.fingerprints() != file.fingerprints():
+            raise MemtraceError(
+                f"{file.path}: its process has another, different timeline of {space}"
             )
-            labelled = labelled[np.delete(np.arange(len(labelled)), at)]
-        elif not knows_more and not usage.agrees_with(np.cumsum(labelled.change(at))):
-            caveats.append(
-                f"The timeline of {usage.space} differs from the events, which are used."
-            )
-        parts.append(_events_of(usage, space, with_sizes=knows_more))
-    events = Events.joined([*parts, labelled])
-    events = events[np.argsort(events.time, kind="stable")]
-
-    stem = stem_of(paths[0])
-    name = shared_name(paths[0]) if len(paths) > 1 else paths[0].stem
-    recording = Recording(
-        paths=paths,
-        stem=stem or name,
-        process=Process(*host_and_pid(stem)) if stem else Process(name),
-        space_names=tuple(spaces),
-        duration=int(events.time.max(initial=0)),
-        complete=not any(file.is_cut for file in contents),
-        from_kokkos=True,
-        warnings=caveats,
-    )
-    reader = _KokkosFiles(recording, events)
-    if exact:
-        reader.stacks = [(Frame(label),) for label in exact.labels]
-        reader.region_names = list(exact.regions)
-    return reader
+    return timelines
 
 
-def _one_for_each_space(contents: dict[TextFile, Contents]) -> list[kokkos_usage.Usage]:
-    usages: dict[str, kokkos_usage.Usage] = {}
-    for file, usage in contents.items():
-        if isinstance(usage, kokkos_usage.Usage):
-            first = usages.setdefault(usage.space, usage)
-            if not np.array_equal([first.time, first.size], [usage.time, usage.size]):
-                raise MemtraceError(
-                    f"{file.path}: its process has another, different timeline of {usage.space}"
-                )
-    return list(usages.values())
-
-
-def _events_of(usage: kokkos_usage.Usage, space: int, with_sizes: bool) -> Events:
-    """For each row, a reading of the RSS and then the step to its size."""
-    change = np.diff(usage.size, prepend=0)
-    events = Events.of(np.full(2 * len(change), Kind.RSS), space=space, time=usage.time.repeat(2))
-    events.address[::2] = usage.rss
-    events.kind[1::2] = np.where(change < 0, Kind.FREE, Kind.ALLOCATE)
-    events.size[1::2] = np.abs(change)
-    return events if with_sizes else events[::2]
+def _in_space(timeline: Contents, space: int) -> Iterator[Records]:
+    for records in timeline.records():
+        records[:, SPACE] = space
+        yield records

@@ -1,4 +1,4 @@
-"""Text files as people pass them on: encodings, line ends, titles and decimal commas."""
+"""Text files as people pass them on: in any usual encoding, and with any line ends."""
 
 from __future__ import annotations
 
@@ -6,83 +6,91 @@ import math
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TextIO
 
 from memtrace._errors import MemtraceError
+from memtrace._read.kokkos._parser import LONGEST_LINE
+from memtrace._read.progress import watched
 
-LONGEST_LINE = 1 << 16
-LONGEST_TITLE = 100  # lines
-
+_BLOCK = 1 << 19  # characters
 _ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]
 # A sample must not end within a character: this ends at an even, ASCII byte or at a line's end.
 _WHOLE_CHARACTERS = re.compile(rb"(?s)\A(?:(?:..)*(?:.[\0-\x7f]|(?<!\0)\n))?")
-_NUMBER = re.compile(r"\+?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[eE][-+]?\d+)?", re.ASCII)
-_TRANSFERS = "--- Data transferred"  # a fork of the tool appends a table under this title
-_MAYBE_THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}")
+# Mail and word processors put these for spaces. The last is a byte order mark.
+_OTHER_BLANKS = [*filter(str.isspace, map(chr, range(0x80, 0x3001))), "\ufeff"]
+_ONE_CELL = re.compile(r'"((?:[^"]|"")*)"')
+_ERROR_CELL = re.compile(r"#(?:N/A|[A-Z/0]+[!?])[\s,;]+\d")  # of a spreadsheet, such as #DIV/0!
 
 
 class Line(NamedTuple):
+    """A line without the blanks around it."""
+
     number: int
     text: str
     ended: bool  # by a line end; the last line of a file that was cut off is not
 
+    @property
+    def is_comment(self) -> bool:
+        return self.text.startswith("#") and not _ERROR_CELL.match(self.text)
+
 
 class TextFile:
+    """Gives a file's text by line or by block, and words the errors about it."""
+
     def __init__(self, path: Path) -> None:
-        self.path = path
-        self.caveats: list[str] = []
-        self.is_cut = False
-        self._decimal_mark = ""
+        import charset_normalizer
+
+        self.path, self._absolute = path, path.absolute()
+        with path.open("rb") as file:
+            start = _WHOLE_CHARACTERS.findall(file.read(LONGEST_LINE))[0]
+        # Labels such as "Δx" are not prose, so its scoring of prose is switched off.
+        self._encoding = charset_normalizer.from_bytes(
+            start, cp_isolation=_ENCODINGS, steps=1, chunk_size=1, threshold=math.inf
+        )[0].encoding
+        self._size = path.stat().st_size
 
     def lines(self) -> Iterator[Line]:
-        """The lines that are not blank, up to a table of transfers."""
-        with self.path.open(encoding=self._encoding(), errors="backslashreplace") as file:
-            for number, raw in enumerate(iter(lambda: file.readline(LONGEST_LINE), ""), 1):
-                line = Line(number, raw.strip().strip("\ufeff\x1a").strip(), raw.endswith("\n"))
-                if len(raw) == LONGEST_LINE or "\0" in raw.rstrip("\0"):
-                    raise self.unknown() if number == 1 else self.error(line, "this is not text")
-                if line.text.lstrip("# ").startswith(_TRANSFERS):
-                    return
-                if line.text.strip(",;\0"):
-                    yield line
+        """Those that are not empty."""
+        with self._open() as file:
+            raws = iter(lambda: _with_plain_blanks(file.readline(LONGEST_LINE)), "")
+            lines = (self.line(number, raw) for number, raw in enumerate(raws, 1))
+            yield from (line for line in lines if line.text)
 
-    def number(self, line: Line, word: str) -> float:
-        if not _NUMBER.fullmatch(word):
-            raise self.error(line, f"{word!r} is not a number of zero or more")
-        mark = "," if "," in word else "." if "." in word else self._decimal_mark
-        if self._decimal_mark not in ("", mark):
-            raise self.error(line, f"{word!r} mixes decimal commas with decimal points")
-        if not self._decimal_mark and _MAYBE_THOUSANDS.fullmatch(word):
-            raise self.error(line, f"the comma in {word!r} may mark decimals or thousands")
-        self._decimal_mark = mark
-        value = float(word.replace(",", "."))
-        if value > 4e9:  # seconds or MiB; more would not fit 64 bits
-            raise self.error(line, f"{word!r} is too large")
-        return value
+    def blocks(self) -> Iterator[bytes]:
+        """Whole lines, in UTF-8 and with "\\n" as the line end."""
+        with self._open() as file:
+            progress = watched(range(0, self._size, _BLOCK), f"Reading {self.path.name}")
+            while text := file.read(_BLOCK) + file.readline(LONGEST_LINE):
+                next(progress, None)
+                yield _with_plain_blanks(text).encode()
 
-    def note_cut(self, line: Line) -> None:
-        self.is_cut = True
-        self.caveats.append(
-            f"{self.path.name} is incomplete: line {line.number} is cut off, and is left out."
-        )
+    def line(self, number: int, raw: str) -> Line:
+        """Without what editors, spreadsheets and Markdown put around its text."""
+        text = raw.rstrip("\0").strip().strip("\x1a").rstrip(",; \t")
+        if cell := _ONE_CELL.fullmatch(text):
+            text = cell[1].replace('""', '"').strip()
+        line = Line(number, "" if text.startswith("```") else text, raw.endswith("\n"))
+        if len(raw) >= LONGEST_LINE or "\0" in text:
+            raise self.unknown() if number == 1 else self.error(line, "this is not text")
+        return line
 
     def error(self, line: Line, cause: str) -> MemtraceError:
         return MemtraceError(f"{self.path}, line {line.number}: {cause}")
 
     def unknown(self) -> MemtraceError:
-        if not self.path.stat().st_size:
+        if not self._size:
             return MemtraceError(f"{self.path}: the file is empty")
         return MemtraceError(
             f"{self.path}: not a memtrace trace, nor a .memspace_usage or .mem_events file"
         )
 
-    def _encoding(self) -> str:
-        import charset_normalizer
+    def _open(self) -> TextIO:
+        if not self._absolute.exists() or self._absolute.stat().st_size != self._size:
+            raise MemtraceError(f"{self.path}: the file was changed or removed while it was read")
+        return self._absolute.open(encoding=self._encoding, errors="backslashreplace")
 
-        with self.path.open("rb") as file:
-            start = _WHOLE_CHARACTERS.findall(file.read(LONGEST_LINE))[0]
-        # Labels such as "Δx" are not prose, so its scoring of prose is switched off.
-        matches = charset_normalizer.from_bytes(
-            start, cp_isolation=_ENCODINGS, steps=1, chunk_size=1, threshold=math.inf
-        )
-        return matches[0].encoding
+
+def _with_plain_blanks(text: str) -> str:
+    for blank in () if text.isascii() else _OTHER_BLANKS:
+        text = text.replace(blank, " ")
+    return text
