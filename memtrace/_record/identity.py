@@ -8,13 +8,14 @@ import sys
 RUN_VARIABLE = "MEMTRACE_RUN_ID"
 FIRST_PROCESS_VARIABLE = "MEMTRACE_LEADER"
 
-# MPI's own variables come first: under mpirun in a SLURM batch, SLURM's describe the batch.
+# Launchers nest, so the innermost comes first. Each has a rank, a size and a sign that it is used.
 _LAUNCHERS = (
-    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
-    ("PMI_RANK", "PMI_SIZE"),
-    ("PMIX_RANK", "SLURM_NTASKS"),
-    ("SLURM_PROCID", "SLURM_NTASKS"),
+    ("RANK", "WORLD_SIZE", "TORCHELASTIC_RUN_ID"),
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK"),
+    ("PMI_RANK", "PMI_SIZE", "PMI_RANK"),
+    ("PMIX_RANK", "SLURM_NTASKS", "PMIX_RANK"),
 )
+_FIRST_SPECIAL_STEP = 0xFFFFFFF0  # SLURM numbers batch scripts and salloc's shells from here
 _JOB_VARIABLES = ("PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid", "PMI_KVSNAME", "PMI_JOBID")
 
 _scopes = 0
@@ -61,6 +62,11 @@ def speaks_for_job(rank: int | None, ranks: list[range]) -> bool:
     return rank in (None, min(some.start for some in ranks))
 
 
+def begins_job() -> bool:
+    """Whether no traced process has started this one, and it is no rank but the first."""
+    return RUN_VARIABLE not in os.environ and not _rank_and_size()[0]
+
+
 def new_run() -> str:
     return os.urandom(8).hex()
 
@@ -102,13 +108,22 @@ def _number(variable: str) -> int | None:
 
 
 def _rank_and_size() -> tuple[int | None, int | None]:
-    for rank, size in _LAUNCHERS:
-        if _number(rank) is not None:
+    for rank, size, sign in _LAUNCHERS:
+        if sign in os.environ and _number(rank) is not None:
             return _number(rank), _number(size)
-    return None, None
+    # sbatch also gives its script a rank and a size, but only srun makes tasks, in a step.
+    step, tasks = _number("SLURM_STEP_ID"), _number("SLURM_NTASKS")
+    is_script = "SLURM_JOB_ID" in os.environ and (step is None or step >= _FIRST_SPECIAL_STEP)
+    if is_script or tasks == 1 or _number("SLURM_PROCID") is None:
+        return None, None
+    return _number("SLURM_PROCID"), tasks
 
 
 def _job() -> str | None:
     slurm = ".".join(filter(None, map(os.environ.get, ("SLURM_JOB_ID", "SLURM_STEP_ID"))))
-    mpi = next(filter(None, map(os.environ.get, _JOB_VARIABLES)), "")
-    return "/".join(filter(None, (slurm, mpi))) or None
+    name = next(filter(None, map(os.environ.get, _JOB_VARIABLES)), "")
+    if "TORCHELASTIC_RUN_ID" in os.environ:  # each host's torchrun may be a step of its own
+        slurm, name = os.environ.get("SLURM_JOB_ID", ""), os.environ["TORCHELASTIC_RUN_ID"]
+        if name == "none":  # its default
+            name = f"{os.environ.get('MASTER_ADDR')}:{os.environ.get('MASTER_PORT')}"
+    return "/".join(filter(None, (slurm, name))) or None

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 
-from memtrace._errors import MemtraceError
+from memtrace._errors import MemtraceError, tell
 from memtrace._format.layout import SPACES, find_space
+from memtrace._record import identity
 from memtrace._record._core import DEPTH_LIMIT
 from memtrace._units import parse_size
 
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
 
 DEFAULT_DEPTH = 64
 _CUDA_DEVICES = ("/dev/nvidiactl", "/dev/dxg")  # the second is that of WSL
+
+_needing_no_warning = {identity.RUN_VARIABLE, identity.FIRST_PROCESS_VARIABLE}
 
 
 class Setting:
@@ -62,6 +65,7 @@ class Settings:
         if given:
             raise TypeError(f"there is no setting {min(given)!r}")
         self.copies = self.copies or (self.explain and any(map(os.path.exists, _CUDA_DEVICES)))
+        _warn_of_unknown_variables()
 
     def make_folder(self) -> None:
         """Makes the folder, and tries it, since permissions alone do not tell on every system."""
@@ -81,6 +85,22 @@ def variable_for(name: str) -> str:
     return f"MEMTRACE_{name.upper()}"
 
 
+def _warn_of_unknown_variables() -> None:
+    """Each is named once, by the process that begins a run, or by the first rank."""
+    known = [setting.variable for setting in SETTINGS]
+    for name in sorted(os.environ):
+        if not name.upper().startswith("MEMTRACE_") or name in known or name in _needing_no_warning:
+            continue
+        _needing_no_warning.add(name)
+        if identity.begins_job():
+            from difflib import get_close_matches
+
+            endings = [variable.removeprefix("MEMTRACE_") for variable in known]
+            close = get_close_matches(name.upper().removeprefix("MEMTRACE_"), endings, n=1)
+            hint = f" Did you mean MEMTRACE_{close[0]}?" if close else ""
+            tell(f"{name} is not a setting, and is ignored.{hint}")
+
+
 def is_switched_on() -> bool:
     return _parsed("MEMTRACE", os.environ.get("MEMTRACE") or "0", _switch)
 
@@ -93,10 +113,10 @@ def _parsed(name: str, value: object, parse: Callable[[Any], T]) -> T:
 
 
 def _folder(value: str) -> str:
-    folder = os.path.abspath(os.fsdecode(value))
+    folder = os.fsdecode(value)
     if "\0" in folder:
         raise ValueError("a path has no NUL in it")
-    return folder
+    return os.path.abspath(os.path.expanduser(folder))
 
 
 def _switch(value: object) -> bool:
@@ -113,14 +133,14 @@ def _items(value: Any) -> list[str]:
     raise ValueError("the list is empty")
 
 
-def _is_all(value: object) -> bool:
-    return str(value).strip().lower() == "all"
+def _is_all(items: list[str]) -> bool:
+    return [item.lower() for item in items] == ["all"]
 
 
 def _spaces(value: object) -> set[int]:
-    if _is_all(value):
+    if _is_all(items := _items(value)):
         return set(range(len(SPACES)))
-    return {find_space(name) for name in _items(value)}
+    return {find_space(name) for name in items}
 
 
 def _depth(value: object) -> int:
@@ -137,10 +157,10 @@ def _max_size(value: object) -> int:
 
 
 def _ranks(value: object) -> list[range]:
-    if _is_all(value):
+    if _is_all(items := _items(value)):
         return [range(2**63 - 1)]
     ranks = []
-    for item in _items(value):
+    for item in items:
         ends = [end.strip() for end in item.split("-", 1)]
         if not all(end.isdecimal() for end in ends) or int(ends[0]) > int(ends[-1]):
             raise ValueError("expected ranks such as 0,4-7")
