@@ -58,6 +58,7 @@ class Kind:
     ESCAPE = 32
     MIGRATION = 33
     GAUGE = 34
+    GPU_PEAK = 35
 
 
 class Look:

@@ -1,5 +1,8 @@
 """The C core: all that runs once per event."""
 
+from collections.abc import Callable
+from types import ModuleType
+
 DEPTH_LIMIT: int
 
 class Recorder:
@@ -20,7 +23,7 @@ class Recorder:
     def stop(self, last_notes: bytes, is_whole_process: bool, /) -> None: ...
     def path(self) -> str | None: ...
     def usage(self, space: int, /) -> tuple[int, int, int]:
-        """Live, peak and reserved bytes."""
+        """Live, peak and reserved bytes. Gpu is numbered after the spaces, and has no reserve."""
 
     def enter(self, region: bytes, /) -> Visit: ...
 
@@ -41,6 +44,18 @@ def pause_thread() -> None:
     """Leaves this thread's allocations out, until a matching resume_thread()."""
 
 def resume_thread() -> None: ...
+def bracket(
+    before: Callable[[ModuleType], None],
+    function: Callable[[ModuleType], None],
+    after: Callable[[ModuleType, bool], None],
+    /,
+) -> Callable[[ModuleType], None]:
+    """Calls all three, without a Python frame. `after` learns whether `function` returned."""
+
+def watch_loading(start: int, /) -> None:
+    """From now on, notes when code is loaded. None was before `start`, in ns since 1970."""
+
+def note_import(name: str, /) -> None: ...
 def file_stem(host: str, attempt: int, pid: str, /) -> str:
     """HOST-PID at the first attempt, and then HOST+N-PID."""
 

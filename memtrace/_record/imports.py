@@ -1,10 +1,14 @@
-"""Calls a function once a library has been imported, without importing it."""
+"""Calls a function once a library has been imported, without importing it.
+
+Also tells the core when files were loaded, so that it can leave out the text of edited ones.
+"""
 
 from __future__ import annotations
 
 import _thread
 import os
 import sys
+import time
 
 from memtrace._record import _core
 
@@ -17,6 +21,7 @@ if TYPE_CHECKING:
 
 # The constants that these make as they load are not the program's allocations.
 _UNRECORDED_IMPORTS = ("numpy", "numpy.random", "cupy", "cupyx")
+_FORKED_WITHOUT_EXEC = 0x40  # among the flags of a process
 
 _waiting: dict[str, list[Callable[[], None]]] = {}
 _bootstrap = sys.modules["_frozen_importlib"]  # which keeps a lock for each import under way
@@ -52,6 +57,7 @@ class _Finder:
         self._searching: set[str] = set()  # another tool's finder may ask all finders, as we do
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        _core.note_import(name)
         if name not in (*_waiting, *_UNRECORDED_IMPORTS) or name in self._searching:
             return None
         self._searching.add(name)
@@ -69,27 +75,53 @@ def _listen(name: str, loader: Any) -> None:
     """Shadows the loader's method for one call, so that the module keeps its own loader."""
     if not hasattr(loader, "exec_module") or "exec_module" in getattr(loader, "__dict__", ()):
         return
-    load = loader.exec_module
+    loading: list[ModuleType] = []  # a loader may serve other modules too
     unrecorded = name in _UNRECORDED_IMPORTS
 
-    def exec_module(module: ModuleType) -> None:
-        if module.__name__ != name:
-            load(module)
-            return
-        del loader.exec_module
-        if unrecorded:
-            _core.pause_thread()
-        try:
-            load(module)
-        finally:
+    def before(module: ModuleType) -> None:
+        if module.__name__ == name:
+            loading.append(module)
+            del loader.exec_module
+            if unrecorded:
+                _core.pause_thread()
+
+    def after(module: ModuleType, loaded: bool) -> None:
+        if loading and loading[-1] is module:
+            loading.clear()
             if unrecorded:
                 _core.resume_thread()
-        for action in _waiting.pop(name, []):
-            action()
+            for action in _waiting.pop(name, []) if loaded else []:
+                action()
 
+    # A frame of ours around the loading would show in tracebacks, and take the blame for warnings.
     if hasattr(loader, "__dict__"):
-        loader.exec_module = exec_module
+        loader.exec_module = _core.bracket(before, loader.exec_module, after)
+
+
+def _program_start() -> int:
+    """A time before which Python had read no file of the program's, in nanoseconds since 1970."""
+    now = time.time_ns()
+    if getattr(getattr(sys.modules.get("site"), "__spec__", None), "_initializing", False):
+        return now
+    try:
+        fields = _process_status("self")
+        while int(fields[6]) & _FORKED_WITHOUT_EXEC:  # its code is that of its parent
+            fields = _process_status(fields[1].decode())
+    except OSError:
+        return now
+    start = (int(fields[19]) + 1) * 10**9 // os.sysconf("SC_CLK_TCK")
+    return now - time.clock_gettime_ns(time.CLOCK_BOOTTIME) + start
+
+
+def _process_status(pid: str) -> list[bytes]:
+    """The fields of /proc/PID/stat, from the third on."""
+    descriptor = os.open(f"/proc/{pid}/stat", os.O_RDONLY)
+    try:
+        return os.read(descriptor, 4096).rpartition(b")")[2].split()
+    finally:
+        os.close(descriptor)
 
 
 _FINDER = _Finder()
+_core.watch_loading(_program_start())
 os.register_at_fork(after_in_child=_look_for_orphaned_locks)

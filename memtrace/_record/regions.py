@@ -5,16 +5,18 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
 from typing import Any, NamedTuple, TypeVar, cast
 
-from memtrace._format.layout import SPACES, encode_text, find_space
+from memtrace._format.layout import GPU, GPU_SPACES, SPACES, encode_text, find_space
 from memtrace._record import _core
 from memtrace._record.session import running
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _LONGEST_NAME = 1000
+_LEVELS = (*SPACES, GPU)  # in the order in which the core numbers them
 
 
 class Usage(NamedTuple):
@@ -26,12 +28,29 @@ class Usage(NamedTuple):
 
 
 def usage() -> dict[str, Usage]:
-    """The bytes of each space now, by the innermost running trace; zeros if tracing is off."""
+    """The bytes of each space now, by the innermost running trace; zeros if tracing is off.
+
+    Gpu, the sum of Cuda, TorchCuda and NumbaCuda, is there once two of them have been used.
+    """
     figures = {}
-    for space, name in enumerate(SPACES):
+    for space, name in enumerate(_LEVELS):
         live, peak, reserved = running[-1].recorder.usage(space) if running else (0, 0, 0)
         figures[name] = Usage(live, peak, max(live, reserved))
+    gpu = figures.pop(GPU)
+    parts = [figures[SPACES[space]] for space in GPU_SPACES]
+    if sum(bool(part.peak) for part in parts) > 1:
+        figures[GPU] = gpu._replace(reserved=sum(part.reserved for part in parts))
     return figures
+
+
+def _first_step(generator: AsyncGenerator[Any, Any]) -> Awaitable[Any]:
+    """Keeps the generator from the event loop, which would close it at the same time as we do."""
+    hooks = sys.get_asyncgen_hooks()
+    sys.set_asyncgen_hooks(None, lambda generator: None)
+    try:
+        return generator.asend(None)
+    finally:
+        sys.set_asyncgen_hooks(*hooks)
 
 
 class region:
@@ -69,6 +88,23 @@ class region:
                 with self._visit():
                     return (yield from function(*args, **kwargs))
 
+        elif inspect.isasyncgenfunction(function):
+
+            async def wrapper(*args: Any, **kwargs: Any) -> Any:  # type: ignore[misc]
+                with self._visit():
+                    inner = function(*args, **kwargs)
+                    step = _first_step(inner)
+                    while True:  # as `yield from` does, which async generators lack
+                        try:
+                            items = [await step]  # popped, so that no item is kept alive here
+                        except StopAsyncIteration:
+                            return
+                        del step  # nor what was sent
+                        try:
+                            step = inner.asend((yield items.pop()))
+                        except BaseException as error:
+                            step = inner.athrow(error)
+
         else:
 
             def wrapper(*args: Any, **kwargs: Any) -> Any:  # type: ignore[misc]
@@ -88,7 +124,7 @@ class region:
         return self._use(space)[1]
 
     def _use(self, space: str) -> tuple[int, int]:
-        number = find_space(space)
+        number = find_space(space, _LEVELS)
         return self._latest[-1].use(number) if self._latest else (0, 0)
 
     def _enter(self) -> list[_core.Visit]:

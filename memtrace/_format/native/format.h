@@ -70,6 +70,7 @@ typedef enum {
     KIND_ESCAPE = 32,
     KIND_MIGRATION = 33,
     KIND_GAUGE = 34,
+    KIND_GPU_PEAK = 35,
 } Kind;
 
 /* Why the heap was looked at. */
@@ -123,7 +124,7 @@ static inline Kind ledger_kind(Ledger ledger, bool giving_back)
 }
 
 /* Sets the last byte so that the XOR of all 24 is CHECK_VALUE. */
-static inline Event event_sealed(Event event)
+static inline __attribute__((always_inline)) Event event_sealed(Event event)
 {
     uint64_t folded = event.head ^ event.body ^ event.tail;
     folded ^= folded >> 32;

@@ -72,11 +72,11 @@ static PyObject *recorder_usage(PyObject *self, PyObject *args)
     unsigned space;
     if (!PyArg_ParseTuple(args, "I", &space))
         return NULL;
-    if (space >= SPACE_COUNT)
+    if (space >= LEVEL_COUNT)
         return PyErr_Format(PyExc_ValueError, "no space has the number %u", space);
     const Recorder *recorder = (Recorder *)self;
     recorders_lock();
-    long long live = recorder->state.level[LIVE][space], peak = recorder->state.peak[space];
+    long long live = recorder->state.live[space], peak = recorder->state.peak[space];
     unsigned long long reserved = recorder_traces(recorder, space) ? segments_in_space(space) : 0;
     recorders_unlock();
     return Py_BuildValue("LLK", live, peak, reserved);

@@ -40,7 +40,15 @@ def attach() -> None:
         _adopt_reserves(cuda, owners)
         _set_allocators_again(cuda.memory)
     except Exception as error:
-        warn_of_gap(f"This CuPy cannot be traced, so its memory is missing ({error!r}).")
+        warn_of_gap(f"This CuPy cannot be traced, so its memory is missing ({_reason(error)}).")
+
+
+def _reason(error: Exception) -> str:
+    version = str(getattr(sys.modules.get("cupy"), "__version__", ""))
+    numbers = [int(part) for part in version.split(".")[:2] if part.isdecimal()]
+    if numbers and numbers < [13, 5]:
+        return f"it is version {version}, and memtrace needs 13.5 or later"
+    return repr(error)
 
 
 def finish() -> None:

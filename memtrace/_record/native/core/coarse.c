@@ -28,6 +28,8 @@ struct Coarse {
     bool in_interval;
     uint64_t interval_time;
     Level levels[LEDGER_COUNT][SPACE_COUNT];
+    size_t gpu_slot; /* of the interval's peak of Gpu; 0 as long as it has none */
+    int64_t gpu_peak;
     Table numbers;
     Gain *gains;
     size_t capacity;
@@ -125,6 +127,23 @@ static void mark_peak(Recorder *recorder, Level *level)
     *level = (Level){0};
 }
 
+/* The spaces of Gpu peak at different moments, so their gains do not give the peak of their sum. */
+static void mark_gpu_peak(Recorder *recorder)
+{
+    Coarse *coarse = recorder->state.coarse;
+    if (recorder->state.live[GPU] <= coarse->gpu_peak)
+        return;
+    coarse->gpu_peak = recorder->state.live[GPU];
+    Event event = event_pack(KIND_GPU_PEAK, coarse->interval_time,
+                             (Fields){.address = (uint64_t)coarse->gpu_peak});
+    if (coarse->gpu_slot) {
+        sink_write(&recorder->sink, coarse->gpu_slot, event);
+    } else {
+        coarse->gpu_slot = recorder->sink.next;
+        sink_append(&recorder->sink, event);
+    }
+}
+
 void coarse_add(Recorder *recorder, Ledger ledger, Fields block, int64_t change)
 {
     Coarse *coarse = recorder->state.coarse;
@@ -139,6 +158,8 @@ void coarse_add(Recorder *recorder, Ledger ledger, Fields block, int64_t change)
             time >= coarse->interval_time + TIME_UNIT ? time : coarse->interval_time + TIME_UNIT;
         memset(coarse->levels, 0, sizeof coarse->levels);
         table_clear(&coarse->numbers);
+        coarse->gpu_slot = 0;
+        coarse->gpu_peak = 0;
     }
 
     uint32_t number = gain_number(recorder, ledger, block);
@@ -158,4 +179,6 @@ void coarse_add(Recorder *recorder, Ledger ledger, Fields block, int64_t change)
     level->height += change;
     if (level->height > 0)
         mark_peak(recorder, level);
+    if (ledger == LIVE && is_gpu_space(block.space) && change > 0)
+        mark_gpu_peak(recorder);
 }

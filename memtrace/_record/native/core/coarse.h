@@ -18,7 +18,7 @@ static inline bool coarse_check(Recorder *recorder)
     return recorder->state.coarse;
 }
 
-void coarse_add(Recorder *recorder, Ledger ledger, Fields block, int64_t change);
+NOT_INLINE void coarse_add(Recorder *recorder, Ledger ledger, Fields block, int64_t change);
 /* Whether to write an event that cannot be summed. Always true before the trace turns coarse. */
 bool coarse_admits(Recorder *recorder, Kind kind);
 void coarse_free(Coarse *coarse);

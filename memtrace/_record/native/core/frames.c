@@ -46,6 +46,11 @@ static inline _PyInterpreterFrame *running(_PyInterpreterFrame *frame)
 
 static inline _PyInterpreterFrame *innermost(void)
 {
+#if PY_VERSION_HEX >= 0x030C0000 /* before, it may be another thread's */
+    PyThreadState *attached = ATTACHED_THREAD();
+    if (attached)
+        return running(INNERMOST(attached));
+#endif
     /* At shutdown, a daemon thread can run on after its state has been freed. */
     PyThreadState *thread = Py_IsInitialized() ? PyGILState_GetThisThreadState() : NULL;
     return thread ? running(INNERMOST(thread)) : NULL;
@@ -92,16 +97,7 @@ int frames_list(Frame *frames, int depth)
          frame = running(frame->previous)) {
         if (_PyFrame_IsIncomplete(frame))
             continue;
-        Frame *found = &frames[count++];
-        *found = (Frame){.code = CODE(frame), .globals = frame->f_globals};
-        int last_line;
-        PyCode_Addr2Location(found->code,
-                             _PyInterpreterFrame_LASTI(frame) * (int)sizeof(_Py_CODEUNIT),
-                             &found->line, &found->start, &last_line, &found->end);
-        if (found->line <= 0)
-            *found = (Frame){found->code, found->globals, found->code->co_firstlineno, -1, -1};
-        else if (last_line != found->line)
-            found->end = 0;
+        frames[count++] = (Frame){CODE(frame), frame->f_globals, _PyInterpreterFrame_LASTI(frame)};
     }
     return count;
 }

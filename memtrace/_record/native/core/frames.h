@@ -10,8 +10,7 @@
 typedef struct {
     PyCodeObject *code;
     PyObject *globals;
-    int line;
-    int start, end; /* the columns of the running expression, or -1; 0 for an end on a later line */
+    int instruction; /* its index in the code */
 } Frame;
 
 /* A non-zero key for the innermost frames, good for as long as their code objects live. */

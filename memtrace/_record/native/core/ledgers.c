@@ -10,16 +10,24 @@ static inline Fields with_size(const volatile Fields *block, uint64_t size)
     return (Fields){block->address, size, block->id, block->space, block->device};
 }
 
+static void move_level(Recorder *recorder, int level, int64_t change, bool giving_back)
+{
+    int64_t live = recorder->state.live[level] += change;
+    if (giving_back)
+        return;
+    if (live > recorder->state.peak[level])
+        recorder->state.peak[level] = live;
+    if (RARELY(recorder->visits))
+        visits_observe(recorder->visits, level, live);
+}
+
 void ledger_account(Recorder *recorder, Ledger ledger, bool giving_back, const Fields *block)
 {
-    TraceState *state = &recorder->state;
     int64_t change = giving_back ? -(int64_t)block->size : (int64_t)block->size;
-    int64_t level = state->level[ledger][block->space] += change;
-    if (ledger == LIVE && !giving_back) {
-        if (level > state->peak[block->space])
-            state->peak[block->space] = level;
-        if (RARELY(recorder->visits))
-            visits_observe(recorder->visits, block->space, level);
+    if (ledger == LIVE) {
+        move_level(recorder, block->space, change, giving_back);
+        if (is_gpu_space(block->space))
+            move_level(recorder, GPU, change, giving_back);
     }
 
     if (RARELY(coarse_check(recorder))) {
@@ -62,6 +70,13 @@ static void give_back(Recorder *recorder, Ledger ledger, uint64_t key, const Fie
     ledger_account(recorder, ledger, true, block);
 }
 
+/* For a key that is in use again, so that its block must be gone. */
+RARE static void give_back_unseen(Recorder *recorder, Ledger ledger, uint64_t key,
+                                  const Fields *block)
+{
+    give_back(recorder, ledger, key, block);
+}
+
 static void record_allocation_locked(Ledger ledger, uint64_t key, const Fields *block)
 {
     EACH_RECORDER (recorder) {
@@ -72,8 +87,8 @@ static void record_allocation_locked(Ledger ledger, uint64_t key, const Fields *
             sink_stop(&recorder->sink, ENOMEM);
             continue;
         }
-        if (RARELY(remembered->size)) /* the key is in use again, so its block is gone */
-            give_back(recorder, ledger, key, remembered);
+        if (RARELY(remembered->size))
+            give_back_unseen(recorder, ledger, key, remembered);
         *remembered = with_size(block, block->size);
         remembered->id = stack_id(recorder);
         recorder->state.used = true;

@@ -1,4 +1,4 @@
-/* Records blocks as they come and go, and keeps each ledger's levels. Nothing here needs the GIL.
+/* Records blocks as they come and go, and keeps the live levels. Nothing here needs the GIL.
  */
 #pragma once
 

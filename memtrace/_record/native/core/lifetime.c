@@ -4,7 +4,7 @@
 
 #include "coarse.h"
 #include "regions.h"
-#include "stacks.h"
+#include "codes.h"
 
 static void release_memory(TraceState *state)
 {
@@ -36,7 +36,7 @@ void recorder_start(Recorder *recorder)
     if (!watching_forks)
         pthread_atfork(recorders_lock, recorders_unlock, restart_in_child);
     watching_forks = true;
-    stacks_watch_code();
+    codes_watch();
     recorders_begin_event();
     recorder->sink.file.descriptor = -1;
     recorder->state.origin = event_time;

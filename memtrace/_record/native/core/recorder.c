@@ -39,6 +39,12 @@ void recorder_emit_payload(Recorder *recorder, Kind kind, Fields fields, const v
     sink_append_payload(&recorder->sink, kind, recorder_time(recorder), fields, bytes, length);
 }
 
+void recorder_raise_rss(Recorder *recorder, uint64_t rss)
+{
+    recorder->state.rss = rss;
+    recorder_emit(recorder, KIND_RSS, (Fields){.address = rss});
+}
+
 void recorder_open(Recorder *recorder)
 {
     recorder->state.opened = true;

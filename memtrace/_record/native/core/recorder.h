@@ -16,6 +16,9 @@
 
 #define NAMED_TABLES 32
 
+/* The level of Gpu, the sum of three spaces, is kept after those of the spaces. */
+enum { GPU = SPACE_COUNT, LEVEL_COUNT };
+
 typedef struct Visit Visit;
 typedef struct Coarse Coarse;
 
@@ -24,8 +27,7 @@ typedef struct {
     uint64_t origin; /* the trace's time zero, on the monotonic clock */
     bool opened;
     bool used; /* something happened that is worth a file */
-    int64_t level[LEDGER_COUNT][SPACE_COUNT];
-    int64_t peak[SPACE_COUNT];
+    int64_t live[LEVEL_COUNT], peak[LEVEL_COUNT];
     uint64_t rss;
     Coarse *coarse;     /* NULL until the trace passes max_size */
     Table blocks;       /* the live ones, by block_key; the id of each is its stack */
@@ -74,16 +76,18 @@ bool recorder_is_running(const Recorder *recorder);
 /* With a `static TableName name`, a file has a table of its own in each recorder. It is emptied
  * when that finishes, and in a forked child. */
 typedef int TableName;
-Table *recorder_table(Recorder *recorder, TableName *name);
+NOT_INLINE Table *recorder_table(Recorder *recorder, TableName *name);
 
 RARE void recorder_open(Recorder *recorder);
+RARE void recorder_raise_rss(Recorder *recorder, uint64_t rss);
 void recorder_add_notes(Recorder *recorder, const char *notes, size_t length);
 void recorder_emit_payload(Recorder *recorder, Kind kind, Fields fields, const void *bytes,
                            size_t length);
 
 static inline bool thread_is_paused(void)
 {
-    return pauses && own_pauses; /* the first spares a call to find the thread's own storage */
+    return RARELY(pauses) &&
+           own_pauses; /* the first spares a call to find the thread's own storage */
 }
 
 static inline bool recorder_traces(const Recorder *recorder, Space space)
@@ -105,8 +109,6 @@ static inline void recorder_emit(Recorder *recorder, Kind kind, Fields fields)
 
 static inline void recorder_emit_rss(Recorder *recorder, uint64_t rss)
 {
-    if (RARELY(rss > recorder->state.rss)) {
-        recorder->state.rss = rss;
-        recorder_emit(recorder, KIND_RSS, (Fields){.address = rss});
-    }
+    if (RARELY(rss > recorder->state.rss))
+        recorder_raise_rss(recorder, rss);
 }

@@ -7,9 +7,9 @@ struct Visit {
     Recorder *recorder; /* NULL once closed */
     Visit *next;
     Fields mark; /* the name's id and the visit's number; id 0 keeps it out of the trace */
-    int64_t base[SPACE_COUNT];
-    int64_t peak[SPACE_COUNT];
-    int64_t retained[SPACE_COUNT];
+    int64_t base[LEVEL_COUNT];
+    int64_t peak[LEVEL_COUNT];
+    int64_t retained[LEVEL_COUNT];
 };
 
 static void write_entry(Visit *visit, const char *name, size_t length)
@@ -36,18 +36,18 @@ PyObject *visit_enter(Recorder *recorder, const char *name, size_t length)
     visit->recorder = recorder;
     visit->next = recorder->visits;
     recorder->visits = visit;
-    memcpy(visit->base, recorder->state.level[LIVE], sizeof visit->base);
+    memcpy(visit->base, recorder->state.live, sizeof visit->base);
     if (coarse_admits(recorder, KIND_REGION_ENTER))
         write_entry(visit, name, length);
     recorders_unlock();
     return (PyObject *)visit;
 }
 
-void visits_observe(Visit *visits, Space space, int64_t level)
+void visits_observe(Visit *visits, int level, int64_t live)
 {
     for (Visit *visit = visits; visit; visit = visit->next)
-        if (level - visit->base[space] > visit->peak[space])
-            visit->peak[space] = level - visit->base[space];
+        if (live - visit->base[level] > visit->peak[level])
+            visit->peak[level] = live - visit->base[level];
 }
 
 void visits_restart(Visit *visits)
@@ -61,8 +61,8 @@ void visits_restart(Visit *visits)
 
 static void update_retained(Visit *visit)
 {
-    for (int space = 0; visit->recorder && space < SPACE_COUNT; space++)
-        visit->retained[space] = visit->recorder->state.level[LIVE][space] - visit->base[space];
+    for (int space = 0; visit->recorder && space < LEVEL_COUNT; space++)
+        visit->retained[space] = visit->recorder->state.live[space] - visit->base[space];
 }
 
 static void close_visit(Visit *visit)
@@ -119,7 +119,7 @@ static PyObject *visit_use(PyObject *self, PyObject *args)
     unsigned space;
     if (!PyArg_ParseTuple(args, "I", &space))
         return NULL;
-    if (space >= SPACE_COUNT)
+    if (space >= LEVEL_COUNT)
         return PyErr_Format(PyExc_ValueError, "no space has the number %u", space);
     Visit *visit = (Visit *)self;
     recorders_lock();

@@ -9,6 +9,6 @@ extern PyTypeObject VisitType;
 PyObject *visit_enter(Recorder *recorder, const char *name, size_t length);
 
 /* These are called with the lock held. */
-void visits_observe(Visit *visits, Space space, int64_t level);
+NOT_INLINE void visits_observe(Visit *visits, int level, int64_t live);
 void visits_restart(Visit *visits);
 void visits_close_all(Recorder *recorder);

@@ -46,14 +46,17 @@ void segment_borrow(uint64_t key, Fields block)
     add(&borrowed, key, block);
 }
 
-bool segment_is_borrowed(uint64_t key)
+NOT_INLINE static bool find_borrowed(uint64_t key)
 {
-    if (!has_borrowed)
-        return false;
     recorders_lock();
     bool found = table_find(&borrowed, key);
     recorders_unlock();
     return found;
+}
+
+bool segment_is_borrowed(uint64_t key)
+{
+    return RARELY(has_borrowed) && find_borrowed(key);
 }
 
 bool segment_release(uint64_t key)

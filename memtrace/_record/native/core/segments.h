@@ -11,7 +11,7 @@
 void segment_reserve(uint64_t key, Fields segment);
 /* A block of another library's allocator, whose own cache cannot be seen. */
 RARE void segment_borrow(uint64_t key, Fields block);
-bool segment_release(uint64_t key);
+NOT_INLINE bool segment_release(uint64_t key);
 bool segment_is_borrowed(uint64_t key);
 bool segments_contain(uint64_t address);
 uint32_t segment_stream_number(uint64_t stream);

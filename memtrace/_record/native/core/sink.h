@@ -24,7 +24,7 @@ void sink_abandon(Sink *sink);
 RARE bool sink_extend(Sink *sink);
 RARE void sink_write_unmapped(Sink *sink, size_t slot, Event event);
 
-static inline void sink_write(Sink *sink, size_t slot, Event event)
+ALWAYS_INLINE void sink_write(Sink *sink, size_t slot, Event event)
 {
     if (!sink->window || slot < sink->first) {
         sink_write_unmapped(sink, slot, event);
@@ -37,7 +37,7 @@ static inline void sink_write(Sink *sink, size_t slot, Event event)
     __atomic_store_n(&target->head, event.head, __ATOMIC_RELEASE);
 }
 
-static inline void sink_append(Sink *sink, Event event)
+ALWAYS_INLINE void sink_append(Sink *sink, Event event)
 {
     /* One slot always stays empty: a file that ends without one was cut short. */
     if (sink->next + 1 < sink->end || sink_extend(sink))

@@ -1,34 +1,11 @@
 #include "stacks.h"
 
+#include "codes.h"
 #include "text.h"
 
 /* Recursion can make stacks without number. Past this many, new ones keep their inner end. */
 #define DEEP_STACK_LIMIT 50000
 #define SHALLOW_DEPTH 8
-
-/* Keys of known stacks are made of addresses within code objects. Holding on to those objects
- * would change the program, so the keys are dropped when one of them dies. */
-static Table watched_code;
-static destructor original_code_dealloc;
-
-static void code_dealloc(PyObject *code)
-{
-    Fields unused;
-    recorders_lock();
-    if (table_remove(&watched_code, (uintptr_t)code, &unused))
-        EACH_RECORDER (recorder)
-            table_clear(&recorder->state.known_stacks);
-    recorders_unlock();
-    original_code_dealloc(code);
-}
-
-void stacks_watch_code(void)
-{
-    if (!original_code_dealloc) {
-        original_code_dealloc = PyCode_Type.tp_dealloc;
-        PyCode_Type.tp_dealloc = code_dealloc;
-    }
-}
 
 static _Thread_local struct {
     uint64_t key; /* 0 outside tasks */
@@ -44,23 +21,41 @@ void stacks_set_task(const char *name)
     task.key = name[0] ? hash_bytes(task.name, strlen(task.name)) : 0;
 }
 
-/* NULL stands for the task. */
-static uint32_t frame_id(Recorder *recorder, const Frame *frame)
+static Text text; /* threads may have small stacks */
+
+/* The id of the frame that is in `text`. */
+static uint32_t define_frame(Recorder *recorder)
 {
-    static Text text;
     static TableName frames; /* their ids, by the hash of their text */
-    if (frame)
-        text_name_frame(&text, *frame);
-    else
-        text.length = (size_t)sprintf(text.bytes, "0%c" TASK_FILE "%c%s", 0, 0, task.name) + 1;
     bool is_new;
     uint32_t id = table_number(recorder_table(recorder, &frames),
                                hash_bytes(text.bytes, text.length), &is_new);
-    if (is_new) {
-        if (frame)
-            text_add_source(&text, *frame);
+    if (is_new)
         recorder_emit_payload(recorder, KIND_FRAME, (Fields){.id = id}, text.bytes, text.length);
-    }
+    return id;
+}
+
+/* A cache's keys are made of addresses, so those of dead code pile up. */
+static void cache(Table *table, uint64_t key, Fields value)
+{
+    if (table->count >= DEEP_STACK_LIMIT)
+        table_clear(table);
+    Fields *cached = table_insert(table, key);
+    if (cached)
+        *cached = value;
+}
+
+static uint32_t frame_id(Recorder *recorder, Frame frame, uint64_t code_number)
+{
+    static TableName name;
+    Table *known_frames = recorder_table(recorder, &name); /* `size` is the number of the code */
+    uint64_t key = (uintptr_t)frame.code + (uint64_t)frame.instruction;
+    const Fields *known = table_find(known_frames, key);
+    if (known && known->size == code_number)
+        return known->id;
+    text_of_frame(&text, frame);
+    uint32_t id = define_frame(recorder);
+    cache(known_frames, key, (Fields){.size = code_number, .id = id});
     return id;
 }
 
@@ -70,16 +65,20 @@ RARE static uint32_t define_stack(Recorder *recorder, uint64_t key)
     static uint32_t frame_ids[DEPTH_LIMIT + 1];
     static TableName name;
     Table *stacks = recorder_table(recorder, &name); /* their ids, by the hash of their frames */
-    TraceState *state = &recorder->state;
     int count = frames_list(frames, recorder->depth);
-    bool cacheable = true;
+    uint64_t highest_number = 0;
     for (int index = 0; index < count; index++) {
-        if (!(frame_ids[index] = frame_id(recorder, &frames[index])))
+        uint64_t number = code_number(frames[index].code);
+        if (!number || !(frame_ids[index] = frame_id(recorder, frames[index], number)))
             return 0;
-        cacheable &= table_insert(&watched_code, (uintptr_t)frames[index].code) != NULL;
+        if (number > highest_number)
+            highest_number = number;
     }
-    if (task.key && !(frame_ids[count++] = frame_id(recorder, NULL)))
-        return 0;
+    if (task.key) {
+        text.length = (size_t)sprintf(text.bytes, "0%c" TASK_FILE "%c%s", 0, 0, task.name) + 1;
+        if (!(frame_ids[count++] = define_frame(recorder)))
+            return 0;
+    }
 
     size_t length = (size_t)count * sizeof *frame_ids;
     if (stacks->count >= DEEP_STACK_LIMIT && count > SHALLOW_DEPTH &&
@@ -89,13 +88,19 @@ RARE static uint32_t define_stack(Recorder *recorder, uint64_t key)
     uint32_t id = table_number(stacks, hash_bytes(frame_ids, length), &is_new);
     if (is_new)
         recorder_emit_payload(recorder, KIND_STACK, (Fields){.id = id}, frame_ids, length);
-
-    if (state->known_stacks.count >= DEEP_STACK_LIMIT)
-        table_clear(&state->known_stacks);
-    Fields *known = cacheable ? table_insert(&state->known_stacks, key) : NULL;
-    if (known)
-        known->id = id;
+    cache(&recorder->state.known_stacks, key,
+          (Fields){.address = code_deaths, .size = highest_number, .id = id});
     return id;
+}
+
+/* A key holds as long as the stack's code lives. So a known stack has the highest number of its
+ * code objects in `size`, and in `address` the count of deaths at which they were last alive. */
+RARE static bool still_holds(Fields *known)
+{
+    bool holds = codes_survive(known->size, known->address);
+    if (holds)
+        known->address = code_deaths;
+    return holds;
 }
 
 uint32_t stack_id(Recorder *recorder)
@@ -104,5 +109,7 @@ uint32_t stack_id(Recorder *recorder)
         return 0;
     uint64_t key = frames_key(recorder->depth, has_tasks ? task.key : 0);
     Fields *known = table_find(&recorder->state.known_stacks, key);
-    return known ? known->id : define_stack(recorder, key);
+    if (known && (known->address == code_deaths || still_holds(known)))
+        return known->id;
+    return define_stack(recorder, key);
 }

@@ -5,6 +5,5 @@
 
 /* The id of the calling thread's stack; 0 if there is none. Called with the lock held. */
 uint32_t stack_id(Recorder *recorder);
-void stacks_watch_code(void);
 /* Names the task that this thread works on, or none. It becomes its stacks' outermost frame. */
 void stacks_set_task(const char *name);

@@ -4,8 +4,6 @@
 #include <string.h>
 #include <sys/mman.h>
 
-#include "hints.h"
-
 #define FIRST_CAPACITY 64
 #define HUGE_PAGE ((uintptr_t)2 << 20)
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "format.h"
+#include "hints.h"
 
 typedef struct {
     uint64_t key;
@@ -14,7 +15,7 @@ typedef struct {
     size_t count;
 } Table;
 
-static inline uint64_t hash_mix(uint64_t hash, uint64_t word)
+ALWAYS_INLINE uint64_t hash_mix(uint64_t hash, uint64_t word)
 {
     __uint128_t product = (__uint128_t)(hash ^ word) * UINT64_C(0x9E3779B97F4A7C15);
     return (uint64_t)product ^ (uint64_t)(product >> 64);
@@ -24,7 +25,7 @@ static inline uint64_t hash_mix(uint64_t hash, uint64_t word)
 uint64_t hash_bytes(const void *bytes, size_t length);
 
 /* The entry that has the key, or the empty one where it belongs. */
-static inline Entry *table_probe(const Table *table, uint64_t key)
+ALWAYS_INLINE Entry *table_probe(const Table *table, uint64_t key)
 {
     size_t mask = table->capacity - 1;
     size_t index = hash_mix(0, key) & mask;
@@ -33,7 +34,7 @@ static inline Entry *table_probe(const Table *table, uint64_t key)
     return &table->entries[index];
 }
 
-static inline Fields *table_find(const Table *table, uint64_t key)
+ALWAYS_INLINE Fields *table_find(const Table *table, uint64_t key)
 {
     if (!table->count)
         return NULL;

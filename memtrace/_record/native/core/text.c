@@ -5,11 +5,16 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "clock.h"
+#include "codes.h"
+#include "loading.h"
 #include "table.h"
 
 #define FILE_BYTES 4096
 #define FUNCTION_BYTES 1024
 #define SOURCE_BYTES 400
+#define MARK_SPACING 32 /* lines */
+#define MOST_MARKS 32768
 
 static void add_byte(Text *text, unsigned byte)
 {
@@ -48,18 +53,6 @@ static PyObject *file_of(Frame frame)
     return of_module && PyUnicode_Check(of_module) ? of_module : file;
 }
 
-void text_name_frame(Text *text, Frame frame)
-{
-    int length = frame.start < 0 || frame.end < 0
-                     ? sprintf(text->bytes, "%d", frame.line)
-                     : sprintf(text->bytes, "%d %d %d", frame.line, frame.start, frame.end);
-    text->length = (size_t)length + 1;
-    add_string(text, file_of(frame), FILE_BYTES);
-    add_byte(text, '\0');
-    add_string(text, frame.code->co_qualname, FUNCTION_BYTES);
-    add_byte(text, '\0');
-}
-
 /* Closing any descriptor of a file drops the process's lockf() locks on it. So a locked file's
  * descriptor stays open, and the file is not opened again. */
 static Table locked_files;
@@ -78,31 +71,54 @@ static void close_unless_locked(int descriptor, const struct stat *status)
         close(descriptor);
 }
 
-static bool add_from_file(Text *text, const char *path, int line)
+static uint64_t change_time(const struct stat *status)
+{
+    return (uint64_t)status->st_ctim.tv_sec * SECOND + (uint64_t)status->st_ctim.tv_nsec;
+}
+
+/* Reads on from the nearest mark before the line, and leaves marks on its way. */
+static void add_line(Text *text, int descriptor, const struct stat *status, int wanted)
+{
+    static Table marks; /* where each line starts that follows a multiple of MARK_SPACING */
+    static char buffer[4096];
+    if (marks.count >= MOST_MARKS)
+        table_clear(&marks);
+    uint64_t file = hash_mix(key_of(status), change_time(status)) | UINT64_C(1) << 63;
+    int passed = (wanted - 1) / MARK_SPACING * MARK_SPACING;
+    Fields *mark = NULL;
+    while (passed > 0 && !(mark = table_find(&marks, file ^ (uint64_t)passed)))
+        passed -= MARK_SPACING;
+
+    size_t limit = text->length + SOURCE_BYTES;
+    off_t offset = mark ? (off_t)mark->address : 0;
+    for (ssize_t count; (count = pread(descriptor, buffer, sizeof buffer, offset)) > 0;
+         offset += count) {
+        for (ssize_t at = 0; at < count; at++) {
+            if (passed == wanted - 1) {
+                if (buffer[at] == '\n' || text->length == limit)
+                    return;
+                add_byte(text, (unsigned char)buffer[at]);
+            } else if (buffer[at] == '\n' && ++passed % MARK_SPACING == 0 &&
+                       (mark = table_insert(&marks, file ^ (uint64_t)passed))) {
+                mark->address = (uint64_t)(offset + at + 1);
+            }
+        }
+    }
+}
+
+/* False if there is no such file. One that has changed since Python read it gives no text. */
+static bool add_from_file(Text *text, const char *path, Frame frame, int line)
 {
     /* Reading a pipe or a terminal would take the program's input. */
     struct stat status;
-    if (stat(path, &status) != 0 || !S_ISREG(status.st_mode) ||
-        table_find(&locked_files, key_of(&status)))
+    if (stat(path, &status) != 0 || !S_ISREG(status.st_mode))
         return false;
+    if (change_time(&status) > loading_time(frame) || table_find(&locked_files, key_of(&status)))
+        return true;
     int descriptor = open(path, O_RDONLY | O_CLOEXEC);
     if (descriptor < 0)
         return false;
-    static char buffer[65536]; /* used under the recorder's lock; threads may have small stacks */
-    size_t limit = text->length + SOURCE_BYTES;
-    ssize_t count;
-    while (line > 0 && (count = read(descriptor, buffer, sizeof buffer)) > 0) {
-        char *at = buffer, *end = buffer + count;
-        while (line > 1 && (at = memchr(at, '\n', (size_t)(end - at)))) {
-            at++;
-            line--;
-        }
-        for (; line == 1 && at < end; at++)
-            if (*at == '\n' || text->length == limit)
-                line = 0;
-            else
-                add_byte(text, (unsigned char)*at);
-    }
+    add_line(text, descriptor, &status, line);
     close_unless_locked(descriptor, &status);
     return true;
 }
@@ -129,10 +145,19 @@ static bool is_ascii(const char *path)
     return !*path;
 }
 
-void text_add_source(Text *text, Frame frame)
+void text_of_frame(Text *text, Frame frame)
 {
-    const char *path = text->bytes + strlen(text->bytes) + 1;
+    Position at = code_position(frame);
+    int length = at.start < 0 || at.end < 0
+                     ? sprintf(text->bytes, "%d", at.line)
+                     : sprintf(text->bytes, "%d %d %d", at.line, at.start, at.end);
+    text->length = (size_t)length + 1;
+    const char *path = text->bytes + text->length;
+    add_string(text, file_of(frame), FILE_BYTES);
+    add_byte(text, '\0');
+    add_string(text, frame.code->co_qualname, FUNCTION_BYTES);
+    add_byte(text, '\0');
     /* A name that is not ASCII might fail to decode, and raising could run the collector. */
-    if (!add_from_file(text, path, frame.line) && thread_holds_gil() && is_ascii(path))
-        add_from_linecache(text, path, frame.line);
+    if (!add_from_file(text, path, frame, at.line) && thread_holds_gil() && is_ascii(path))
+        add_from_linecache(text, path, at.line);
 }

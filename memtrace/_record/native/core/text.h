@@ -8,7 +8,6 @@ typedef struct {
     size_t length;
 } Text;
 
-/* Position, file and function, each closed by a NUL. */
-void text_name_frame(Text *text, Frame frame);
-/* Adds the frame's line of source, so that the trace can be read where the sources are not. */
-void text_add_source(Text *text, Frame frame);
+/* Position, file, function and source line, which lets the trace be read where the sources are not.
+ * Called with the recorders' lock held. */
+void text_of_frame(Text *text, Frame frame);

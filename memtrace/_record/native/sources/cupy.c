@@ -113,7 +113,7 @@ static PyObject *pool_malloc(Call call, Space space, bool is_async)
     return pointer;
 }
 
-PER_EVENT PyObject *on_pool_malloc(Call call)
+PyObject *on_pool_malloc(Call call)
 {
     return pool_malloc(call, CUDA, false);
 }
@@ -178,7 +178,7 @@ RARE static void owner_freed(PyObject *self, Space space)
         segments_set_total(OLDER_POOLS, space, segment.device, total - segment.size);
 }
 
-PER_EVENT void on_memory_dealloc(PyObject *self, Space space)
+void on_memory_dealloc(PyObject *self, Space space)
 {
     if (Py_IS_TYPE(self, cupy.pooled_memory))
         pooled_freed(self);

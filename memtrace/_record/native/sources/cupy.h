@@ -14,10 +14,18 @@ typedef struct {
     int device_id;
 } BaseMemory;
 
+/* An attribute that Cython keeps as a pointer within the object. */
+typedef struct {
+    PyObject *descriptor;
+    PyTypeObject *type; /* whose objects have it at `index`, in words; NULL until that is known */
+    size_t index;
+} Attribute;
+
+/* The parts of CuPy that events need. */
 typedef struct {
     PyTypeObject *base_memory, *pooled_memory, *async_memory, *pinned_memory, *pooled_pinned_memory;
     PyObject *malloc_managed, *current_stream, *current_device, *pointer_attributes;
-    PyObject *pointer_mem, *pooled_identity; /* the descriptors of these two attributes */
+    Attribute pointer_mem, pooled_identity;
 } Cupy;
 
 extern Cupy cupy;

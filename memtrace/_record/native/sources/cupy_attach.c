@@ -115,6 +115,9 @@ static PyObject *unwrapped(PyObject *allocator)
         return on_memory_init(name##_init_original, space, self, args, keywords);                  \
     }
 
+PER_EVENT static PyObject *pool_malloc_hook(PyObject *, PyObject *const *, Py_ssize_t, PyObject *);
+PER_EVENT static void PooledMemory_dealloc_hook(PyObject *);
+
 FUNCTIONS(DEFINE_METHOD, DEFINE_GETTER)
 TYPES(DEFINE_OWNER, DEFINE_HOLDER)
 
@@ -233,8 +236,8 @@ static PyObject *cupy_attach(PyObject *Py_UNUSED(module), PyObject *args)
         .current_stream = part(parts, "current_stream"),
         .current_device = part(parts, "current_device"),
         .pointer_attributes = part(parts, "pointer_attributes"),
-        .pointer_mem = getset_part(parts, "pointer_mem"),
-        .pooled_identity = getset_part(parts, "pooled_identity"),
+        .pointer_mem = {getset_part(parts, "pointer_mem"), NULL, 0},
+        .pooled_identity = {getset_part(parts, "pooled_identity"), NULL, 0},
     };
     raw_allocator = part(parts, "_malloc");
     async_allocator = part(parts, "malloc_async");

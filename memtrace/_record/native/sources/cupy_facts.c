@@ -9,6 +9,13 @@
 
 uint64_t fact_number(PyObject *number)
 {
+#if PY_VERSION_HEX >= 0x030C0000
+    if (number && PyLong_CheckExact(number) && PyUnstable_Long_IsCompact((PyLongObject *)number)) {
+        Py_ssize_t small = PyUnstable_Long_CompactValue((PyLongObject *)number);
+        Py_DECREF(number);
+        return small > 0 ? (uint64_t)small : 0;
+    }
+#endif
     if (RARELY(number && !PyLong_CheckExact(number)))
         Py_SETREF(number, PyNumber_Index(number));
     uint64_t value = number ? PyLong_AsSize_t(number) : UINT64_MAX;
@@ -25,21 +32,33 @@ uint64_t fact_attribute(PyObject *object, const char *name)
     return fact_number(object ? PyObject_GetAttrString(object, name) : NULL);
 }
 
-/* Spares the look-up by name, which would be a good part of an event's cost. */
-static PyObject *attribute(PyObject *object, PyObject *descriptor)
+/* Asks by name, and notes the word of the object that has the answer, if only one has. */
+RARE static PyObject *find_attribute(PyObject *object, Attribute *attribute)
 {
-    const PyGetSetDef *getset = ((PyGetSetDescrObject *)descriptor)->d_getset;
-    PyObject *value = RARELY(!Py_IS_TYPE(object, PyDescr_TYPE(descriptor)))
-                          ? PyObject_GetAttr(object, PyDescr_NAME(descriptor))
-                          : getset->get(object, getset->closure);
-    if (RARELY(!value))
+    PyObject *value = PyObject_GetAttr(object, PyDescr_NAME(attribute->descriptor));
+    if (!value)
         PyErr_Clear();
+    if (!value || value == Py_None || !Py_IS_TYPE(object, PyDescr_TYPE(attribute->descriptor)))
+        return value;
+    size_t found = 0;
+    for (size_t index = 0; index < (size_t)Py_TYPE(object)->tp_basicsize / sizeof value; index++)
+        if (((PyObject **)object)[index] == value && !found++)
+            attribute->index = index;
+    attribute->type = found == 1 ? Py_TYPE(object) : NULL;
     return value;
+}
+
+/* Spares a call into CuPy, which would be a good part of an event's cost. */
+static PyObject *attribute(PyObject *object, Attribute *attribute)
+{
+    if (RARELY(!Py_IS_TYPE(object, attribute->type)))
+        return find_attribute(object, attribute);
+    return Py_XNewRef(((PyObject **)object)[attribute->index]);
 }
 
 PyObject *fact_memory_of(PyObject *pointer)
 {
-    return attribute(pointer, cupy.pointer_mem);
+    return attribute(pointer, &cupy.pointer_mem);
 }
 
 RARE static Space space_of_address(uint64_t address)
@@ -78,7 +97,7 @@ RARE static bool equals(PyObject *string, const char *text)
 Space fact_pooled_space(PyObject *memory, bool *borrowed)
 {
     static PyObject *device_identity; /* CuPy gives the same string object each time */
-    PyObject *identity = attribute(memory, cupy.pooled_identity);
+    PyObject *identity = attribute(memory, &cupy.pooled_identity);
     if (!device_identity && equals(identity, "Memory"))
         device_identity = Py_NewRef(identity);
     Space space = ASK_CUDA;

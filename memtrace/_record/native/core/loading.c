@@ -1,0 +1,74 @@
+#include "loading.h"
+
+#include "recorder.h"
+
+#define MOST_NAMES 50000
+
+static uint64_t program_start;
+/* The time is in `address`. The first import of each module, and the latest compiling or loading of
+ * each file, which has in `id` the version of the first code object that it made. */
+static Table imports, files;
+
+static uint64_t key_of(PyObject *name)
+{
+    return hash_bytes(PyUnicode_DATA(name),
+                      (size_t)PyUnicode_GET_LENGTH(name) * PyUnicode_KIND(name));
+}
+
+static void note(Table *table, uint64_t key, uint32_t version)
+{
+    recorders_lock();
+    Fields *noted = table->count < MOST_NAMES ? table_insert(table, key) : NULL;
+    if (noted && (version || !noted->address))
+        *noted = (Fields){.address = read_clock(CLOCK_REALTIME), .id = version};
+    recorders_unlock();
+}
+
+void loading_note_import(PyObject *name)
+{
+    note(&imports, key_of(name), 0);
+}
+
+/* From 3.12, code objects have rising versions and their making can be watched, which also covers
+ * reload(), runpy and %run. A file's functions are made first, and its own code last. */
+#if PY_VERSION_HEX >= 0x030C0000
+#define VERSION(code) ((code)->co_version)
+
+static int on_code(PyCodeEvent event, PyCodeObject *code)
+{
+    static uint64_t file;
+    static uint32_t first_version;
+    if (event != PY_CODE_EVENT_CREATE)
+        return 0;
+    uint64_t key = key_of(code->co_filename);
+    if (key != file)
+        first_version = VERSION(code);
+    file = key;
+    if (!PyUnicode_CompareWithASCIIString(code->co_name, "<module>")) {
+        note(&files, file, first_version);
+        file = 0;
+    }
+    return 0;
+}
+#else
+#define VERSION(code) 0u
+#endif
+
+void loading_watch(uint64_t start)
+{
+    program_start = start;
+#if PY_VERSION_HEX >= 0x030C0000
+    if (PyCode_AddWatcher(on_code) < 0)
+        PyErr_Clear();
+#endif
+}
+
+uint64_t loading_time(Frame frame)
+{
+    const Fields *noted = table_find(&files, key_of(frame.code->co_filename));
+    if (noted && noted->id && VERSION(frame.code) >= noted->id)
+        return noted->address;
+    PyObject *name = thread_holds_gil() ? PyDict_GetItemString(frame.globals, "__name__") : NULL;
+    noted = name && PyUnicode_Check(name) ? table_find(&imports, key_of(name)) : NULL;
+    return noted ? noted->address : program_start;
+}
