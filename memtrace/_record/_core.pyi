@@ -22,6 +22,9 @@ class Recorder:
     ) -> Recorder: ...
     def stop(self, last_notes: bytes, is_whole_process: bool, /) -> None: ...
     def path(self) -> str | None: ...
+    def notes(self) -> bytes:
+        """The opening notes and those added since, whether or not a file was made."""
+
     def usage(self, space: int, /) -> tuple[int, int, int]:
         """Live, peak and reserved bytes. Gpu is numbered after the spaces, and has no reserve."""
 

@@ -67,6 +67,16 @@ static PyObject *recorder_path(PyObject *self, PyObject *Py_UNUSED(nothing))
     return path[0] ? PyUnicode_DecodeFSDefault(path) : Py_NewRef(Py_None);
 }
 
+static PyObject *recorder_notes(PyObject *self, PyObject *Py_UNUSED(nothing))
+{
+    const Recorder *recorder = (Recorder *)self;
+    recorders_lock();
+    PyObject *notes =
+        PyBytes_FromStringAndSize(recorder->notes, (Py_ssize_t)recorder->notes_length);
+    recorders_unlock();
+    return notes;
+}
+
 static PyObject *recorder_usage(PyObject *self, PyObject *args)
 {
     unsigned space;
@@ -92,11 +102,9 @@ static PyObject *recorder_enter(PyObject *self, PyObject *args)
 }
 
 static PyMethodDef recorder_methods[] = {
-    {"stop", recorder_stop, METH_VARARGS, NULL},
-    {"path", recorder_path, METH_NOARGS, NULL},
-    {"usage", recorder_usage, METH_VARARGS, NULL},
-    {"enter", recorder_enter, METH_VARARGS, NULL},
-    {0},
+    {"stop", recorder_stop, METH_VARARGS, NULL},   {"path", recorder_path, METH_NOARGS, NULL},
+    {"notes", recorder_notes, METH_NOARGS, NULL},  {"usage", recorder_usage, METH_VARARGS, NULL},
+    {"enter", recorder_enter, METH_VARARGS, NULL}, {0},
 };
 
 PyTypeObject RecorderType = {

@@ -21,8 +21,7 @@ static void add_byte(Text *text, unsigned byte)
     text->bytes[text->length++] = (char)byte;
 }
 
-/* UTF-8, with escaped bytes restored as the file system gave them. */
-static void add_string(Text *text, PyObject *string, size_t most)
+void text_add_string(Text *text, PyObject *string, size_t most)
 {
     size_t limit = text->length + most - 4;
     for (Py_ssize_t at = 0; at < PyUnicode_GET_LENGTH(string) && text->length < limit; at++) {
@@ -135,7 +134,7 @@ static void add_from_linecache(Text *text, const char *path, int line)
     PyObject *lines = PyTuple_GET_ITEM(entry, 2);
     if (PyList_Check(lines) && line >= 1 && line <= PyList_GET_SIZE(lines) &&
         PyUnicode_Check(PyList_GET_ITEM(lines, line - 1)))
-        add_string(text, PyList_GET_ITEM(lines, line - 1), SOURCE_BYTES);
+        text_add_string(text, PyList_GET_ITEM(lines, line - 1), SOURCE_BYTES);
 }
 
 static bool is_ascii(const char *path)
@@ -153,9 +152,9 @@ void text_of_frame(Text *text, Frame frame)
                      : sprintf(text->bytes, "%d %d %d", at.line, at.start, at.end);
     text->length = (size_t)length + 1;
     const char *path = text->bytes + text->length;
-    add_string(text, file_of(frame), FILE_BYTES);
+    text_add_string(text, file_of(frame), FILE_BYTES);
     add_byte(text, '\0');
-    add_string(text, frame.code->co_qualname, FUNCTION_BYTES);
+    text_add_string(text, frame.code->co_qualname, FUNCTION_BYTES);
     add_byte(text, '\0');
     /* A name that is not ASCII might fail to decode, and raising could run the collector. */
     if (!add_from_file(text, path, frame, at.line) && thread_holds_gil() && is_ascii(path))

@@ -8,6 +8,8 @@ typedef struct {
     size_t length;
 } Text;
 
+/* UTF-8, with escaped bytes restored as the file system gave them. */
+void text_add_string(Text *text, PyObject *string, size_t most);
 /* Position, file, function and source line, which lets the trace be read where the sources are not.
  * Called with the recorders' lock held. */
 void text_of_frame(Text *text, Frame frame);
