@@ -12,7 +12,8 @@ from IPython.display import display
 from memtrace._errors import MemtraceError
 from memtrace._integrations.scratch import scratch_trace
 from memtrace._jobs.jobs import survey
-from memtrace._report.layout import Section, as_html, as_text
+from memtrace._report.layout import Section, as_text
+from memtrace._report.markup import as_html
 from memtrace._report.sections.holder_table import Detail
 from memtrace._report.summary import summary_of
 

@@ -1,8 +1,7 @@
-"""Sections of sentences and tables, and how they look as plain text and as HTML."""
+"""Sections of sentences and tables, and how they look as plain text."""
 
 from __future__ import annotations
 
-import html
 import textwrap
 from dataclasses import dataclass, field
 from typing import Any
@@ -99,39 +98,3 @@ def _table_lines(table: Table, width: int | None) -> list[str]:
     for number, notes in table.below.items():
         rows[number + 1] += ["    " + line for note in notes for line in _wrapped(note, width, 6)]
     return [line for row in rows for line in row]
-
-
-def as_html(sections: list[Section]) -> str:
-    blocks = []
-    for section in sections:
-        parts = (
-            _table_html(part) if isinstance(part, Table) else f"<p>{_escaped(part)}</p>"
-            for part in section.parts
-        )
-        kind = ' class="finding"' if section.is_finding else ""
-        blocks.append(
-            f"<section{kind}><h3>{_escaped(section.title)}</h3>{''.join(parts)}</section>"
-        )
-    return "\n".join(blocks)
-
-
-def _table_html(table: Table) -> str:
-    columns = table.used()
-    sides = ["right" if flush_right else "left" for _, flush_right, _ in columns]
-    rows = []
-    for row, cells in enumerate(zip(*([t, *cells] for t, _, cells in columns), strict=True), -1):
-        tag = "th" if row < 0 else "td"
-        rows.append(
-            "".join(
-                f'<{tag} style="text-align:{side}">{_escaped(cell)}</{tag}>'
-                for side, cell in zip(sides, cells, strict=True)
-            )
-        )
-        if lines := "\n".join(map(_escaped, table.below.get(row, []))):
-            details = f"<details><summary>Stack</summary><pre>{lines}</pre></details>"
-            rows[-1] += f"<td>{details}</td>"
-    return "<table>" + "".join(f"<tr>{row}</tr>" for row in rows) + "</table>"
-
-
-def _escaped(text: str) -> str:
-    return html.escape(printable(text))

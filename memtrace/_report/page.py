@@ -12,7 +12,7 @@ from memtrace._errors import missing_extra
 from memtrace._jobs.jobs import Job, Survey
 from memtrace._report.charts import Figure, job_charts, process_charts
 from memtrace._report.job_summary import summary_of_job, title_of, unreadable_sections
-from memtrace._report.layout import as_html
+from memtrace._report.markup import as_html
 from memtrace._report.sections.holder_table import Detail
 from memtrace._writing import printable, whole_file
 
