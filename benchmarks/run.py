@@ -11,11 +11,12 @@ import explain
 import overhead
 import scale
 import solver
+import stacks
 
 
 def main():
     parts = {"gpu": overhead.gpu, "cpu": overhead.cpu, "solver": solver.run, "scale": scale.run}
-    parts["explain"] = explain.run
+    parts |= {"explain": explain.run, "stacks": stacks.run}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(parts)}")
     chosen = parser.parse_args().parts or list(parts)
