@@ -39,21 +39,35 @@ class BuildWithInliningAcrossFiles(build_ext):
             super().build_extension(extension)
 
 
+def sources_in(part):
+    return sorted(glob(f"memtrace/{part}/native/**/*.c", recursive=True))
+
+
 C_FLAGS = ["-std=gnu11", "-O2", "-fvisibility=hidden", "-fno-plt"]
+HEADERS = sorted(glob("memtrace/**/*.h", recursive=True))
 
 setup(
     cmdclass={"build_py": BuildWithStartUpFile, "build_ext": BuildWithInliningAcrossFiles},
     ext_modules=[
         Extension(
             "memtrace._record._core",
-            sorted(glob("memtrace/_record/native/**/*.c", recursive=True)),
-            depends=sorted(glob("memtrace/**/*.h", recursive=True)),
+            sources_in("_record"),
+            depends=HEADERS,
             include_dirs=["memtrace/_format/native", "memtrace/_record/native"],
             libraries=["dl"],
             extra_compile_args=C_FLAGS,
         ),
         Extension(
-            "memtrace._export._rows", ["memtrace/_export/rows.c"], extra_compile_args=C_FLAGS
+            "memtrace._native",
+            [
+                "memtrace/_native.c",
+                *sources_in("_read"),
+                *sources_in("_export"),
+                *sources_in("_ending"),
+            ],
+            depends=HEADERS,
+            include_dirs=["memtrace/_format/native", "memtrace"],
+            extra_compile_args=C_FLAGS,
         ),
         Extension(
             "memtrace._read.kokkos._parser",

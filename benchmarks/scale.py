@@ -6,7 +6,6 @@ import statistics
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 from tables import print_table
 
@@ -39,13 +38,6 @@ for rank in range(int(sys.argv[2])):
         os._exit(0)
     os.wait()
 """
-WRITE = """
-import time
-from memtrace._export.export import export
-started = time.perf_counter()
-list(export(["long"], "memspace_usage", None))
-print(time.perf_counter() - started)
-"""
 COMMAND = """
 import memtrace._cli.main
 assert memtrace._cli.main.main() == 0
@@ -74,7 +66,6 @@ def run(folder):
         ["Recording 10 million events", f"adds {recording:.1f} MiB to max RSS"],
         ["Writing their timeline at exit", f"adds {writing:.1f} MiB more"],
     ]
-    rows.append(["Reading them and writing their timeline", timeline_against_printf(folder)])
 
     python(folder, RECORD_RANKS, "few", 100)
     python(folder, RECORD_RANKS, "many", 1000)
@@ -88,20 +79,6 @@ def run(folder):
     if importlib.util.find_spec("plotly"):
         rows.append(["`report` of 10 million events", report(folder)])
     print_table("Scale", ["Work", "Result"], rows)
-
-
-def timeline_against_printf(folder):
-    source = Path(__file__).resolve().with_name("printf.c")
-    subprocess.run(["cc", "-O2", source], cwd=folder, check=True)
-    ours, printf = [], []
-    for _ in range(2 * ROUNDS + 1):
-        for path in [*folder.glob("long/*.memspace_usage"), *folder.glob("printf.txt")]:
-            path.unlink()
-        ours.append(python(folder, WRITE)[1] * 1e9 / 10**7)
-        printf.append(float(subprocess.check_output("./a.out", cwd=folder)))
-    ratio = statistics.median(slow / quick for quick, slow in zip(ours, printf, strict=True))
-    ours, printf = statistics.median(ours), statistics.median(printf)
-    return f"{ours:.0f} ns a row; C printf {printf:.0f} ns, {ratio:.1f} times as long"
 
 
 def report(folder):

@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 import sys
 
-from memtrace._errors import MemtraceError, tell
-from memtrace._format.names import ENDINGS, EVENTS_SUFFIX, TRACE_SUFFIX
+from memtrace._ending import finishing, runs
+from memtrace._errors import MemtraceError, how_to_export, quoted, tell
 from memtrace._record import identity, session
-from memtrace._record.imports import importing_may_hang
 from memtrace._record.settings import Settings, is_switched_on
+from memtrace._units import counted
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -60,16 +60,9 @@ def trace_process() -> None:
     """Traces this process until it ends, as the variables ask, and likewise those it starts."""
     if not is_switched_on():
         return
-    path_at_start = sys.path.copy()
-
-    def at_exit(ended: session.Session) -> None:
-        # A file beside the script, named like a module that we import now, must not be run.
-        sys.path[:0] = path_at_start
-        write_outputs(ended)
-
     try:
         settings = Settings()
-        session.start(settings, identity.of_process(), at_exit)
+        session.start(settings, identity.of_process(), write_outputs)
     except MemtraceError:
         os.environ["MEMTRACE"] = "0"  # one warning is enough: children would only repeat it
         raise
@@ -77,73 +70,47 @@ def trace_process() -> None:
 
 
 def write_outputs(ended: session.Session) -> None:
-    path, settings = ended.recorder.path(), ended.settings
-    speaks = ended.identity.speaks(settings.ranks)
-    if importing_may_hang():  # the reader cannot be loaded, so this is left to the run's leader
-        if path and speaks:
-            tell(f"for the timelines: memtrace export {path} --to memspace_usage")
-        return
     try:
-        if path:
-            finish_trace(path, settings.events, settings.quiet, speaks)
-        if speaks:
-            _finish_other_processes(ended, path)
-    except Exception as error:  # nothing of ours may reach the program
-        tell(f"could not write the timelines ({type(error).__name__}: {error}).")
-        tell(f"To try again: memtrace export {path} --to memspace_usage")
+        _hand_over(ended)
+    except (OSError, MemoryError) as error:  # nothing of ours may reach the program
+        cause = str(error) or "no memory is left"
+        tell(f"could not finish ({cause}). {how_to_export(ended.settings.dir)}")
 
 
-def _finish_other_processes(ended: session.Session, own_trace: str | None) -> None:
-    from memtrace._jobs import runs
-
-    settings, own = ended.settings, ended.identity
-    if own.rank is None:
-        if own.is_scope and not ended.has_forked:
-            return  # only forked children join a block's run, so the folder need not be searched
-        others = [p for p in runs.traces_of_run(settings.dir, own.run) if p != own_trace]
-        for path in others:  # `with multiprocessing.Pool()`, for one, ends by killing its workers
-            finish_if_left(path, settings, quiet=True)
-        if others and not settings.quiet:
-            runs.mention_other_processes(settings.dir, len(others))
-    elif not own_trace and (own.size or 0) > 1 and not settings.quiet:
-        runs.mention_other_ranks(settings.dir)
-
-
-def finish_trace(path: str, events: bool, quiet: bool, speaks: bool = False) -> None:
-    """Only the process that speaks its job speaks, and any that died of a lack of memory."""
-    from memtrace._analysis.analysis import Analysis
-    from memtrace._export import memspace_usage
-    from memtrace._read.trace_file import TraceFile
-    from memtrace._report.ending import say_peaks
-
-    analysis = Analysis(TraceFile(path)).read()
-    recording = analysis.recording
-    if recording.running:
-        return
-    try:
-        memspace_usage.write(analysis, recording.paths[0].parent)
-        if events:
-            from memtrace._export import mem_events
-
-            mem_events.write(analysis, recording.paths[0].with_suffix(EVENTS_SUFFIX))
-    except MemtraceError as error:
-        if recording.complete:  # otherwise the recorder has warned of the same full disk
-            tell(f"{error}. The trace is intact; `memtrace export` makes the text files from it.")
-    if not quiet and (speaks or recording.process.died_of_memory):
-        say_peaks(analysis.result(rereads=False))
+def _hand_over(ended: session.Session) -> None:
+    """One process of each job speaks, and any that died of a lack of memory."""
+    path, settings, own = ended.recorder.path(), ended.settings, ended.identity
+    folder = os.path.dirname(path) if path else settings.dir  # it may have been renamed
+    summary = f"memtrace summary {quoted(folder)}"
+    speaks = own.speaks(settings.ranks)
+    traces, last_line = [path] if path else [], ""
+    # Only forked children join a scope's run, so without those the folder need not be searched.
+    if speaks and own.rank is None and (ended.has_forked or not own.is_scope):
+        others = [trace for trace in runs.traces_of_run(folder, own.run) if trace.path != path]
+        if not runs.launcher_waits(own.run):  # `with multiprocessing.Pool()` kills its workers
+            traces += [trace.path for trace in others if runs.is_left(trace)]
+        if others:
+            last_line = (
+                f"{counted(len(others), 'other process')} of this run left traces: {summary}"
+            )
+    elif speaks and not path and (own.size or 0) > 1:
+        last_line = f"this rank allocated nothing. For the others: {summary}"
+    finishing.finish(
+        traces,
+        events=settings.events,
+        quiet=settings.quiet,
+        spoken=[path] if path and (speaks or ended.died_of_memory) else [],
+        last_line=last_line,
+        when=_when(ended),
+        is_looked_after=own.rank is None and not speaks,
+    )
 
 
-def finish_if_left(path: str, settings: Settings, quiet: bool) -> None:
-    """Finishes another process's trace, if that process died before it could."""
-    from memtrace._read.trace_file import peek_closed, peek_process
-
-    try:
-        timelines = (path.removesuffix(TRACE_SUFFIX) + ending for ending in ENDINGS[1:])
-        was_closed = peek_closed(path)
-        if was_closed and any(map(os.path.exists, timelines)):
-            return
-        process = peek_process(path)
-        speaks = not process.is_child and identity.speaks_for_job(process.rank, settings.ranks)
-        finish_trace(path, settings.events, quiet=quiet or was_closed, speaks=speaks)
-    except (MemtraceError, OSError) as error:
-        tell(str(error))
+def _when(ended: session.Session) -> int:
+    if ended.leaves_by is None:
+        return finishing.NOW
+    if ended.leaves_by == "os._exit":
+        return finishing.BEFORE_OS_EXIT
+    # After KeyboardInterrupt Python kills itself, and `python -m mpi4py` aborts a job that fails.
+    may_skip_exit = hasattr(sys, "last_value") or "mpi4py.run" in sys.modules
+    return finishing.AFTER_PYTHON if may_skip_exit else finishing.AT_EXIT

@@ -17,6 +17,16 @@ def missing_extra(purpose: str, package: str, extra: str) -> MemtraceError:
     )
 
 
+def quoted(path: str) -> str:
+    """For a shell. An exiting process cannot import shlex."""
+    is_plain = all(character.isalnum() or character in "/._-+=:,@%" for character in path)
+    return path if is_plain else "'" + path.replace("'", "'\\''") + "'"
+
+
+def how_to_export(path: str, to: str = "memspace_usage") -> str:
+    return f"The trace is intact: memtrace export {quoted(path)} --to {to}"
+
+
 def tell(text: str) -> None:
     """Writes to standard error, and does no harm if that is closed, full or replaced."""
     lines = "".join(f"memtrace: {line}\n" for line in text.splitlines())

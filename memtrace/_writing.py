@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import errno
 import os
 import re
-import resource
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
+from memtrace import _native
 from memtrace._errors import MemtraceError
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -20,28 +19,33 @@ def printable(text: str) -> str:
     return _CONTROL.sub(lambda match: " " if match[0].isspace() else "\ufffd", text)
 
 
-@contextmanager
-def whole_file(path: Path) -> Iterator[Callable[[bytes], None]]:
-    """Gives a function that writes. The file takes its name only once all went well."""
+def prepared(path: Path) -> bytes:
+    """Where a file of this name is to be written. Its folder is made."""
     is_stream = path.exists() and not path.is_file()  # such as /dev/stdout
-    target = path if is_stream else path.resolve()
-    draft = path if is_stream else target.with_name(f".{os.urandom(8).hex()}.part")
-    room = resource.getrlimit(resource.RLIMIT_FSIZE)[0]
+    target = path.absolute() if is_stream else path.resolve()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    return os.fsencode(target)
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Turns the errors of writing a file, or files in a folder, into a sentence."""
     try:
-        draft.parent.mkdir(parents=True, exist_ok=True)
-        with draft.open("wb") as file:
-
-            def write(data: bytes) -> None:
-                # Passing the limit raises SIGXFSZ, which kills a program that does not ignore it.
-                if room >= 0 and not is_stream and file.tell() + len(data) > room:
-                    raise OSError(errno.EFBIG, os.strerror(errno.EFBIG))
-                file.write(data)
-
-            yield write
-        if not is_stream:
-            os.replace(draft, target)
+        yield
     except OSError as error:
         raise MemtraceError(f"cannot write {path}: {error.strerror}") from None
-    finally:
-        if not is_stream and os.path.exists(draft):
-            draft.unlink()
+
+
+@contextmanager
+def drafted(path: Path) -> Iterator[_native.Draft]:
+    """The file takes its name only once all went well."""
+    with writing(path), closing(_native.Draft(prepared(path))) as draft:
+        yield draft
+        draft.publish()
+
+
+@contextmanager
+def whole_file(path: Path) -> Iterator[Callable[[bytes], None]]:
+    """Likewise, and gives a function that writes."""
+    with drafted(path) as draft:
+        yield draft.write

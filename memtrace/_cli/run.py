@@ -4,11 +4,17 @@ from __future__ import annotations
 
 import os
 import shutil
+import signal
 import site
 import sys
 from argparse import ArgumentParser, Namespace
+from contextlib import suppress
 
+from memtrace._cli.child import end_like, run_child
+from memtrace._ending import finishing, runs
 from memtrace._errors import MemtraceError, tell
+from memtrace._read.peek import Peek
+from memtrace._read.process import Process
 from memtrace._record import identity
 from memtrace._record.settings import SETTINGS, Settings, variable_for
 
@@ -37,14 +43,11 @@ def split_off_program(arguments: list[str]) -> tuple[list[str], list[str]]:
 
 def main(options: Namespace) -> int:
     """Starts the program with tracing on, and writes what it left if it was killed."""
-    from memtrace._api import finish_if_left
-    from memtrace._cli.child import end_like, run_child
-
     command = _command(options.program)
     flags = {setting.name: getattr(options, setting.name) for setting in SETTINGS}
     settings = Settings(**flags)
     settings.make_folder()
-    launcher = identity.Identity(identity.new_run())
+    launcher = identity.Identity(runs.launched_run(identity.new_run()))
     environment = {
         **os.environ,
         **{variable_for(name): value for name, value in flags.items() if value is not None},
@@ -53,22 +56,40 @@ def main(options: Namespace) -> int:
         identity.RUN_VARIABLE: launcher.run,
     }
     environment.pop(identity.FIRST_PROCESS_VARIABLE, None)
+    folder = os.open(settings.dir, os.O_PATH)
     try:
         status = run_child(command, environment)
     except OSError as error:
         tell(f"cannot run {command[0]}: {error.strerror}")
         return 127 if isinstance(error, FileNotFoundError) else 126
 
-    from memtrace._jobs.runs import traces_of_run  # only now: NumPy starts threads
-
     # Each rank has a launcher of its own, which need not look at other hosts' files.
     prefix = "" if launcher.rank is None else os.uname().nodename
-    traces = traces_of_run(settings.dir, launcher.run, prefix, scopes=True)
-    for path in traces:
-        finish_if_left(path, settings, settings.quiet)
+    folders = [settings.dir]  # and its new name, if it was renamed
+    if (now := os.path.realpath(f"/proc/self/fd/{folder}")) != os.path.realpath(settings.dir):
+        folders.append(now)
+    traces = [t for f in folders for t in runs.traces_of_run(f, launcher.run, prefix, scopes=True)]
+    _finish_what_is_left(traces, settings, was_killed=status < 0)
     if not traces and command[0] != sys.executable and not settings.quiet and not prefix:
         tell("no trace: the command allocated nothing, or its Python has no memtrace installed.")
     return end_like(status)
+
+
+def _finish_what_is_left(traces: list[Peek], settings: Settings, was_killed: bool) -> None:
+    left, spoken = [], []
+    for trace in filter(runs.is_left, traces):
+        process = Process()
+        process.take_notes(b"".join(trace.opening))
+        if trace.is_closed and not process.is_child and not was_killed:
+            continue  # it gave up on the timelines, and has said why
+        left.append(trace.path)
+        speaks = not process.is_child and identity.speaks_for_job(process.rank, settings.ranks)
+        if speaks and not trace.is_closed:
+            spoken.append(trace.path)
+    with suppress(KeyboardInterrupt):
+        signal.sigtimedwait([signal.SIGINT], 0)  # that one was meant for the program
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
+        finishing.finish(left, events=settings.events, quiet=settings.quiet, spoken=spoken)
 
 
 def _command(program: list[str]) -> list[str]:

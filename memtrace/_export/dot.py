@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import html
 import math
-from pathlib import Path
 
 from memtrace._analysis.analysis import Analysis
 from memtrace._analysis.copies import Copies
+from memtrace._native import Draft
+from memtrace._read.reader import Reader
 from memtrace._units import counted, format_rate, format_size
-from memtrace._writing import printable, whole_file
+from memtrace._writing import printable
 
 _MOST_LINES = 40
 _HOST_MEMORY = {"pageable": "Host (pageable)", "pinned": "CudaHostPinned"}
 _COLOURS = {"pageable": "#c0392b", "pinned": "#1e8449"}
 
 
-def write(analysis: Analysis, path: Path) -> None:
+def write(reader: Reader, draft: Draft) -> None:
+    analysis = Analysis(reader).read()
     copies = analysis.result(rereads=False).copies
     title = f"Copies of {analysis.recording.stem}. Red is pageable memory, green is pinned."
     if not copies:
@@ -50,8 +52,7 @@ def write(analysis: Analysis, path: Path) -> None:
         label = _quoted(f"{format_size(flow.bytes)} in {counted(flow.count, 'call')}", rate)
         statements.append(f"{source} -> {nodes[flow.line]} [{style}, label={label}]")
         statements.append(f"{nodes[flow.line]} -> {target} [{style}]")
-    with whole_file(path) as put:
-        put(("digraph copies {\n" + "".join(f"  {s};\n" for s in statements) + "}\n").encode())
+    draft.write(("digraph copies {\n" + "".join(f"  {s};\n" for s in statements) + "}\n").encode())
 
 
 def _ends(copies: Copies) -> tuple[str, str]:

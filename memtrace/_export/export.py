@@ -6,19 +6,18 @@ import importlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from memtrace._analysis.analysis import Analysis
 from memtrace._errors import MemtraceError, tell
-from memtrace._export import memspace_usage
 from memtrace._export.formats import FORMATS
 from memtrace._format.names import EVENTS_SUFFIX, USAGE_SUFFIX
 from memtrace._jobs.files import find_processes, open_all
 from memtrace._read.reader import Recording
+from memtrace._writing import drafted
 
 
 def export(paths: Sequence[str], to: str, output: str | None) -> Iterator[Path]:
     """Yields each file once it is written."""
     module, suffix = FORMATS[to]
-    write = importlib.import_module(f"memtrace._export.{module}").write
+    writer = importlib.import_module(f"memtrace._export.{module}")
     processes = find_processes(paths)
     to_folder = output is None or not suffix or output.endswith("/") or Path(output).is_dir()
     if not to_folder and len(processes) > 1:
@@ -29,25 +28,31 @@ def export(paths: Sequence[str], to: str, output: str | None) -> Iterator[Path]:
     unreadable: list[str] = []
     written: set[Path] = set()
     for reader in open_all(processes, unreadable):
-        analysis, recording = Analysis(reader).read(), reader.recording
+        recording = reader.recording
         destination = Path(output or recording.paths[0].parent)
+        # What a trace holds is known once it has been read, so the files are checked as drafts.
         if suffix:
-            destination = destination / (recording.stem + suffix) if to_folder else destination
-            files = [destination]
+            files = [destination / (recording.stem + suffix) if to_folder else destination]
+            with drafted(files[0]) as draft:
+                writer.write(reader, draft)
+                _check(files, recording, written)
         else:
-            files = list(memspace_usage.timeline_paths(analysis, destination).values())
-        for file in files:
-            refuse_to_replace(file, recording.paths)
-            _refuse_to_lose_data(file, recording)
-            if file in written:
-                raise MemtraceError(f"two processes would both be written to {file}")
+            with writer.drafts(reader, destination) as files:
+                _check(files, recording, written)
         for warning in recording.warnings:
             tell(f"{recording.stem}: {warning}")
-        write(analysis, destination)
         written.update(files)
         yield from files
     for message in unreadable:
         tell(message)
+
+
+def _check(files: list[Path], recording: Recording, written: set[Path]) -> None:
+    for file in files:
+        refuse_to_replace(file, recording.paths)
+        _refuse_to_lose_data(file, recording)
+        if file in written:
+            raise MemtraceError(f"two processes would both be written to {file}")
 
 
 def _refuse_to_lose_data(output: Path, recording: Recording) -> None:

@@ -1,4 +1,4 @@
-"""The formats of `memtrace export`: the module with the `write` function, and the file's suffix."""
+"""The formats of `memtrace export`: the module that writes each, and the file's suffix."""
 
 FORMATS = {
     "memspace_usage": ("memspace_usage", ""),  # several files, into a folder

@@ -2,33 +2,25 @@
 
 from __future__ import annotations
 
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 
-from memtrace._analysis.analysis import Analysis
-from memtrace._analysis.timelines import Timelines
-from memtrace._export._rows import format_rows
 from memtrace._format.names import timeline_ending
-from memtrace._writing import whole_file
-
-_HEADER = "# Space {}\n# Time(s)  Size(MB)   HighWater(MB)   HighWater-Process(MB)\n"
-
-
-def timeline_paths(analysis: Analysis, folder: Path) -> dict[int, Path]:
-    names = analysis.recording.space_names
-    return {
-        s: folder / (analysis.recording.stem + timeline_ending(names[s]))
-        for s in analysis.accounts.spaces()
-    }
+from memtrace._native import Timelines
+from memtrace._read.reader import Reader
+from memtrace._writing import prepared, writing
 
 
-def write(analysis: Analysis, folder: Path) -> None:
-    with ExitStack() as files:
-        writers = {}
-        for space, path in timeline_paths(analysis, folder).items():
-            writers[space] = files.enter_context(whole_file(path))
-            writers[space](_HEADER.format(analysis.recording.space_names[space]).encode())
-        timelines = Timelines(analysis.accounts.spaces())
-        for events in analysis.reader.reread():
-            for space, rows in timelines.rows(events):
-                writers[space](format_rows(*rows))
+@contextmanager
+def drafts(reader: Reader, folder: Path) -> Iterator[list[Path]]:
+    """Writes a file for each space. They take the names that this gives if nothing is raised."""
+    recording, paths = reader.recording, list[Path]()
+    with writing(folder), closing(Timelines()) as timelines:
+        for events in reader.read():
+            for name in recording.space_names[len(paths) :]:
+                paths.append(folder / (recording.stem + timeline_ending(name)))
+                timelines.add(len(paths) - 1, name.encode(), prepared(paths[-1]))
+            timelines.write(events)
+        yield [path for space, path in enumerate(paths) if timelines.has_rows(space)]
+        timelines.publish()

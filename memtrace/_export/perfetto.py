@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from pathlib import Path
 from typing import Any
 
 from memtrace._analysis.analysis import Analysis
@@ -12,7 +11,9 @@ from memtrace._analysis.curves import curves_of
 from memtrace._analysis.regions import visits_of
 from memtrace._errors import missing_extra
 from memtrace._format.layout import DIRECTIONS, LIVE, RESERVED, Kind
-from memtrace._writing import printable, whole_file
+from memtrace._native import Draft
+from memtrace._read.reader import Reader
+from memtrace._writing import printable
 
 try:
     from perfetto.protos.perfetto.trace import perfetto_trace_pb2 as protos
@@ -23,14 +24,14 @@ _BUCKETS = 100_000
 _PROCESS = 1
 
 
-def write(analysis: Analysis, path: Path) -> None:
-    with whole_file(path) as put:
-        writer = _Writer(analysis, put)
-        _write_counters(analysis, writer)
-        for visit in visits_of(analysis.reader):
-            track = writer.track("Regions", lane=visit.lane)
-            writer.slice(track, printable(visit.name), visit.start, visit.end)
-        _write_copies(analysis, writer)
+def write(reader: Reader, draft: Draft) -> None:
+    analysis = Analysis(reader).read()
+    writer = _Writer(analysis, draft.write)
+    _write_counters(analysis, writer)
+    for visit in visits_of(analysis.reader):
+        track = writer.track("Regions", lane=visit.lane)
+        writer.slice(track, printable(visit.name), visit.start, visit.end)
+    _write_copies(analysis, writer)
 
 
 class _Writer:

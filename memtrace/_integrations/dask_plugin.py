@@ -9,11 +9,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from memtrace._errors import MemtraceError, missing_extra, tell
+from memtrace._ending import finishing
+from memtrace._ending.runs import traces_of_run
+from memtrace._errors import missing_extra, tell
 from memtrace._format.layout import encode_text
 from memtrace._format.names import TRACE_SUFFIX
-from memtrace._jobs.runs import traces_of_run
-from memtrace._read.trace_file import peek_process
 from memtrace._record import _core, identity, session
 from memtrace._record.settings import Settings
 from memtrace._writing import whole_file
@@ -68,8 +68,6 @@ class DaskPlugin(WorkerPlugin):  # type: ignore[misc]
 
         A dead worker's trace comes through any worker that lives on the same host.
         """
-        from memtrace._api import finish_trace
-
         settings = Settings(**{**self._settings, "dir": dir})
         settings.make_folder()
         with suppress(ValueError):  # an earlier call has done so
@@ -83,11 +81,7 @@ class DaskPlugin(WorkerPlugin):  # type: ignore[misc]
                 if name not in collected:
                     collected[name] = _free_name(Path(settings.dir), name, run)
                     _fetch(client, worker, remote, collected[name])
-        for path in collected.values():
-            try:
-                finish_trace(str(path), settings.events, quiet=True)
-            except MemtraceError as error:
-                tell(str(error))
+        finishing.finish(list(map(str, collected.values())), events=settings.events, quiet=True)
         if not collected:
             tell(
                 "no traces: no worker allocated, or none is left to fetch them from"
@@ -101,7 +95,7 @@ class DaskPlugin(WorkerPlugin):  # type: ignore[misc]
         return Settings(**{**self._settings, "dir": self._settings.get("dir") or folder})
 
     def _list(self, run: str) -> list[str]:
-        return traces_of_run(self._worker_settings(run).dir, run)
+        return [trace.path for trace in traces_of_run(self._worker_settings(run).dir, run)]
 
 
 class _TaskNames(dict[int, Any]):
@@ -120,7 +114,7 @@ def _free_name(folder: Path, name: str, run: str) -> Path:
     """Where an earlier run has the name, it is varied as the recorder would."""
     host, _, pid = name.removesuffix(TRACE_SUFFIX).rpartition("-")
     path, attempt = folder / name, 1
-    while path.exists() and peek_process(path).run != run:
+    while path.exists() and not traces_of_run(str(folder), run, prefix=path.name):
         attempt += 1
         path = folder / f"{_core.file_stem(host, attempt, pid)}{TRACE_SUFFIX}"
     return path

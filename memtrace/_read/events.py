@@ -15,6 +15,7 @@ Bytes = NDArray[np.uint8]
 Mask = NDArray[np.bool_]
 
 NANOSECOND = 1e-9
+BATCH_EVENTS = 1 << 15  # few enough that a batch's columns stay in the processor's cache
 
 _SIGNS = np.ones(256, np.int8)  # by kind
 _SIGNS[[giving_back for _, giving_back in LEDGER_KINDS]] = -1

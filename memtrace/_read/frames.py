@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+import re
 from dataclasses import dataclass, field
 
+_NUMBER = re.compile(rb"-?\d{1,10}")
 _INSTALLED = ("/site-packages/", "/dist-packages/")
 
 
@@ -35,9 +37,8 @@ class Frame:
 
 
 def parse_frame(payload: bytes, aliases: dict[str, str]) -> Frame:
-    """Raises ValueError if the payload is no frame's."""
     position, *names, source = payload.split(b"\0", 3)
-    line, start, end = (*map(int, position.split()), 0, None, None)[:3]
+    line, start, end = (*map(int, _NUMBER.findall(position)), 0, None, None)[:3]
     file, function = (name.decode(errors="replace") for name in names)
     if file == "<dynamic-code>":  # cloudpickle gives this one file to functions from everywhere
         file = f"<{function}>"

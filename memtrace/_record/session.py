@@ -6,6 +6,7 @@ import atexit
 import os
 import sys
 
+from memtrace._errors import how_to_export, tell
 from memtrace._format.layout import encode_notes
 from memtrace._format.names import ENDINGS
 from memtrace._record import _core, sources
@@ -30,6 +31,8 @@ class Session:
         self.settings = settings
         self.identity = identity
         self.has_forked = False
+        self.died_of_memory = False
+        self.leaves_by: str | None = None  # "exit" or "os._exit", if it ended with its process
         self._at_end = at_end
         self.recorder = _core.Recorder(
             os.fsencode(settings.dir),
@@ -48,7 +51,9 @@ class Session:
             return
         running.remove(self)
         sources.finish(self.settings)
-        self.recorder.stop(encode_notes(notes_on_death(error)), not self.identity.is_scope)
+        death = notes_on_death(error)
+        self.died_of_memory = bool(death)
+        self.recorder.stop(encode_notes(death), not self.identity.is_scope)
         with unrecorded():
             self._at_end(self)
 
@@ -76,9 +81,20 @@ def start(
     return session
 
 
-def end_all() -> None:
+def _fatal_error() -> BaseException | None:
+    """The exception that ended the program. pytest and shells also leave those that they caught."""
+    error: BaseException | None = getattr(sys, "last_value", None)
+    outermost = getattr(error, "__traceback__", None)
+    return None if hasattr(sys, "ps1") or (outermost and outermost.tb_frame.f_back) else error
+
+
+def _end_all(leaves_by: str) -> None:
     for session in reversed(running.copy()):
-        session.end(getattr(sys, "last_value", None))
+        session.leaves_by = leaves_by
+        try:
+            session.end(_fatal_error())
+        except (KeyboardInterrupt, SystemExit):  # from a signal handler, when the program is over
+            tell(f"interrupted. {how_to_export(session.settings.dir)}")
 
 
 def _end_worker() -> None:
@@ -86,12 +102,16 @@ def _end_worker() -> None:
     threading = vars(sys.modules["threading"])
     wait_for_threads = threading["_shutdown"]
 
+    def end() -> None:
+        vars(sys.modules["multiprocessing.util"])["_flush_std_streams"]()  # before any slow work
+        _end_all("os._exit")
+
     def wait_and_end() -> None:
         wait_for_threads()
-        end_all()
+        end()
 
     if threading["_SHUTTING_DOWN"]:
-        end_all()
+        end()
     else:
         threading["_shutdown"] = wait_and_end
 
@@ -111,5 +131,5 @@ def _after_fork() -> None:
         )
 
 
-atexit.register(end_all)
+atexit.register(_end_all, "exit")
 os.register_at_fork(before=_before_fork, after_in_child=_after_fork)

@@ -114,6 +114,18 @@ int file_recover(File *file)
     return is_ours(file, &status) ? open_locked(file, 0) : ENOENT;
 }
 
+void file_follow(File *file)
+{
+    struct stat status;
+    char link[32], path[PATH_MAX] = "";
+    if (stat(file->path, &status) == 0 && is_ours(file, &status))
+        return;
+    snprintf(link, sizeof link, "/proc/self/fd/%d", file->descriptor);
+    if (readlink(link, path, sizeof path - 1) > 0 && stat(path, &status) == 0 &&
+        is_ours(file, &status))
+        strcpy(file->path, path);
+}
+
 size_t file_write(File *file, const void *bytes, size_t length, size_t offset)
 {
     /* Writing at the limit raises SIGXFSZ, which kills a program that does not ignore it. */

@@ -24,6 +24,8 @@ void file_stem(char stem[static NAME_MAX], const char *host, unsigned attempt, c
 int file_create(File *file);
 /* Call before each use of the descriptor: the program may have closed it or deleted the file. */
 int file_recover(File *file);
+/* Brings the path up to date, since the file or a folder above it may have been renamed. */
+void file_follow(File *file);
 /* Returns how much was written; if that is short, errno says why. */
 size_t file_write(File *file, const void *bytes, size_t length, size_t offset);
 void file_close(File *file);

@@ -150,6 +150,7 @@ void sink_close(Sink *sink)
         if (error)
             sink_stop(sink, error);
     }
+    file_follow(&sink->file);
     file_close(&sink->file);
 }
 

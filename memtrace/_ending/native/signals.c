@@ -1,0 +1,54 @@
+#include "signals.h"
+
+#include <unistd.h>
+
+static const int STOPPING[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGXCPU, 0};
+static const int OTHERS[] = {SIGUSR1, SIGUSR2, SIGALRM, SIGVTALRM, SIGPROF, SIGPIPE, 0};
+
+static volatile sig_atomic_t caught;
+static volatile pid_t catcher;
+
+static void note(int number)
+{
+    if (getpid() == catcher) {
+        caught = number;
+    } else { /* another thread forked meanwhile */
+        signal(number, SIG_DFL);
+        raise(number);
+    }
+}
+
+void signals_catch(Signals *signals, bool is_over)
+{
+    signals->is_over = is_over;
+    catcher = getpid();
+    for (const int *number = STOPPING; *number; number++) {
+        struct sigaction *before = &signals->before[*number];
+        sigaction(*number, NULL, before);
+        if (is_over ? before->sa_handler != SIG_IGN : before->sa_handler == SIG_DFL)
+            signal(*number, note);
+    }
+    for (const int *number = OTHERS; is_over && *number; number++)
+        signal(*number, SIG_IGN);
+}
+
+bool signals_ask_to_stop(void)
+{
+    return caught;
+}
+
+void signals_release(const Signals *signals)
+{
+    if (signals->is_over)
+        return;
+    for (const int *number = STOPPING; *number; number++) {
+        struct sigaction now;
+        sigaction(*number, NULL, &now);
+        if (now.sa_handler == note && signals->before[*number].sa_handler == SIG_DFL)
+            sigaction(*number, &signals->before[*number], NULL);
+    }
+    int number = caught;
+    caught = 0;
+    if (number)
+        kill(getpid(), number);
+}

@@ -1,0 +1,70 @@
+"""The C that reads traces, writes text files, and ends a job. It records nothing."""
+
+from collections.abc import Callable
+
+# _read/native
+
+class Decoder:
+    """Parses one trace, and can go on when its file has grown."""
+
+    def __new__(cls, version: int, /) -> Decoder: ...
+    def fill(self, file: int, end: int, events: object, /) -> tuple[int, list[tuple[int, bytes]]]:
+        """Overwrites Events from the slots before `end`. Fewer than fit are the last for now.
+
+        Returns how many, and the kind and payload of each note and definition among them.
+        """
+
+    def state(self) -> tuple[int, bool, int, int | None]:
+        """The next slot, whether the trace ended, its duration, and when it turned coarse."""
+
+def peek(file: int, /) -> tuple[int, int, bool | None, bool, list[tuple[int, bytes]]]:
+    """The fields of Peek in _read/peek.py. ValueError says why a file is no trace."""
+
+# _export/native. Paths are absolute, and OSError names the one that failed.
+
+class Draft:
+    """A file that takes its name only when it is published."""
+
+    def __new__(cls, path: bytes, /) -> Draft: ...
+    def write(self, data: bytes, /) -> None: ...
+    def write_csv(
+        self, events: object, spaces: list[bytes], stacks: list[bytes], regions: list[bytes], /
+    ) -> None:
+        """Adds rows. The lists hold the text for each, with the separators around it."""
+
+    def write_events(
+        self, events: object, spaces: list[bytes], stacks: list[bytes], regions: list[bytes], /
+    ) -> None:
+        """Likewise, for a .mem_events file."""
+
+    def publish(self) -> None: ...
+    def close(self) -> None: ...
+
+class Timelines:
+    """Drafts of one process's .memspace_usage files. A space without rows gets none."""
+
+    def add(self, space: int, name: bytes, path: bytes, /) -> None: ...
+    def write(self, events: object, /) -> None: ...
+    def has_rows(self, space: int, /) -> bool: ...
+    def publish(self) -> None: ...
+    def close(self) -> None: ...
+
+# _ending/native
+
+def finish(
+    space_names: list[bytes],
+    paths: list[bytes],
+    messages: list[bytes],
+    reporter: list[bytes],
+    environment: list[bytes],
+    when: int,
+    is_long: bool,
+    patience: float,
+    is_looked_after: bool,
+    tell: Callable[[str], None],
+    /,
+) -> bytes:
+    """Starts the reporter, if any; writes timelines and waits for it. See ending.h.
+
+    Where `when` is NOW, it returns what the reporter said. Otherwise that goes to standard error.
+    """

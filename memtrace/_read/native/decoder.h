@@ -1,0 +1,29 @@
+/* The one parser of traces, for both versions of the format. It needs no Python. */
+#pragma once
+
+#include "interval.h"
+
+/* Gets notes and definitions, each before any event that refers to it. False stops the decoder. */
+typedef bool (*TakePayload)(void *context, Kind kind, const char *bytes, size_t length);
+
+/* Starts as zeros, but for the first three fields. */
+typedef struct {
+    uint32_t version;
+    TakePayload take_payload; /* may be NULL */
+    void *context;
+
+    size_t taken; /* how many slots after the header have been decoded */
+    bool ended, is_coarse;
+    int64_t duration, coarse_from;
+    uint32_t defined[KIND_COUNT]; /* how many frames, stacks and so on */
+    char *payload;                /* the pieces since the last event */
+    size_t payload_length;
+    Interval interval;
+    bool is_settled; /* nothing is left for now but what the interval has ready */
+} Decoder;
+
+/* Fills the batch with up to `capacity` events from the slots before number `end`. It stops at the
+ * first slot that is empty or makes no sense. A batch that is not full is the last for now, and a
+ * later call goes on from there. Returns 0 or an errno. */
+int decoder_read(Decoder *decoder, int descriptor, size_t end, Batch *batch, size_t capacity);
+void decoder_free(Decoder *decoder);
