@@ -19,7 +19,7 @@ MODULES: tuple[str, ...] = ("torch",)
 
 _torch: Any = None
 _has_slots = False
-_follows_backward = True
+_is_fully_known = True
 
 
 def is_wanted(settings: Settings) -> bool:
@@ -29,7 +29,12 @@ def is_wanted(settings: Settings) -> bool:
 def attach() -> None:
     global _torch, _has_slots
     module = sys.modules["torch"]
-    if _torch is None and hasattr(getattr(module, "cuda", None), "_lazy_call"):
+    # The tests of a program often put a mock in its place.
+    if (
+        _torch is None
+        and type(getattr(module, "cuda", None)) is type(sys)
+        and "torch._C" in sys.modules
+    ):
         _torch = module
         _has_slots = _core.torch_attach()
         if _obstacle() is None:
@@ -45,7 +50,7 @@ def finish() -> None:
 
 def _on_cuda_started() -> None:
     """Only now is the allocator chosen for good. A program that stays on the CPU hears nothing."""
-    global _follows_backward, _has_slots
+    global _is_fully_known
     compiled = _torch._C
     try:
         if _obstacle() is None:
@@ -56,9 +61,9 @@ def _on_cuda_started() -> None:
                 compiled._cuda_emptyCache,
                 getattr(compiled, "_accelerator_emptyCache", None),
             )
-            _follows_backward = _core.torch_follow_backward(compiled._ImperativeEngine.run_backward)
+            _is_fully_known = _core.torch_follow_backward(compiled._ImperativeEngine.run_backward)
     except Exception:
-        _has_slots = False
+        _is_fully_known = False
     if gap := _gap():
         warn_of_gap(gap)
 
@@ -66,8 +71,8 @@ def _on_cuda_started() -> None:
 def _gap() -> str | None:
     if obstacle := _obstacle():
         return f"PyTorch's memory is missing from TorchCuda: {obstacle}."
-    if not _follows_backward:
-        return "With this PyTorch, what a backward pass allocates has no line."
+    if not _is_fully_known:
+        return "With this PyTorch, reserves may be stale and backward passes may have no line."
     return None
 
 
@@ -82,4 +87,6 @@ def _obstacle() -> str | None:
         return "a pluggable allocator has replaced its own"
     if os.environ.get("PYTORCH_NO_CUDA_MEMORY_CACHING", "0") != "0":
         return "it reports no tensors under PYTORCH_NO_CUDA_MEMORY_CACHING"
+    if not getattr(_torch._C, "_cuda_cudaCachingAllocator_is_enabled", lambda: True)():
+        return "it reports no tensors after caching_allocator_enable(False)"
     return None

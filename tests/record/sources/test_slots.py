@@ -132,3 +132,15 @@ def test_a_segment_from_cupy_counts_once(lab):
         """,
     )
     assert lab.sizes("TorchCuda") == [512, 1024]
+
+
+def test_mocks_in_the_place_of_the_libraries_are_left_alone(lab):
+    lab.write("""
+        import sys, memtrace
+        from unittest.mock import MagicMock
+        mock = sys.modules["torch"] = sys.modules["jax"] = MagicMock()
+        with memtrace.trace(quiet=True):
+            pass
+        assert not mock.mock_calls
+    """)
+    assert lab.python("job.py").stderr == ""

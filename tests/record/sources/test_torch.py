@@ -237,9 +237,14 @@ del shared, pool
     [
         ({"PYTORCH_CUDA_ALLOC_CONF": "backend:cudaMallocAsync"}, "", "cudaMallocAsync"),
         ({"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}, "", "PYTORCH_NO_CUDA_MEMORY_CACHING"),
+        (
+            {},
+            "torch.cuda.init(); torch.cuda.caching_allocator_enable(False)",
+            "caching_allocator_enable",
+        ),
         ({}, "torch._C._cuda_changeCurrentAllocator(allocator)", "pluggable allocator"),
     ],
-    ids=["async", "uncached", "pluggable"],
+    ids=["async", "uncached", "disabled", "pluggable"],
 )
 def test_an_allocator_that_reports_nothing_is_a_gap(lab, env, setup, cause):
     program = f"{ON_CUPY}{setup}\ntorch.empty(1 << 20, device='cuda')\ncp.empty(1)"
