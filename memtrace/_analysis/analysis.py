@@ -16,6 +16,7 @@ from memtrace._analysis.copies import CopyCollector
 from memtrace._analysis.failures import FailureCollector
 from memtrace._analysis.holders import holdings_of
 from memtrace._analysis.lines import Lines
+from memtrace._analysis.migrations import MigrationCollector
 from memtrace._analysis.regions import RegionCollector
 from memtrace._analysis.result import Result
 from memtrace._analysis.savings.collector import SavingsCollector
@@ -41,11 +42,12 @@ class Analysis:
         self.lines, self.accounts = Lines(reader), Accounts()
         self._spaces: dict[int, SpaceCollector] = {}
         self._failures = FailureCollector(self.accounts, self.lines)
-        self._cards = CardCollector(self.accounts)
+        self._cards = CardCollector(self.accounts, self.lines)
         self._regions = RegionCollector(reader)
         self._tasks = TaskCollector(self.accounts, self.lines)
         self._copies = CopyCollector(self.lines)
         self._savings = SavingsCollector(reader, self.lines)
+        self._migrations = MigrationCollector(self.lines)
         self._max_rss = 0
 
     def read(self, *observers: Callable[[Events], None]) -> Analysis:
@@ -71,6 +73,7 @@ class Analysis:
             self._tasks,
             self._copies,
             self._savings,
+            self._migrations,
         ]
         for collector in collectors:
             collector.add(events)
@@ -99,6 +102,7 @@ class Analysis:
             tasks=self._tasks.result(),
             copies=self._copies.result(),
             round_trips=self._copies.round_trips(),
+            migrations=self._migrations.result(),
         )
         peaks = {space: accounts.of(LIVE, space).peak for space in accounts.spaces()}
         result.savings = self._savings.result(peaks, rereads)

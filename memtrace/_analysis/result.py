@@ -9,6 +9,7 @@ from memtrace._analysis.card import Card
 from memtrace._analysis.copies import Copies, RoundTrip
 from memtrace._analysis.failures import Failures
 from memtrace._analysis.holders import Holdings
+from memtrace._analysis.migrations import Migrations
 from memtrace._analysis.regions import Region
 from memtrace._analysis.savings.findings import Savings
 from memtrace._analysis.spaces import Space
@@ -39,6 +40,7 @@ class Result:
     tasks: list[Task]
     copies: list[Copies]
     round_trips: list[RoundTrip]
+    migrations: list[Migrations]
     split_at_failure: Split | None = None
     splits_at_exit: dict[str, Split | None] = field(default_factory=dict)
     savings: dict[str, Savings] = field(default_factory=dict)  # by space

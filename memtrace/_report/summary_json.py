@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from memtrace._analysis.card import DriverSample
 from memtrace._analysis.copies import Copies
 from memtrace._analysis.failures import Failure
 from memtrace._analysis.holders import Holder, Holdings
+from memtrace._analysis.parts import DriverSample
 from memtrace._analysis.regions import Region
 from memtrace._analysis.result import Result
 from memtrace._analysis.savings.findings import Saving
 from memtrace._analysis.spaces import Space
+from memtrace._format.layout import CUDA
 from memtrace._jobs.jobs import Job, survey
 from memtrace._jobs.members import Member
 from memtrace._read.frames import Frame
@@ -49,6 +50,7 @@ def process_json(result: Result, stacks: bool = False) -> Json:
         "spaces": {name: _space(space, stacks) for name, space in result.spaces.items()},
         "failures": sorted(map(_failure, result.failures.latest), key=lambda f: -f["bytes"]),
         "copies": [_copies(copies) for copies in result.copies],
+        "migrations": _migrations(result),
         "driver": [
             {"device": card.device, "highest": _sample(card.highest), "last": _sample(card.last)}
             for card in result.cards
@@ -144,6 +146,16 @@ def _copies(copies: Copies) -> Json:
     }
 
 
+def _migrations(result: Result) -> list[Json]:
+    entries: list[Json] = [
+        {**_place(moved.line), "direction": direction, "bytes": size}
+        for moved in result.migrations
+        for direction, size in (("HtoD", moved.to_device), ("DtoH", moved.to_host))
+        if size
+    ]
+    return sorted(entries, key=lambda entry: -entry["bytes"])
+
+
 def _region(region: Region) -> Json:
     spaces = {
         space: {"peak_bytes": peak, "retained_bytes": region.retained[space]}
@@ -156,9 +168,10 @@ def _sample(sample: DriverSample) -> Json:
     return {
         "driver_bytes": sample.bytes,
         "whole_device": sample.whole_device,
-        "live_bytes": sample.live,
-        "reserved_bytes": sample.reserved,
+        "live_bytes": sample.live[CUDA],
+        "reserved_bytes": sample.reserved[CUDA],
         "library_bytes": sample.foreign,
+        "parts": sample.parts,
     }
 
 

@@ -7,7 +7,6 @@ import sys
 
 import pytest
 from lab import MEMTRACE, MIB, SAMPLES, by_line, causes
-from traces import TraceWriter
 
 import memtrace
 
@@ -248,19 +247,6 @@ def test_the_driver_figure_is_what_nvidia_smi_shows(lab):
     assert last["whole_device"] == (str(process["pid"]) not in shown)
     if not last["whole_device"]:
         assert last["driver_bytes"] // MIB == int(shown[str(process["pid"])])
-
-
-@pytest.mark.parametrize("whole_device", [False, True])
-def test_the_terms_add_up_to_the_driver_figure(lab, whole_device):
-    with TraceWriter(lab.folder) as trace:
-        trace.add("reserve", size=300 * MIB)
-        trace.add("allocate", size=100 * MIB, line=1)
-        trace.add("library allocate", size=64 * MIB, line=2)
-        trace.add("driver", size=900 * MIB, id=whole_device)
-    assert "Highest 100.0 MiB 200.0 MiB 64.0 MiB 536.0 MiB 900.0 MiB" in lab.text()
-    assert ("the whole device's" in lab.text()) == whole_device
-    assert by_line(lab.process()["libraries"]["Cuda"]["at_peak"]) == {2: 64 * MIB}
-    assert lab.sizes("Cuda") == [100 * MIB]
 
 
 @pytest.mark.parametrize(

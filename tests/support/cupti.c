@@ -1,12 +1,18 @@
 /* Stands in for CUPTI and for the driver's answers on kernels, beside hostcuda/shim.c.
  *
  * Nothing runs. launches.py reports each driver call through `driver_call`, with the arguments laid
- * out as CUPTI lays them out. */
+ * out as CUPTI lays them out. `deliver` hands over activity records of 64 bytes each. */
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 #define CAPTURING_STREAM 77
+#define END_OF_RECORDS 12
+#define RECORD_BYTES 64
+#ifndef SUBSCRIBE_ERROR
+#define SUBSCRIBE_ERROR 0
+#endif
 
 static const char *NAMES[] = {NULL,
                               "cuDriverGetVersion",
@@ -18,6 +24,12 @@ static const char *NAMES[] = {NULL,
                               "cuMemcpy2D_v2",
                               "cuTexObjectCreate",
                               "cuIpcGetMemHandle",
+                              "cuMemAllocManaged",
+                              "cuMemCreate",
+                              "cuMemRetainAllocationHandle",
+                              "cuMemRelease",
+                              "cuMemMap",
+                              "cuMemUnmap",
                               "cuGraphAddKernelNode_v2"};
 #define NAME_COUNT (sizeof NAMES / sizeof *NAMES)
 
@@ -36,6 +48,11 @@ typedef struct {
 } Kernel;
 
 static void (*callback)(void *user_data, int domain, uint32_t id, const CallbackData *data);
+static void (*on_request)(uint8_t **buffer, size_t *size, size_t *most_records);
+static void (*on_complete)(void *context, uint32_t stream, uint8_t *buffer, size_t size,
+                           size_t filled);
+
+int unified_memory_error;
 
 void driver_call(const char *name, const void *arguments)
 {
@@ -44,10 +61,18 @@ void driver_call(const char *name, const void *arguments)
             callback(NULL, 1, id, &(CallbackData){is_exit, name, arguments, &(int){0}});
 }
 
+void deliver(const void *records, unsigned length)
+{
+    uint8_t *buffer;
+    size_t size, most_records;
+    on_request(&buffer, &size, &most_records);
+    on_complete(NULL, 0, memcpy(buffer, records, length), size, length);
+}
+
 int cuptiSubscribe(void **subscriber, void *function)
 {
     *subscriber = callback = function;
-    return 0;
+    return SUBSCRIBE_ERROR;
 }
 
 int cuptiUnsubscribe(void)
@@ -62,20 +87,47 @@ int cuptiGetCallbackName(int domain, uint32_t id, const char **name)
     return !*name;
 }
 
+int cuptiGetResultString(int result, const char **text)
+{
+    *text = "not here";
+    return 0;
+}
+
+int cuptiGetTimestamp(uint64_t *time)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    *time = now.tv_sec * UINT64_C(1000000000) + now.tv_nsec;
+    return 0;
+}
+
+int cuptiActivityRegisterCallbacks(void *request, void *complete)
+{
+    on_request = request;
+    on_complete = complete;
+    return 0;
+}
+
+int cuptiActivityGetNextRecord(uint8_t *buffer, size_t size, uint8_t **record)
+{
+    *record = *record ? *record + RECORD_BYTES : buffer;
+    return *record < buffer + size ? 0 : END_OF_RECORDS;
+}
+
+int cuptiActivityConfigureUnifiedMemoryCounter(const void *counters, uint32_t count)
+{
+    return unified_memory_error;
+}
+
 #define ANSWERS(name, result)                                                                      \
     int name(void)                                                                                 \
     {                                                                                              \
         return result;                                                                             \
     }
 ANSWERS(cuptiEnableCallback, 0)
-ANSWERS(cuptiGetResultString, 0)
-ANSWERS(cuptiGetTimestamp, 0)
-ANSWERS(cuptiActivityRegisterCallbacks, 0)
-ANSWERS(cuptiActivityConfigureUnifiedMemoryCounter, 0)
 ANSWERS(cuptiActivityEnable, 0)
 ANSWERS(cuptiActivityDisable, 0)
 ANSWERS(cuptiActivityFlushAll, 0)
-ANSWERS(cuptiActivityGetNextRecord, 1)
 ANSWERS(cuKernelGetName, 400)
 ANSWERS(cuMemGetAddressRange_v2, 500)
 

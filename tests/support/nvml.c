@@ -1,8 +1,12 @@
 /* NVML's calls, with answers and a delay that the traced program sets through ctypes. */
+#include <string.h>
 #include <unistd.h>
+
+enum { NO_PERMISSION = 4, NOT_FOUND = 6 };
 
 unsigned long long process_bytes, device_bytes;
 unsigned lists_this_process = 1, delay_in_microseconds, questions;
+unsigned is_mig_slice, refuses, has_wide_entries;
 
 typedef struct {
     unsigned pid;
@@ -23,21 +27,29 @@ int nvmlInit_v2(void)
 int nvmlDeviceGetHandleByUUID(const char *uuid, void **handle)
 {
     *handle = &questions;
-    return 0;
+    return strncmp(uuid, is_mig_slice ? "MIG-" : "GPU-", 4) ? NOT_FOUND : 0;
 }
 
-int nvmlDeviceGetComputeRunningProcesses_v3(void *handle, unsigned *count, Process *processes)
+const char *nvmlErrorString(int error)
+{
+    return error == NO_PERMISSION ? "Insufficient Permissions" : "Not Found";
+}
+
+int nvmlDeviceGetComputeRunningProcesses_v3(void *handle, unsigned *count, char *entries)
 {
     questions++;
     usleep(delay_in_microseconds);
-    processes[0] = (Process){getpid() + 1, 12345};
-    processes[1] = (Process){getpid(), process_bytes};
-    *count = 1 + lists_this_process;
-    return 0;
+    size_t width = sizeof(Process) + 8 * has_wide_entries;
+    memset(entries, 0, 3 * width);
+    *(Process *)entries = (Process){getpid() + 1, 300 << 20, -1, -1};
+    *(Process *)(entries + width) = (Process){getpid() + 2, 400 << 20, -1, -1};
+    *(Process *)(entries + 2 * width) = (Process){getpid(), process_bytes, -1, -1};
+    *count = 2 + lists_this_process;
+    return refuses ? NO_PERMISSION : 0;
 }
 
 int nvmlDeviceGetMemoryInfo_v2(void *handle, Memory *memory)
 {
     memory->used = device_bytes;
-    return 0;
+    return refuses ? NO_PERMISSION : 0;
 }

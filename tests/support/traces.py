@@ -1,4 +1,4 @@
-"""Writes traces by hand from docs/formats.md, for what only other machines could record."""
+"""Writes traces by hand from docs/trace.md, for what only other machines could record."""
 
 import functools
 import operator
@@ -8,7 +8,8 @@ KINDS = {
     "allocate": 2,
     "free": 3,
     "reserve": 4,
-    "library allocate": 6,
+    "release": 5,
+    "foreign allocate": 6,
     "driver": 9,
     "copy": 14,
     "copy time": 15,
@@ -17,9 +18,11 @@ KINDS = {
     "frame": 21,
     "stack": 22,
     "end": 24,
+    "migration": 33,
+    "gauge": 34,
     "from the future": 60,
 }
-SPACES = ("Cuda", "CudaUVM", "CudaHostPinned", "Host")
+SPACES = ("Cuda", "CudaUVM", "CudaHostPinned", "Host", "TorchCuda", "NumbaCuda")
 DIRECTIONS = ("HtoD", "DtoH", "DtoD", "PtoP")
 
 
@@ -32,7 +35,7 @@ class TraceWriter:
         self.path = folder / f"{host}-{pid}.memtrace"
         self.time = 0
         self._complete = complete
-        self._slots = [b"MEMTRACE" + struct.pack("<I12x", 1)]
+        self._slots = [b"MEMTRACE" + struct.pack("<I12x", 2)]
         self._stacks = {}
         for facts in (
             {"host": host, "pid": pid, "start": start}.items(),
@@ -51,7 +54,7 @@ class TraceWriter:
     def add(self, kind, space="Cuda", size=0, id=0, address=0, device=0, line=None, time=None):
         id = id if line is None else self._stack(line)
         self.time = self.time + 1000 if time is None else time
-        head = KINDS[kind] | SPACES.index(space) << 6 | self.time << 8
+        head = KINDS[kind] | SPACES.index(space) << 6 | self.time // 4 << 10
         self._slots.append(
             sealed(struct.pack("<3Q", head, size | id << 42, address | device << 48)[:23])
         )

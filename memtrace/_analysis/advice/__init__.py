@@ -5,7 +5,7 @@ The thresholds are high on purpose: a healthy program should get none.
 
 from itertools import islice
 
-from memtrace._analysis.advice import copies, cupy, pools
+from memtrace._analysis.advice import copies, cupy, driver, pools
 from memtrace._analysis.result import Advice, Result
 
 _MOST_OF_A_RULE = 3
@@ -14,6 +14,10 @@ _RULES = (
     cupy.fft_plans,
     cupy.pinned_staging,
     cupy.pinned_rounding,
+    driver.pages,
+    driver.kernel_stacks,
+    driver.jax_arena,
+    driver.ping_pong,
     copies.round_trips,
     copies.pageable_copies,
     copies.tiny_reads,

@@ -27,8 +27,8 @@ def is_wanted(settings: Settings) -> bool:
 
 
 def attach() -> None:
-    if sys.modules.get("cupy") and not _cupy_major():
-        return  # CuPy's own import has set this off, and does so again at its end
+    if not _cupy_major() and any(map(_is_loading, ("cupy", "cupy_backends.cuda.api.runtime"))):
+        return  # CuPy is importing cuda.bindings, and sets this off again when it is done
     if reason := _why_none_attaches():
         warn_of_gap(
             f"Copies are not recorded, but allocations are: {reason}. Migrations of managed memory"
@@ -67,6 +67,10 @@ def _candidates() -> list[str]:
         folders += ["", f"{sys.prefix}/lib", f"{toolkit}/extras/CUPTI/lib64", f"{toolkit}/lib64"]
         candidates += [os.path.join(folder, f"libcupti.so.{major}") for folder in folders]
     return candidates
+
+
+def _is_loading(name: str) -> bool:
+    return getattr(getattr(sys.modules.get(name), "__spec__", None), "_initializing", False)
 
 
 def _cupy_major() -> int | None:

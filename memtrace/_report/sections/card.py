@@ -5,42 +5,88 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from memtrace._analysis.card import Card
+from memtrace._analysis.parts import DriverSample
 from memtrace._analysis.result import Result
 from memtrace._report.layout import Section, Table
-from memtrace._report.sections.holder_table import (
-    Detail,
-    end_of,
-    holder_table,
-)
+from memtrace._report.sections.holder_table import Detail, end_of, holder_table
 from memtrace._units import MIB, format_size
+
+_LARGE_REMAINDER = 128 * MIB
+_LABELS = {
+    "cupy_live": "CuPy: live",
+    "cupy_cache": "CuPy: cache and rounding",
+    "torch_live": "PyTorch: live",
+    "torch_cache": "PyTorch: cache",
+    "numba_live": "Numba: live",
+    "numba_cache": "Numba: queue of frees",
+    "jax_live": "JAX: in use",
+    "jax_cache": "JAX: rest of its arena",
+    "foreign": "Allocated by other code",
+    "small_foreign": "Small allocations of other code, such as cuBLAS",
+    "pages": "Lost to the driver's 2 MiB pages",
+    "kernel_stacks": "Kernels' stacks",
+    "context": "The CUDA context",
+    "other": "Unexplained",
+}
 
 
 def sections(result: Result, detail: Detail) -> Iterator[Section]:
     for card in result.cards:
-        yield Section(f"Why nvidia-smi shows more (GPU {card.device})", list(_parts(result, card)))
+        title = f"Why nvidia-smi shows more (GPU {card.device})"
+        yield Section(title, [_table(result, card), *_remarks(result, card)])
     for name, foreign in result.foreign.items():
         moments = {"At peak": foreign.at_peak, f"Live {end_of(result)}": foreign.at_exit}
-        title = f"{name}: what other libraries took from the driver"
+        title = f"{name}: what other code took from the driver"
         yield Section(title, [holder_table(moments, detail)])
 
 
-def _parts(result: Result, card: Card) -> Iterator[str | Table]:
+def _table(result: Result, card: Card) -> Table:
+    samples = (card.highest, card.last)
+    labels = _LABELS.copy()
+    if not card.last.knows_context:
+        labels["other"] = "The context, and all else"
+    if card.highest.whole_device:
+        labels["context"] = "The CUDA context, and other processes at its start"
+    rows = [
+        [*(format_size(size) if size else "-" for size in sizes), label]
+        for name, label in labels.items()
+        if any(sizes := [sample.parts.get(name, 0) for sample in samples])
+    ]
+    rows.append([*(format_size(sample.bytes) for sample in samples), "= nvidia-smi"])
     ending = "At exit" if result.recording.complete else "Last sample"
-    splits = "Cuda" in result.foreign
-    rest = "context and the rest" if splits else "context and other libraries"
-    columns = ["", ">live", ">+ rounding and cache", ">+ other libraries", f">+ {rest}"]
-    table = Table([*columns, ">= nvidia-smi"], [])
-    for moment, sample in (("Highest", card.highest), (ending, card.last)):
-        remainder = sample.bytes - sample.reserved - sample.foreign
-        terms = [sample.live, sample.reserved - sample.live, sample.foreign, remainder]
-        cells = [format_size(term) for term in (*terms, sample.bytes)]
-        table.rows.append([moment, *cells[:2], cells[2] if splits else "", *cells[3:]])
-    yield table
+    return Table([">Highest", f">{ending}", "Part"], rows)
+
+
+def _remarks(result: Result, card: Card) -> Iterator[str]:
     if card.highest.whole_device or card.last.whole_device:
         yield (
             "The figure is the whole device's, other processes included: the driver gives none"
             " for this process."
         )
+    worst = max(card.highest, card.last, key=lambda sample: abs(sample.parts["other"]))
+    if worst.knows_context and abs(worst.parts["other"]) > _LARGE_REMAINDER:
+        yield _on_remainder(worst)
     if (cuda := result.spaces.get("Cuda")) and cuda.pool and cuda.pool.older >= MIB:
         older = format_size(cuda.pool.older)
         yield f"Up to {older} of the cache may be blocks older than the trace."
+
+
+def _on_remainder(sample: DriverSample) -> str:
+    remainder = sample.parts["other"]
+    if remainder < 0:
+        return (
+            f"The parts exceed the figure by {format_size(-remainder)}: memory that they count had"
+            " gone back to the driver unseen, or is not on this GPU."
+        )
+    if sample.unlisted and "small_foreign" not in sample.parts:
+        return (
+            f"Of what is unexplained, {format_size(min(sample.unlisted, remainder))} was allocated"
+            " straight from the driver by code that is not traced. With MEMTRACE_COPIES=1"
+            " (run --copies) from the program's start, it is listed by line."
+        )
+    return (
+        "What is unexplained is in no allocation that could be found. The driver also holds the"
+        " code of kernels (all of it, with CUDA_MODULE_LOADING=EAGER), graphs, textures and the"
+        " caches of its own pools. MEMTRACE_COPIES=1 (run --copies) lists by line what other code"
+        " allocates, and `memtrace plot` shows when the figure rose."
+    )

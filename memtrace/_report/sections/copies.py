@@ -1,4 +1,4 @@
-"""Copies, by line and route."""
+"""Copies by line and route, and migrations by the line of their blocks."""
 
 from __future__ import annotations
 
@@ -14,6 +14,21 @@ from memtrace._units import format_rate, format_seconds, format_size
 
 
 def sections(result: Result, detail: Detail) -> list[Section]:
+    return [
+        *largest_rows("Copies", _copies(result), 2 * detail.top),
+        *largest_rows("Migrations of managed memory", _migrations(result), 2 * detail.top),
+    ]
+
+
+def _migrations(result: Result) -> Table:
+    rows = [
+        [*map(format_size, (m.to_device, m.to_host)), m.line.place, source_of(m.line)]
+        for m in result.migrations
+    ]
+    return Table([">To the device", ">To the host", "Allocated at", "Source"], rows)
+
+
+def _copies(result: Result) -> Table:
     rows = [
         [
             copies.line.place,
@@ -28,7 +43,7 @@ def sections(result: Result, detail: Detail) -> list[Section]:
         for copies in result.copies
     ]
     columns = ["Line", "Direction", "Memory", ">Count", ">Bytes", ">Time", ">Rate", "Source"]
-    return largest_rows("Copies", Table(columns, rows), 2 * detail.top)
+    return Table(columns, rows)
 
 
 def _route(copies: Copies, several_devices: bool) -> str:

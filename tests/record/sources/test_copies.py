@@ -97,6 +97,26 @@ def test_copies_outlive_a_kill(lab):
 
 
 @pytest.mark.gpu
+def test_copies_that_are_in_flight_at_exit(lab):
+    program = """
+        import cupy as cp
+        a, b, stream = cp.ones(1000, "f8"), cp.ones(1000, "f8"), cp.cuda.Stream(non_blocking=True)
+        spin = 'extern "C" __global__ void spin() { auto t = clock64(); while (clock64() - t < 3e9); }'
+        stream.use(), stream.begin_capture(), b.data.copy_from_device_async(a.data, 1600)
+        graph = stream.end_capture()
+        cp.RawKernel(spin, "spin")((1,), (1,), ())
+        b.data.copy_from_device_async(a.data, 800)
+        cp.cuda.runtime.memcpy2DAsync(b.data.ptr, 80, a.data.ptr, 80, 40, 10, 3, stream.ptr)
+        graph.launch()
+        assert not stream.done
+    """
+    sizes = {
+        line: route[3] for line, route in copies_by_line(lab.trace(program, "--copies")).items()
+    }
+    assert sizes == {7: 800, 8: 400, 9: 1600}
+
+
+@pytest.mark.gpu
 def test_blocks_can_record_copies_repeatedly(lab):
     lab.write("""
         import cupy as cp, memtrace

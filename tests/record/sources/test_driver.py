@@ -78,3 +78,60 @@ def test_blocks_share_the_allowance(lab):
     print(ctypes.c_uint.in_dll(nvml, "questions").value)
     """
     assert 1 <= int(lab.python(lab.write(WITH_NVML + program)).stdout) <= 10
+
+
+@pytest.mark.parametrize("quirk", ["is_mig_slice", "has_wide_entries"])
+def test_the_figure_is_found_on_unusual_machines(lab, quirk):
+    program = f"""
+    answer("{quirk}", 1, ctypes.c_uint), answer("process_bytes", 600 << 20)
+    block = cp.empty(1000, "u1")
+    """
+    process = lab.trace(WITH_NVML + program)
+    last = process["driver"][0]["last"]
+    assert (last["driver_bytes"], last["whole_device"]) == (600 * MIB, False)
+    assert process["gpus"]["0"][:4] == ("MIG-" if quirk == "is_mig_slice" else "GPU-")
+    assert process["warnings"] == []
+
+
+def test_a_refusal_is_told(lab):
+    process = lab.trace(WITH_NVML + '    answer("refuses", 1, ctypes.c_uint), cp.empty(1000)')
+    assert process["driver"] == []
+    (warning,) = process["warnings"]
+    assert "NVML gives no figure for GPU 0 (Insufficient Permissions)" in warning
+
+
+def test_the_context_is_measured_once_and_pages_follow_the_addresses(lab):
+    program = """
+    def pages(*blocks):
+        spans = [range(b.data.ptr >> 21, (b.data.ptr + b.size - 1 >> 21) + 1) for b in blocks]
+        return len(set().union(*spans)) << 21
+    answer("process_bytes", 500 << 20)
+    held = [cp.empty(512, "u1")]
+    held += [cp.empty(size, "u1") for size in (1024, 700 << 10, 700 << 10, 2052 << 10, 9 << 20)]
+    answer("process_bytes", 900 << 20)
+    print(pages(held[0]), pages(*held), sum(block.size for block in held))
+    """
+    parts = lab.trace(WITH_NVML + program)["driver"][0]["last"]["parts"]
+    first, pages, live = map(int, lab.result.stdout.split())
+    assert parts == {
+        "cupy_live": live,
+        "pages": pages - live,
+        "context": 500 * MIB - first,
+        "other": 400 * MIB + first - pages,
+    }
+
+
+@pytest.mark.parametrize("allocator", ["pool.malloc", "None"])
+def test_the_last_small_rise_is_sampled_before_it_is_given_back(lab, allocator):
+    program = f"""
+    pool = cp.get_default_memory_pool()
+    cp.cuda.set_allocator({allocator})
+    answer("process_bytes", 600 << 20)
+    held = [cp.empty(100 << 20, "u1"), cp.empty(1 << 20, "u1")]
+    answer("process_bytes", 602 << 20)
+    del held
+    pool.free_all_blocks()
+    answer("process_bytes", 500 << 20)
+    """
+    highest = lab.trace(WITH_NVML + program)["driver"][0]["highest"]
+    assert (highest["driver_bytes"], highest["live_bytes"]) == (602 * MIB, 101 * MIB)

@@ -13,12 +13,14 @@
 /* The search for allocations takes longer, and is repeated when this much is newly unexplained. */
 #define SEARCH_STEP (16 << 20)
 
-/* NVML can be slow, and the program waits for it. So samples live on an allowance, which grows by a
- * fiftieth of the time that passes. These say how far ahead of it each kind of sample may be. */
-#define TIME_DIVISOR 50
-#define AHEAD_IF_OPTIONAL (SECOND / 8)
-#define AHEAD_IF_DUE SECOND
-#define AHEAD_AT_EXIT (UINT64_MAX / 2 / TIME_DIVISOR)
+/* NVML can be slow, and the program waits for it. So samples live on an allowance: some time to
+ * begin with, and then a share of the time that passes. */
+typedef struct {
+    uint64_t at_first, time_divisor;
+    uint64_t repaid; /* the time at which it will be whole again */
+} Allowance;
+
+static Allowance when_due = {SECOND, 50, 0}, before_releases = {SECOND / 16, 500, 0};
 
 /* What is remembered of a GPU between samples. */
 typedef struct {
@@ -41,7 +43,6 @@ void (*driver_before_sample)(void);
 
 static Device devices[DEVICE_COUNT];
 static atomic_flag sampling = ATOMIC_FLAG_INIT; /* guards the devices, and NVML */
-static uint64_t repaid;                         /* the time at which the allowance has caught up */
 static bool is_forked;
 
 static void note_refusal(int number)
@@ -115,13 +116,13 @@ static void read_gauges(Device *device, int number, Sample *sample)
     sample->context = at_least_zero(device->context + (stacks < 0 ? stacks : 0));
 }
 
-static bool read_sample(Device *device, int number, uint64_t most_ahead, Sample *sample)
+static bool read_sample(Device *device, int number, Allowance *allowance, Sample *sample)
 {
     uint64_t start = monotonic_time();
     if (!device->handle)
         return false;
-    if (repaid > start + TIME_DIVISOR * most_ahead) {
-        if (most_ahead == AHEAD_IF_DUE)
+    if (allowance->repaid > start + allowance->time_divisor * allowance->at_first) {
+        if (allowance == &when_due)
             RECORD_GAP(
                 "NVML was slow, so samples were left out: the driver's figures may be stale.");
         return false;
@@ -133,7 +134,8 @@ static bool read_sample(Device *device, int number, uint64_t most_ahead, Sample 
     } else {
         note_refusal(number);
     }
-    repaid = (repaid > start ? repaid : start) + TIME_DIVISOR * (monotonic_time() - start);
+    uint64_t spent = monotonic_time() - start;
+    allowance->repaid = Py_MAX(allowance->repaid, start) + allowance->time_divisor * spent;
     return sampled;
 }
 
@@ -180,7 +182,7 @@ static void emit_sample(Recorder *recorder, int number, const Sample *sample)
 }
 
 /* A thread that finds another one sampling goes on without a sample. */
-static void take_sample(int number, uint64_t most_ahead, bool with_free_bytes)
+static void take_sample(int number, Allowance *allowance, bool with_free_bytes)
 {
     Device *device = &devices[number];
     if (!recorders)
@@ -192,7 +194,7 @@ static void take_sample(int number, uint64_t most_ahead, bool with_free_bytes)
     if (!device->known)
         identify(device, number);
     Sample sample = {.has_free = with_free_bytes};
-    bool sampled = read_sample(device, number, most_ahead, &sample);
+    bool sampled = read_sample(device, number, allowance, &sample);
 
     recorders_begin_event();
     EACH_RECORDER (recorder) {
@@ -205,7 +207,7 @@ static void take_sample(int number, uint64_t most_ahead, bool with_free_bytes)
     device->next_time = event_time + SAMPLE_PERIOD;
     if (reserved > device->next_reserved)
         device->next_reserved = reserved + reserved / GROWTH_DIVISOR;
-    if (reserved > device->highest_reserved)
+    if (sampled && reserved > device->highest_reserved)
         device->highest_reserved = reserved;
     recorders_unlock();
     atomic_flag_clear(&sampling);
@@ -213,12 +215,12 @@ static void take_sample(int number, uint64_t most_ahead, bool with_free_bytes)
 
 void driver_sample(int number)
 {
-    take_sample(number, AHEAD_IF_DUE, true);
+    take_sample(number, &when_due, true);
 }
 
 RARE static void take_due_sample(int number)
 {
-    take_sample(number, AHEAD_IF_DUE, false);
+    take_sample(number, &when_due, false);
 }
 
 void driver_observe(int number)
@@ -230,9 +232,9 @@ void driver_observe(int number)
 
 void driver_before_release(int number)
 {
-    if (number >= 0 && number < DEVICE_COUNT && devices[number].known &&
+    if (number >= 0 && number < DEVICE_COUNT && devices[number].handle &&
         segments_on_device(number) > devices[number].highest_reserved)
-        take_sample(number, AHEAD_IF_OPTIONAL, false);
+        take_sample(number, &before_releases, false);
 }
 
 void driver_set_gauge(int number, Gauge gauge, uint64_t bytes)
@@ -254,7 +256,7 @@ static void sample_all(Recorder *recorder, bool is_whole_process)
     int count = takes_samples(recorder) && !is_forked ? driver_device_count() : 0;
     for (int number = 0; number < DEVICE_COUNT; number++)
         if (devices[number].known || (number < count && driver_has_context(number)))
-            take_sample(number, is_whole_process ? AHEAD_AT_EXIT : AHEAD_IF_DUE, false);
+            take_sample(number, is_whole_process ? &(Allowance){0} : &when_due, false);
 }
 
 static void sample_soon(Recorder *Py_UNUSED(recorder))

@@ -84,8 +84,6 @@ static bool record(Fields block)
     record_allocation(FOREIGN, block.address, &block);
     if (block.space == CUDA_UVM)
         migrations_follow_foreign(block);
-    if (block.space == CUDA)
-        driver_observe(block.device);
     return true;
 }
 
@@ -96,7 +94,8 @@ static void on_allocated(DriverCall call)
     uint64_t size = call_argument(call, call.hook->size);
     if (call.hook->source) /* pitched: the size above is a count of rows */
         size *= *(const size_t *)call_argument(call, call.hook->source);
-    record((Fields){result_of(call), size, 0, space, (uint8_t)device});
+    if (record((Fields){result_of(call), size, 0, space, (uint8_t)device}) && space == CUDA)
+        driver_observe(device);
 }
 
 static void on_free(DriverCall call)
@@ -127,6 +126,7 @@ static void let_go(uint64_t handle)
         record_free(FOREIGN, handle);
 }
 
+/* No sample is taken here: until it is mapped, the memory would pass for a part of the context. */
 static void on_created(DriverCall call)
 {
     const Properties *properties = (const Properties *)call_argument(call, 3);
