@@ -9,7 +9,7 @@ NATIVE = Path(layout.__file__).parent / "native"
 
 
 def python_constants():
-    plain = """PAYLOAD_BYTES CHECK_VALUE KIND_BITS SPACE_BITS TIME_UNIT SIZE_BITS ADDRESS_BITS CUDA
+    plain = """PAYLOAD_BYTES CHECK_VALUE KIND_BITS SPACE_BITS TIME_UNIT SIZE_BITS CUDA
         CUDA_UVM CUDA_HOST_PINNED HOST TORCH_CUDA NUMBA_CUDA LIVE RESERVED FOREIGN TASK_FILE"""
     constants = {name: getattr(layout, name) for name in plain.split()}
     for group in layout.Kind, layout.Look, layout.Gauge:
@@ -20,6 +20,7 @@ def python_constants():
     for space in range(len(layout.SPACES)):
         constants[f"is_gpu_space({space})"] = int(space in layout.GPU_SPACES)
     return constants | {
+        "ADDRESS_FIELD_BITS": layout.ADDRESS_BITS,  # CPython has the shorter name
         "FORMAT_MAGIC": layout.MAGIC.decode(),
         "FORMAT_VERSION": layout.VERSION,
         "SPACE_COUNT": len(layout.SPACES),

@@ -73,5 +73,7 @@ def test_torchruns_ranks_make_one_job(lab):
         "--local-addr=127.0.0.1",
     ]
     lab.python(*torchrun, lab.write(ONE_ARRAY), env=ON)
-    (job,) = (job for job in lab.summary()["jobs"] if job["size"])
-    assert (job["size"], job["missing_ranks"]) == (2, [])
+    ranks = [process for process in lab.summary()["processes"] if process["rank"] is not None]
+    assert sorted(process["rank"] for process in ranks) == [0, 1]
+    assert len({process["job"] for process in ranks} - {None}) == 1
+    assert not any(job["missing_ranks"] for job in lab.summary()["jobs"])

@@ -14,11 +14,11 @@
 #define KIND_BITS 6
 #define SPACE_BITS 4
 #define SIZE_BITS 42
-#define ADDRESS_BITS 48
+#define ADDRESS_FIELD_BITS 48
 #define TIME_UNIT 4                 /* nanoseconds */
 #define KIND_COUNT (1 << KIND_BITS) /* the length of an array that kinds index */
 #define SIZE_LIMIT ((UINT64_C(1) << SIZE_BITS) - 1)
-#define ADDRESS_MASK ((UINT64_C(1) << ADDRESS_BITS) - 1)
+#define ADDRESS_MASK ((UINT64_C(1) << ADDRESS_FIELD_BITS) - 1)
 #define ID_LIMIT ((UINT32_C(1) << (64 - SIZE_BITS)) - 1)
 #define DEVICE_COUNT 256
 #define PAYLOAD_BYTES 22
@@ -142,6 +142,6 @@ static inline Event event_pack(Kind kind, uint64_t time, Fields fields)
                 time / TIME_UNIT << (KIND_BITS + SPACE_BITS),
         .body = (fields.size < SIZE_LIMIT ? fields.size : SIZE_LIMIT) | (uint64_t)fields.id
                                                                             << SIZE_BITS,
-        .tail = (fields.address & ADDRESS_MASK) | (uint64_t)fields.device << ADDRESS_BITS,
+        .tail = (fields.address & ADDRESS_MASK) | (uint64_t)fields.device << ADDRESS_FIELD_BITS,
     });
 }

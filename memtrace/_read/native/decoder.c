@@ -21,7 +21,7 @@ static inline Unpacked unpack(const Event *slot, uint32_t version)
         .size = (int64_t)(slot->body & SIZE_LIMIT),
         .id = (int64_t)(slot->body >> SIZE_BITS),
         .address = (int64_t)(slot->tail & ADDRESS_MASK),
-        .device = (uint8_t)(slot->tail >> ADDRESS_BITS),
+        .device = (uint8_t)(slot->tail >> ADDRESS_FIELD_BITS),
     };
 }
 

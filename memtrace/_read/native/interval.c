@@ -29,7 +29,7 @@ static bool read_value(Slots *slots, size_t number, Kind kind, int64_t *value)
     const Event *slot = slot_at(slots, number);
     if (!slot || slot_kind(slot) != kind)
         return false;
-    *value = (int64_t)(slot->tail << (64 - ADDRESS_BITS)) >> (64 - ADDRESS_BITS);
+    *value = (int64_t)(slot->tail << (64 - ADDRESS_FIELD_BITS)) >> (64 - ADDRESS_FIELD_BITS);
     return true;
 }
 
