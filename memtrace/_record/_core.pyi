@@ -122,6 +122,19 @@ def migrations_refusal() -> str:
 
 # The heap
 
+def heap_look(recorder: Recorder, /) -> bool:
+    """Looks at the heap now. False if it could not: inside the collector, or without memory."""
+
+def heap_prepare(gc_callbacks: object, library_marks: tuple[str, ...], /) -> None:
+    """A file whose name contains one of the marks is a library's."""
+
+def heap_know_numpy(array_type: type, is_numpy2: bool, /) -> None: ...
+def heap_know_cupy(array_type: type, memory_type: type, /, *offsets: int) -> None: ...
+def heap_know_torch(
+    tensor_type: type, storage_type: type, offsets: tuple[int, ...], functions: list[int], /
+) -> None: ...
+def heap_know_torch_dtype(code: int, name: str, size: int, /) -> None: ...
+
 # Uses
 
 def uses_attach(closing_notes: object, /) -> bool:

@@ -52,10 +52,17 @@ class Identity:
             *((key, value) for key, value in facts.items() if value is not None),
             *(("argument", argument[:1000]) for argument in sys.orig_argv[:200]),
             *(("alias", f"In[{number}] {file}") for file, number in _cells().items()),
-            ("library", os.path.dirname(os.__file__)),
-            ("library", os.path.join(sys.prefix, "bin")),
-            ("library", os.path.dirname(os.path.dirname(__file__))),
+            *(("library", folder) for folder in library_folders()),
         ]
+
+
+def library_folders() -> list[str]:
+    """Where code is not the user's, besides the folders of installed packages."""
+    return [
+        os.path.dirname(os.__file__),
+        os.path.join(sys.prefix, "bin"),
+        os.path.dirname(os.path.dirname(__file__)),
+    ]
 
 
 def speaks_for_job(rank: int | None, ranks: list[range]) -> bool:

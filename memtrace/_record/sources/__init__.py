@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from memtrace._record.imports import when_imported
-from memtrace._record.sources import cupti, cupy, jax, numba, numpy, torch, uses
+from memtrace._record.sources import cupti, cupy, heap, jax, numba, numpy, torch, uses
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 
 ADAPTERS: tuple[Adapter, ...] = (
+    heap,
     numpy,
     cupy,
     torch,

@@ -1,6 +1,7 @@
 /* NumPy array data. PyDataMem_SetHandler would reach one thread only, so the default handler
  * itself is exchanged, for one of the same name that delegates to it. */
 #include "core/ledgers.h"
+#include "heap/looks.h"
 #include "module.h"
 
 /* Positions in NumPy's C API table, which its ABI fixes. */
@@ -60,7 +61,9 @@ static void *traced_realloc(void *context, void *pointer, size_t size)
         rekey_block(passing_key, old_key);
         return allocated(NULL, size);
     }
+    looks_are_barred = true; /* the array still points to its old memory */
     record_replacement(passing_key, KEY(moved), HOST_BLOCK(moved, size));
+    looks_are_barred = false;
     return moved;
 }
 

@@ -1,0 +1,278 @@
+/* A look inside an allocator finds the new block in no variable yet. Where such blocks matter, a
+ * second look follows when the statement is over, unless the level has changed by then. */
+#include "looks.h"
+
+#include <stdatomic.h>
+
+#include "allowance.h"
+#include "core/coarse.h"
+#include "module.h"
+#include "report.h"
+#include "statement.h"
+
+#define EXIT_BYTES (64 << 20)
+#define SMALL_BYTES (1 << 20)
+#define MOST_POLLS 4000 /* Python repeats a call that asks for itself 32 times at each stop */
+
+/* A space's live bytes: the most so far, those at the last look, and those taken since. */
+typedef struct {
+    int64_t high, looked, taken;
+} Levels;
+
+/* When one recorder looks. The lock guards `levels`, `due` and the list. */
+typedef struct Schedule {
+    Recorder *recorder;
+    struct Schedule *next;
+    _Atomic uint64_t spent[ALLOWANCE_COUNT];
+    Levels levels[SPACE_COUNT];
+    struct Due {
+        Asking asking; /* without bytes if no look is due */
+        Allowance allowance;
+        Space space;
+    } due, followed;
+    Statement statement; /* of the followed allocation */
+    Loose loose;
+    int polls_left;
+} Schedule;
+
+_Thread_local bool looks_are_barred;
+
+static Schedule *schedules;
+static _Atomic bool is_any_due, is_call_pending;
+
+#define EACH_SCHEDULE(name) for (Schedule *name = schedules; name; name = name->next)
+
+static bool can_look_here(void)
+{
+    return !looks_are_barred && thread_holds_gil() && heap_is_whole();
+}
+
+static bool is_affordable(const Schedule *schedule, Allowance allowance, Need need)
+{
+    uint64_t elapsed = recorder_time(schedule->recorder);
+    return allowance_permits(allowance, need, schedule->spent[allowance], elapsed);
+}
+
+/* Time in which the thread did not run is not the look's. */
+static Loose pay_for_look(Schedule *schedule, Look reason, struct Due due, const Loose *to_beat)
+{
+    uint64_t start = read_clock(CLOCK_THREAD_CPUTIME_ID);
+    Loose loose = look_and_write(schedule->recorder, reason, due.asking, to_beat);
+    schedule->spent[due.allowance] += read_clock(CLOCK_THREAD_CPUTIME_ID) - start;
+    return loose;
+}
+
+static bool is_first_time(Recorder *recorder, uint64_t key)
+{
+    static TableName occasions;
+    bool is_new;
+    table_number(recorder_table(recorder, &occasions), key, &is_new);
+    return is_new;
+}
+
+/* Peaks */
+
+static Need need_at(Recorder *recorder, Levels *levels, const Fields *block)
+{
+    int64_t level = recorder->state.live[block->space];
+    levels->taken += (int64_t)block->size;
+    bool is_high = level > levels->high;
+    levels->high = Py_MAX(level, levels->high);
+    /* Once the peak is mended, a lower one takes its place, and its blocks need names too. */
+    bool is_new_line = 2 * level > levels->high && 16 * (int64_t)block->size > level &&
+                       is_first_time(recorder, block->id + 1);
+    if (!is_high)
+        return is_new_line ? NEED_EXACTNESS : NEED_NONE;
+    return level >= 2 * levels->looked              ? NEED_DOUBLING
+           : 12 * (level - levels->looked) >= level ? NEED_GROWTH
+           : 10 * levels->taken >= level            ? NEED_NEW_BLOCKS
+                                                    : NEED_EXACTNESS;
+}
+
+static void on_recorded(Recorder *recorder, uint64_t key, const Fields *block)
+{
+    EACH_SCHEDULE (schedule) {
+        if (schedule->recorder != recorder || !recorder->explain)
+            continue;
+        Levels *levels = &schedule->levels[block->space];
+        Need need = need_at(recorder, levels, block);
+        Allowance allowance = levels->high < SMALL_BYTES ? FOR_SMALL_PEAKS : FOR_PEAKS;
+        if (need && is_affordable(schedule, allowance, need) &&
+            coarse_admits(recorder, KIND_LOOK)) {
+            schedule->due = (struct Due){{key, block->size, 0}, allowance, block->space};
+            is_any_due = true;
+        }
+    }
+}
+
+static void look_at_peak(Schedule *schedule)
+{
+    recorders_lock();
+    struct Due due = schedule->due;
+    schedule->due.asking.bytes = 0;
+    for (Space space = 0; space < SPACE_COUNT && due.asking.bytes; space++) {
+        schedule->levels[space].looked = schedule->recorder->state.live[space];
+        schedule->levels[space].taken = 0;
+    }
+    Levels levels = schedule->levels[due.space];
+    recorders_unlock();
+    if (!due.asking.bytes)
+        return;
+    schedule->loose = pay_for_look(schedule, LOOK_PEAK, due, NULL);
+    bool matters = levels.looked == levels.high && due.allowance == FOR_PEAKS &&
+                   10 * schedule->loose.temporary[due.space] > (uint64_t)levels.high;
+    if (matters) {
+        schedule->followed = due;
+        schedule->polls_left = MOST_POLLS;
+        statement_note(&schedule->statement, PyThreadState_Get());
+    }
+}
+
+static void follow_up(Schedule *schedule, bool has_moved)
+{
+    Space space = schedule->followed.space;
+    recorders_lock();
+    bool is_at_peak = schedule->recorder->state.live[space] == schedule->levels[space].high &&
+                      !schedule->levels[space].taken;
+    recorders_unlock();
+    schedule->polls_left = is_at_peak ? schedule->polls_left - 1 : 0;
+    if (!is_at_peak || !has_moved || !statement_is_over(&schedule->statement))
+        return;
+    schedule->polls_left = 0;
+    if (is_affordable(schedule, FOR_PEAKS, NEED_NEW_BLOCKS))
+        pay_for_look(schedule, LOOK_PEAK, (struct Due){.allowance = FOR_PEAKS}, &schedule->loose);
+}
+
+static int between_bytecodes(void *unused);
+
+static void ask_for_call(void)
+{
+    if (!atomic_exchange(&is_call_pending, true) && !call_soon(between_bytecodes))
+        is_call_pending = false;
+}
+
+static void catch_up(void)
+{
+    if (atomic_exchange(&is_any_due, false))
+        EACH_SCHEDULE (schedule)
+            look_at_peak(schedule);
+    EACH_SCHEDULE (schedule)
+        if (schedule->polls_left)
+            ask_for_call();
+}
+
+static int between_bytecodes(void *Py_UNUSED(unused))
+{
+    static uint64_t last_place;
+    is_call_pending = false;
+    if (!can_look_here()) /* the next allocation tries again */
+        return 0;
+    uint64_t place = frames_key(2, 0);
+    EACH_SCHEDULE (schedule)
+        if (schedule->polls_left)
+            follow_up(schedule, place != last_place);
+    last_place = place;
+    catch_up();
+    return 0;
+}
+
+static void on_allocated(uint64_t Py_UNUSED(key), const Fields *block)
+{
+    if (!is_any_due)
+        return;
+    /* PyTorch tells of a block under its allocator's lock, which a tensor's tp_traverse may need.
+     */
+    if (block->space != TORCH_CUDA && can_look_here())
+        catch_up();
+    else if (Py_IsInitialized())
+        ask_for_call();
+}
+
+static Listener explaining = {.recorded = on_recorded, .allocated = on_allocated};
+
+/* The other occasions */
+
+static void on_failed(Space space, int Py_UNUSED(device), uint64_t size)
+{
+    if (!can_look_here())
+        return;
+    EACH_SCHEDULE (schedule) {
+        Recorder *recorder = schedule->recorder;
+        if (!recorder_traces(recorder, space))
+            continue;
+        recorders_lock();
+        bool is_recorded = coarse_admits(recorder, KIND_WANTED); /* as often as the failure */
+        bool is_new = is_first_time(recorder, frames_key(DEPTH_LIMIT, space));
+        recorders_unlock();
+        if (is_recorded &&
+            is_affordable(schedule, FOR_FAILURES, is_new ? NEED_NEW_BLOCKS : NEED_EXACTNESS))
+            pay_for_look(schedule, LOOK_FAILURE, (struct Due){{0, size, 0}, FOR_FAILURES, space},
+                         NULL);
+    }
+}
+
+static void on_started(Recorder *recorder)
+{
+    Schedule *schedule = malloc(sizeof *schedule);
+    if (!schedule)
+        return;
+    *schedule = (Schedule){.recorder = recorder, .next = schedules};
+    schedules = schedule;
+    if (recorder->explain)
+        listener_add(&explaining);
+}
+
+static void on_finishing(Recorder *recorder, bool Py_UNUSED(is_whole_process))
+{
+    bool is_explaining = false;
+    int64_t live = 0;
+    recorders_lock();
+    for (Schedule **link = &schedules, *schedule; (schedule = *link);)
+        if (schedule->recorder == recorder) {
+            *link = schedule->next;
+            free(schedule);
+        } else {
+            is_explaining |= schedule->recorder->explain;
+            link = &schedule->next;
+        }
+    for (Space space = 0; space < SPACE_COUNT; space++)
+        live += recorder->state.live[space];
+    recorders_unlock();
+    if (!is_explaining)
+        listener_remove(&explaining);
+    if (live >= (recorder->explain ? 1 : EXIT_BYTES) && can_look_here())
+        look_and_write(recorder, LOOK_EXIT, (Asking){0}, NULL);
+}
+
+static void on_forked(void)
+{
+    EACH_SCHEDULE (schedule)
+        *schedule = (Schedule){.recorder = schedule->recorder, .next = schedule->next};
+    is_any_due = is_call_pending = false;
+}
+
+LISTEN(.failed = on_failed, .started = on_started, .finishing = on_finishing, .forked = on_forked)
+
+static PyObject *heap_look(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    Recorder *recorder;
+    if (!PyArg_ParseTuple(args, "O!", &RecorderType, &recorder))
+        return NULL;
+    bool can_look = recorder_is_running(recorder) && can_look_here();
+    return PyBool_FromLong(can_look &&
+                           look_and_write(recorder, LOOK_REQUEST, (Asking){0}, NULL).is_written);
+}
+
+static PyObject *heap_prepare(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    PyObject *callbacks, *marks;
+    if (!PyArg_ParseTuple(args, "OO!", &callbacks, &PyTuple_Type, &marks))
+        return NULL;
+    Py_XSETREF(library_marks, Py_NewRef(marks));
+    if (!collector_find(callbacks))
+        return PyErr_Format(PyExc_LookupError, "the collector's state was not found");
+    Py_RETURN_NONE;
+}
+
+PYTHON_FUNCTIONS({"heap_look", heap_look, METH_VARARGS, NULL},
+                 {"heap_prepare", heap_prepare, METH_VARARGS, NULL})

@@ -1,0 +1,7 @@
+/* When the heap is looked at: at a failure, at the end, on request, and with explain near peaks. */
+#pragma once
+
+#include <stdbool.h>
+
+/* While a thread sets this, a look that its events call for waits until the next bytecode. */
+extern _Thread_local bool looks_are_barred;

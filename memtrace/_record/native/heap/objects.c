@@ -1,0 +1,86 @@
+#include "objects.h"
+
+PyTypeObject *types_of_sorts[CUPY_MEMORY + 1];
+KnownType known_types[KNOWN_TYPES];
+PyObject *library_marks;
+
+/* Nothing is read from these at a fixed offset, so a name is proof enough. */
+static const struct {
+    const char *name;
+    Sort sort;
+} named_types[] = {
+    {"DeviceNDArrayBase", NUMBA_ARRAY},
+    {"functools._lru_cache_wrapper", FUNCTION_CACHE},
+    {"cupy.fft._cache.PlanCache", PLAN_CACHE},
+    {"cupy.cuda.pinned_memory._EventWatcher", COPY_WATCHER},
+    {"_thread._local", THREAD_LOCAL},
+};
+
+void sorts_forget(void)
+{
+    memset(known_types, 0, sizeof known_types);
+}
+
+Sort sort_of_type(PyTypeObject *type)
+{
+    for (PyTypeObject *base = type; base && base != &PyBaseObject_Type; base = base->tp_base) {
+        for (Sort sort = NUMPY_ARRAY; sort <= CUPY_MEMORY; sort++)
+            if (base == types_of_sorts[sort])
+                return sort;
+        for (size_t index = 0; index < sizeof named_types / sizeof *named_types; index++)
+            if (*base->tp_name == *named_types[index].name &&
+                !strcmp(base->tp_name, named_types[index].name))
+                return named_types[index].sort;
+    }
+    return PyType_IS_GC(type) ? CONTAINER : ATOM;
+}
+
+bool string_is(PyObject *string, const char *text)
+{
+    return string && PyUnicode_Check(string) && !PyUnicode_CompareWithASCIIString(string, text);
+}
+
+PyObject *stored_item(PyObject *dict, const char *key)
+{
+    PyObject *name, *value;
+    for (Py_ssize_t at = 0; dict && PyDict_Check(dict) && PyDict_Next(dict, &at, &name, &value);)
+        if (string_is(name, key))
+            return value;
+    return NULL;
+}
+
+/* A search among an instance's attributes. */
+typedef struct {
+    const char *name;
+    PyObject *value;
+} Search;
+
+static void compare_attribute(PyObject *name, PyObject *value, void *context)
+{
+    Search *search = context;
+    if (string_is(name, search->name))
+        search->value = value;
+}
+
+PyObject *stored_attribute(PyObject *object, const char *name)
+{
+    Search search = {name, NULL};
+    PyObject *dict = object ? each_inline_attribute(object, compare_attribute, &search) : NULL;
+    return search.value ? search.value : stored_item(dict, name);
+}
+
+const char *type_name(PyTypeObject *type)
+{
+    const char *dot = strrchr(type->tp_name, '.');
+    return dot ? dot + 1 : type->tp_name;
+}
+
+bool file_is_own(PyObject *file)
+{
+    if (!file || !PyUnicode_Check(file))
+        return false;
+    for (Py_ssize_t index = 0; index < PyTuple_GET_SIZE(library_marks); index++)
+        if (PyUnicode_Find(file, PyTuple_GET_ITEM(library_marks, index), 0, PY_SSIZE_T_MAX, 1) >= 0)
+            return false;
+    return true;
+}

@@ -1,0 +1,15 @@
+/* One look at the heap, from the search to its events in the trace. */
+#pragma once
+
+#include "keepers.h"
+
+/* The bytes that a look found without a lasting keeper. */
+typedef struct {
+    uint64_t temporary[SPACE_COUNT], garbage;
+    bool is_written;
+} Loose;
+
+/* Needs the GIL and a whole heap. With `to_beat`, the look is written only if it finds no more
+ * garbage, which would be garbage made after the peak. Where memory runs out, nothing is written.
+ */
+Loose look_and_write(Recorder *recorder, Look reason, Asking asking, const Loose *to_beat);

@@ -1,0 +1,172 @@
+#include "search.h"
+
+#include <pthread.h>
+
+#include "arrays.h"
+
+#define C_STACK_BYTES (32 << 10)
+
+Indices reached;
+Addresses loose_operands;
+
+/* Where paths start, or a reference that is followed last. */
+typedef struct {
+    uint32_t node, parent;
+    Origin origin;
+} Start;
+
+static VECTOR(Start) starts, inner_references;
+
+static void start_at_globals(PyObject *dict, bool is_own)
+{
+    if (!dict || !PyDict_Check(dict))
+        return;
+    uint32_t node = graph_add(dict);
+    if (NODE(node)->sort != GLOBALS)
+        PUSH(starts, (Start){node, 0, is_own ? FROM_OWN : FROM_LIBRARY});
+    NODE(node)->sort = GLOBALS;
+}
+
+static void start_at_modules(void)
+{
+    PyObject *name, *module, *modules = PyImport_GetModuleDict();
+    for (Py_ssize_t at = 0; PyDict_Check(modules) && PyDict_Next(modules, &at, &name, &module);) {
+        PyObject *dict = PyModule_Check(module) ? PyModule_GetDict(module) : NULL;
+        PyObject *file = stored_item(dict, "__file__");
+        start_at_globals(dict, file ? file_is_own(file) : string_is(name, "__main__"));
+    }
+}
+
+static void start_at_thread(PyThreadState *thread)
+{
+    for (_PyErr_StackItem *item = thread->exc_info; item; item = item->previous_item)
+        if (item->exc_value && PyExceptionInstance_Check(item->exc_value)) {
+            uint32_t node = graph_add(item->exc_value);
+            NODE(node)->unseen--;
+            PUSH(starts, (Start){node, 0, FROM_OWN});
+        }
+
+    EACH_FRAME (frame, thread)
+        start_at_globals(frame_globals(frame), frame_is_own(frame));
+    size_t first = nodes.count;
+    EACH_FRAME (frame, thread) {
+        graph_add_frame(frame, OPERANDS);
+        graph_add_frame(frame, VARIABLES);
+    }
+    /* Outermost first: of two names for an array, the caller's lasts longer. */
+    bool is_called = false;
+    for (uint32_t node = (uint32_t)nodes.count; node-- > first;) {
+        bool is_own = frame_is_own((RawFrame *)NODE(node)->object);
+        Origin origin = NODE(node)->sort == OPERANDS ? FROM_STACK : is_own ? FROM_OWN : FROM_CALL;
+        PUSH(starts, (Start){node, 0, origin});
+        NODE(node)->is_called = is_called && !is_own;
+        is_called |= is_own;
+    }
+}
+
+/* A word that may be stale counts only if its object has a reference that nothing explains. */
+static void suspect(const void *address)
+{
+    uint32_t node = graph_find(address);
+    if (node && NODE(node)->unseen > 0)
+        PUSH(starts, (Start){node, 0, FROM_STACK});
+    else if (!node && (uintptr_t)address % 16 == 0 && (uintptr_t)address >> 16 &&
+             !((uintptr_t)address >> ADDRESS_FIELD_BITS))
+        PUSH(loose_operands, address);
+}
+
+static void suspect_operands(PyThreadState *thread)
+{
+    bool is_running_expression = thread == PyThreadState_Get();
+    EACH_FRAME (frame, thread) {
+        bool is_exact, is_borrowed, is_own = frame_is_own(frame);
+        int variables = frame_code(frame)->co_nlocalsplus;
+        for (int index = frame_slot_count(frame, &is_exact); index-- > 0;) {
+            const void *value = frame_slot(frame, index, &is_borrowed);
+            if (index >= variables && !is_exact)
+                suspect(value);
+            if (is_running_expression && (index >= variables || !is_own))
+                NODE(graph_find(value))->is_in_use = true;
+        }
+        is_running_expression &= !is_own;
+    }
+}
+
+__attribute__((no_sanitize_address, noinline)) static void suspect_c_variables(void)
+{
+    static _Thread_local char *bottom;
+    static _Thread_local size_t size;
+    pthread_attr_t attributes;
+    if (!size && !pthread_getattr_np(pthread_self(), &attributes)) {
+        pthread_attr_getstack(&attributes, (void **)&bottom, &size);
+        pthread_attr_destroy(&attributes);
+    }
+    uintptr_t here = (uintptr_t)__builtin_frame_address(0), low = (uintptr_t)bottom;
+    if (here - low >= size) /* a coroutine library has given the thread another stack */
+        return;
+    for (uintptr_t at = here; at < Py_MIN(low + size, here + C_STACK_BYTES); at += sizeof at) {
+        const void *word = *(const void *const *)at;
+        if ((uintptr_t)word - low >= size)
+            suspect(word);
+    }
+}
+
+static inline void reach(uint32_t index, uint32_t parent, Origin origin, bool is_inner)
+{
+    Node *node = NODE(index);
+    node->parent = parent;
+    node->origin = origin;
+    node->is_inner = is_inner;
+    PUSH(reached, index);
+}
+
+/* Breadth first. What an array rests on waits, so that it is seen whether anything else holds it.
+ */
+static void spread(size_t next)
+{
+    for (; next < reached.count; next++) {
+        uint32_t index = reached.items[next];
+        const Node *node = NODE(index);
+        EACH_EDGE (edge, index) {
+            uint32_t target = edges.items[edge];
+            if (NODE(target)->origin || NODE(target)->sort == GLOBALS)
+                continue;
+            if (sort_is_array(node->sort) && !node->is_inner &&
+                array_rests_on(node->object, node->sort, NODE(target)->object))
+                PUSH(inner_references, (Start){target, index, node->origin});
+            else
+                reach(target, index, node->origin, node->is_inner);
+        }
+    }
+}
+
+void search_heap(bool in_call)
+{
+    graph_begin();
+    start_at_modules();
+    EACH_THREAD (thread)
+        start_at_thread(thread);
+    graph_connect();
+    EACH_THREAD (thread)
+        suspect_operands(thread);
+    if (in_call) {
+        __builtin_unwind_init(); /* puts the callers' registers on the stack */
+        suspect_c_variables();
+    }
+    EACH_NODE (index)
+        if (NODE(index)->unseen > 0 && NODE(index)->sort != GLOBALS)
+            PUSH(starts, (Start){index, 0, FROM_UNSEEN});
+
+    for (Origin origin = FROM_OWN; origin <= FROM_UNSEEN; origin++) {
+        size_t first = reached.count;
+        EACH (start, starts)
+            if (start->origin == origin && !NODE(start->node)->origin)
+                reach(start->node, 0, origin, false);
+        spread(first);
+    }
+    size_t first = reached.count;
+    EACH (inner, inner_references)
+        if (!NODE(inner->node)->origin)
+            reach(inner->node, inner->parent, inner->origin, true);
+    spread(first);
+}

@@ -1,0 +1,126 @@
+"""When the heap is looked at."""
+
+import pytest
+from lab import KIB, MIB
+from looks import EXIT, FAILURE, KEPT, PEAK, events, looks_in
+
+
+def looks_of(lab, source, *flags):
+    lab.memtrace("run", *flags, lab.write(source))
+    return looks_in(lab.file())
+
+
+@pytest.mark.parametrize(("size", "reasons"), [(64 * MIB - 1, []), (64 * MIB, [EXIT])])
+def test_by_default_only_64_mib_at_exit_bring_a_look(lab, size, reasons):
+    looks = looks_of(
+        lab, f"import numpy; numpy.empty(1 << 28, 'u1'); a = numpy.empty({size}, 'u1')"
+    )
+    assert [look.reason for look in looks] == reasons
+
+
+def test_a_loop_of_caught_failures_is_not_looked_at_each_time_but_a_new_line_is(lab):
+    source = """
+        import numpy as np
+        for _ in range(20_000):
+            try:
+                np.empty(1 << 50, "u1")
+            except MemoryError:
+                pass
+        last = np.empty(1 << 10, "u1")
+        np.empty((2, 1 << 50), "u1")
+    """
+    lab.memtrace("run", lab.write(source), status=1)
+    looks = looks_in(lab.file())
+    assert {look.reason for look in looks} == {FAILURE} and len(looks) < 1000
+    assert looks[-1].wanted == {"shape": f"2,{1 << 50}", "dtype": "uint8"}
+    assert looks[-1].of_kib(1).path == "last"
+
+
+def test_a_steady_leak_is_looked_at_seldom_and_yet_near_its_peak(lab):
+    source = """
+        import numpy as np
+        def main():
+            history = []
+            for _ in range(20_000):
+                history.append(np.empty(4 << 10, "u1"))
+        main()
+    """
+    looks = looks_of(lab, source, "--explain")
+    assert {look.reason for look in looks} == {PEAK} and len(looks) < 500
+    assert sum(block.path == "history[*]" for block in looks[-1].blocks) >= 18_000
+
+
+@pytest.mark.parametrize("library", ["numpy", pytest.param("cupy", marks=pytest.mark.cupy)])
+def test_the_block_that_makes_the_peak_is_named_once_its_statement_is_over(lab, library):
+    source = f"""
+        import time
+        import {library} as xp
+        def load():
+            return xp.empty((2, 1 << 20), "f4")
+        def main():
+            volume = load()
+            time.sleep(0)
+        main()
+    """
+    blocks = [look.of_kib(8 * KIB) for look in looks_of(lab, source, "--explain")]
+    assert [(b.cause, b.path, b.shape, b.dtype) for b in blocks] == [
+        ("temporary", None, "2,1048576", "float32"),
+        ("variable", "volume", "2,1048576", "float32"),
+    ]
+
+
+def test_a_later_and_lower_peak_is_looked_at_too(lab):
+    source = """
+        import numpy as np
+        def main():
+            np.empty(10 << 20, "u1")
+            first = np.empty(4 << 20, "u1")
+            second = np.empty(3 << 20, "u1")
+        main()
+    """
+    assert looks_of(lab, source, "--explain")[-1].of_kib(4 * KIB).path == "first"
+
+
+def test_a_coarse_trace_has_sums(lab):
+    source = """
+        import numpy as np
+        for _ in range(50_000):
+            np.empty(1)
+        frames = [np.empty(16 << 20, "u1") for _ in range(5)]
+    """
+    (look,) = looks_of(lab, source, "--max-size", "1MiB")
+    assert [(b.bytes, b.count, b.path) for b in look.blocks] == [(80 * MIB, 5, "frames[*]")]
+    assert KEPT not in {kind for kind, *_ in events(lab.file())}
+
+
+def test_a_forked_child_and_a_scope_each_tell_of_their_own_blocks(lab):
+    source = """
+        import os
+        import numpy as np
+        import memtrace
+        before = np.empty(64 << 20, "u1")
+        if not os.fork():
+            in_child = np.empty(65 << 20, "u1")
+            raise SystemExit
+        os.wait()
+        with memtrace.trace():
+            in_scope = np.empty(66 << 20, "u1")
+    """
+    lab.memtrace("run", lab.write(source))
+    paths = [sorted(b.path for b in looks_in(path)[-1].blocks) for path in lab.files()]
+    assert sorted(paths) == [["before", "in_scope"], ["in_child"], ["in_scope"]]
+
+
+def test_a_notebooks_results_are_named_as_its_output_history(lab):
+    pytest.importorskip("IPython")
+    source = """
+        from IPython.core.interactiveshell import InteractiveShell
+        shell = InteractiveShell.instance()
+        for cell in ("import numpy as np", "np.empty(32 << 20, 'u1')", "x = np.empty(33 << 20, 'u1')", "x"):
+            shell.run_cell(cell, store_history=True)
+        shell.run_cell("np.empty(1 << 50, 'u1')")
+    """
+    lab.memtrace("run", lab.write(source), env={"IPYTHONDIR": str(lab.folder)})
+    look = looks_in(lab.file())[0]
+    assert (look.of_kib(32 * KIB).path, look.of_kib(33 * KIB).path) == ("Out[*]", "x")
+    assert {("Out[*]", ""), ("_", "")} <= set(look.of_kib(33 * KIB).also)
