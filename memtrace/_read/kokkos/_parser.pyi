@@ -20,7 +20,7 @@ class Parser:
         """Takes in rows and empty lines, in UTF-8. Returns the offset of the first other line."""
 
     def records(self, is_last: bool, /) -> bytearray:
-        """Those that no earlier call gave."""
+        """Those that no earlier call gave, column by column."""
 
 def words_of(line: str, /) -> list[str]:
     """The first five, split as a timeline's row would be."""

@@ -77,7 +77,7 @@ class KokkosFiles(Reader):
         streams = [_in_space(timeline, space) for space, timeline in self._instead.items()]
         if self._events:
             streams.append(self._with_timelines(self._events))
-        return map(events_of, merged(streams))
+        return events_of(merged(streams))
 
     def _longest(self, files: list[Contents]) -> Contents | None:
         longest = max(files, key=lambda file: file.length, default=None)

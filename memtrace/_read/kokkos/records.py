@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -16,7 +17,7 @@ TIME, KIND, SPACE, SIZE, ID, ADDRESS, LEVEL, RSS = COLUMNS = range(8)
 
 
 def records_of(data: bytearray) -> Records:
-    return np.frombuffer(data, np.int64).reshape(-1, len(COLUMNS))
+    return np.frombuffer(data, np.int64).reshape(len(COLUMNS), -1).T
 
 
 def moves_in(records: Records, space: int) -> Integers:
@@ -57,15 +58,17 @@ def merged(streams: list[Iterator[Records]]) -> Iterator[Records]:
             yield records.take(np.argsort(records[:, TIME], kind="stable"), axis=0)
 
 
-def events_of(records: Records) -> Events:
+def events_of(batches: Iterable[Records]) -> Iterator[Events]:
     """Each record's event, after a reading of the RSS where that has changed."""
-    known = np.flatnonzero(records[:, RSS] >= 0)
-    changed = known[np.diff(records[known, RSS], prepend=-1) != 0]
-    repeats = np.ones(len(records), np.int64)
-    repeats[changed] = 2
-    records, readings = records.repeat(repeats, axis=0), changed + np.arange(len(changed))
-    records[readings, KIND] = Kind.RSS
-    records[readings, SIZE] = records[readings, ID] = 0
-    records[readings, ADDRESS] = records[readings, RSS]
-    time, kind, space, size, number, address, _, _ = records.T
-    return Events.of(kind, time=time, space=space, size=size, id=number, address=address)
+    latest = -1
+    for records in batches:
+        columns, rss = records.T, records[:, RSS]
+        known = np.flatnonzero(rss >= 0)
+        if len(changed := known[np.diff(rss[known], prepend=latest) != 0]):
+            latest = rss[changed[-1]]
+            columns = columns.repeat(np.bincount(changed, None, len(rss)) + 1, axis=1)
+            readings = changed + np.arange(len(changed))
+            columns[KIND, readings], columns[ADDRESS, readings] = Kind.RSS, rss[changed]
+            columns[SIZE, readings] = columns[ID, readings] = 0
+        time, kind, space, size, number, address = map(np.ascontiguousarray, columns[:LEVEL])
+        yield replace(Events.of(kind, space=space), time=time, size=size, id=number, address=address)

@@ -1,8 +1,6 @@
 /* The rows of a .mem_events file. A free is given the size and label of its allocation. */
 #include "parser.h"
 
-#include <math.h>
-
 #define SPAN(literal) ((Span){literal, &literal[sizeof(literal) - 1]})
 
 /* The words of a row. A region's has only the time, and its name as the label. */
@@ -35,7 +33,7 @@ static inline bool equals(Span one, Span other)
 static bool is_like_a_time(Span word)
 {
     for (const char *at = word.start; at < word.end; at++)
-        if (!is_digit(*at) && !strchr(".,eE-+", *at))
+        if (!is_digit(*at) && *at != '.' && !strchr(",eE-+", *at))
             return false;
     return true;
 }
@@ -202,7 +200,7 @@ bool take_event_row(Parser *parser, Span line)
     Kind kind = split_row(line, &row);
     if (!kind || !read_number(parser, row.time, &parser->decimal_mark, &seconds))
         return false;
-    int64_t time = llrint(seconds * 1e9);
+    int64_t time = rounded(seconds * 1e9);
     if (time < parser->time)
         return refuse_order(parser);
     parser->time = time;

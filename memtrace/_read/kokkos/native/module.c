@@ -41,7 +41,7 @@ static void parser_free(PyObject *self)
 /* Spreadsheets save an empty row as its separators. */
 static bool is_empty(Span line)
 {
-    while (line.start < line.end && (is_blank(*line.start) || strchr(",;", *line.start)))
+    while (line.start < line.end && (is_blank(*line.start) || *line.start == ',' || *line.start == ';'))
         line.start++;
     return line.start == line.end;
 }
@@ -74,9 +74,19 @@ static PyObject *parser_records(PyObject *self, PyObject *is_last)
     Parser *parser = (Parser *)self;
     if (is_last == Py_True && !visits_end(parser))
         return NULL;
-    Py_ssize_t size = (Py_ssize_t)(parser->count * sizeof(Record));
+    size_t count = parser->count;
+    PyObject *data = PyByteArray_FromStringAndSize(NULL, (Py_ssize_t)(count * sizeof(Record)));
+    if (!data)
+        return NULL;
+    int64_t *columns = (int64_t *)PyByteArray_AS_STRING(data);
+    for (size_t row = 0; row < count; row++) {
+        int64_t fields[sizeof(Record) / sizeof(int64_t)];
+        memcpy(fields, &parser->records[row], sizeof(Record));
+        for (size_t column = 0; column < Py_ARRAY_LENGTH(fields); column++)
+            columns[column * count + row] = fields[column];
+    }
     parser->count = 0;
-    return PyByteArray_FromStringAndSize((const char *)parser->records, size);
+    return data;
 }
 
 static bool span_of(PyObject *text, Span *span)

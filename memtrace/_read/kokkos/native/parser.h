@@ -74,6 +74,12 @@ static inline Span trimmed(Span span)
     return span;
 }
 
+/* For a value of zero or more. */
+static inline int64_t rounded(double value)
+{
+    return (int64_t)(value + 0.5);
+}
+
 /* records.c. All that return false or 0 have set the fault or raised an exception. */
 PyObject *text_of(Span span);
 bool refuse(Parser *parser, const char *format, ...);

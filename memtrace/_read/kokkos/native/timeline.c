@@ -48,18 +48,58 @@ static bool may_be_rounded(const Parser *parser, int64_t time)
     return parser->rows == 1 && time % TENTH == 0 && parser->first_time - time <= slack;
 }
 
-bool take_timeline_row(Parser *parser, Span line)
+/* Takes a number as Kokkos prints it from the start of the span: up to nine digits, a point, and up
+ * to six. Returns it in millionths, or -1. */
+static inline int64_t take_plain_number(Span *rest)
+{
+    static const int64_t MILLIONTHS[] = {1000000, 100000, 10000, 1000, 100, 10, 1};
+    const char *at = rest->start;
+    uint64_t digits = 0;
+    for (; at < rest->end && is_digit(*at); at++)
+        digits = digits * 10 + (uint64_t)(*at - '0');
+    if (at == rest->start || at - rest->start > 9 || at == rest->end || *at != '.')
+        return -1;
+    const char *decimals = ++at;
+    for (; at < rest->end && is_digit(*at); at++)
+        digits = digits * 10 + (uint64_t)(*at - '0');
+    rest->start = at;
+    return at - decimals <= 6 ? (int64_t)digits * MILLIONTHS[at - decimals] : -1;
+}
+
+/* The short way, for a row as Kokkos prints it. */
+static inline bool read_plain_row(Span line, double numbers[4])
+{
+    for (int column = 0; column < 4; column++) {
+        if (column && (!length_of(line) || *line.start++ != ' '))
+            return false;
+        int64_t millionths = take_plain_number(&line);
+        if (millionths < 0)
+            return false;
+        numbers[column] = (double)millionths / 1e6;
+    }
+    return !length_of(line);
+}
+
+static bool read_any_row(Parser *parser, Span line, char *decimal_mark, double numbers[4])
 {
     Span words[MOST_WORDS];
-    double numbers[4];
-    char decimal_mark = parser->decimal_mark;
     if (split_words(line, words) != 4)
         return false;
     for (int column = 0; column < 4; column++)
-        if (!read_number(parser, words[column], &decimal_mark, &numbers[column]))
+        if (!read_number(parser, words[column], decimal_mark, &numbers[column]))
             return false;
+    return true;
+}
 
-    int64_t time = llrint(numbers[0] * 1e9), level = llrint(numbers[1] * MIB);
+bool take_timeline_row(Parser *parser, Span line)
+{
+    double numbers[4];
+    char decimal_mark = parser->decimal_mark;
+    bool is_plain = decimal_mark == '.' && read_plain_row(line, numbers);
+    if (!is_plain && !read_any_row(parser, line, &decimal_mark, numbers))
+        return false;
+
+    int64_t time = rounded(numbers[0] * 1e9), level = rounded(numbers[1] * MIB);
     double high_water = Py_MAX(parser->high_water, numbers[1]);
     if (time < parser->time && !may_be_rounded(parser, time))
         return refuse_order(parser);
@@ -77,5 +117,5 @@ bool take_timeline_row(Parser *parser, Span line)
                                  .kind = ledger_kind(LIVE, change < 0),
                                  .size = llabs(change),
                                  .level = level,
-                                 .rss = llrint(numbers[3] * MIB)});
+                                 .rss = rounded(numbers[3] * MIB)});
 }
