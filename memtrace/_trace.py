@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from memtrace._analysis.analysis import Analysis
 from memtrace._analysis.timelines import Timelines, joined
 from memtrace._errors import MemtraceError, missing_extra
-from memtrace._format.layout import find_space
+from memtrace._format.layout import Kind, find_space
 from memtrace._jobs.files import open_one
+from memtrace._read.reader import Reader
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,15 +40,19 @@ class Timeline:
 class Trace:
     """One process's memory history. `memtrace.read()` makes it."""
 
-    def __init__(self, analysis: Analysis) -> None:
-        self._reader = analysis.reader
-        recording = self._recording = analysis.recording
+    def __init__(self, reader: Reader) -> None:
+        used: set[int] = set()
+        for events in reader.read():
+            moves = (events.kind == Kind.ALLOCATE) | (events.kind == Kind.FREE)
+            used.update(np.flatnonzero(np.bincount(events.space[moves])).tolist())
+        self._reader = reader
+        recording = self._recording = reader.recording
         self.host = recording.process.host
         self.pid = recording.process.pid
         self.rank = recording.process.rank
         self.complete = recording.complete
         self.warnings = list(recording.warnings)
-        self.spaces = [recording.space_names[space] for space in analysis.accounts.spaces()]
+        self.spaces = [recording.space_names[space] for space in sorted(used)]
 
     def __repr__(self) -> str:
         return f"<memtrace.Trace {self._recording.stem} with {', '.join(self.spaces) or 'nothing'}>"
@@ -65,4 +69,4 @@ class Trace:
 
 def read(path: str | os.PathLike[str]) -> Trace:
     """Reads a trace, a Kokkos text file, or a folder with the files of one process."""
-    return Trace(Analysis(open_one(path)).read())
+    return Trace(open_one(path))
