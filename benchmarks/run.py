@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 
 import explain
+import kokkos
 import overhead
 import scale
 import solver
@@ -16,7 +17,7 @@ import stacks
 
 def main():
     parts = {"gpu": overhead.gpu, "cpu": overhead.cpu, "solver": solver.run, "scale": scale.run}
-    parts |= {"explain": explain.run, "stacks": stacks.run}
+    parts |= {"explain": explain.run, "stacks": stacks.run, "kokkos": kokkos.run}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(parts)}")
     chosen = parser.parse_args().parts or list(parts)
