@@ -35,7 +35,9 @@ class Contents:
         self._kept: list[Records] = []
         self.duration = 0
         for records in filter(len, rows):
-            moves += np.bincount(records[:, SPACE][records[:, KIND] <= Kind.FREE], None, MOST_SPACES)
+            moves += np.bincount(
+                records[:, SPACE][records[:, KIND] <= Kind.FREE], None, MOST_SPACES
+            )
             self.duration = int(records[-1, TIME])
             self._kept = [*self._kept, records] if rows.parser.rows <= _MOST_ROWS_KEPT else []
         self.path, self.of_events, self.length = path, rows.of_events, rows.parser.rows

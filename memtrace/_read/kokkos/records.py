@@ -71,4 +71,6 @@ def events_of(batches: Iterable[Records]) -> Iterator[Events]:
             columns[KIND, readings], columns[ADDRESS, readings] = Kind.RSS, rss[changed]
             columns[SIZE, readings] = columns[ID, readings] = 0
         time, kind, space, size, number, address = map(np.ascontiguousarray, columns[:LEVEL])
-        yield replace(Events.of(kind, space=space), time=time, size=size, id=number, address=address)
+        yield replace(
+            Events.of(kind, space=space), time=time, size=size, id=number, address=address
+        )

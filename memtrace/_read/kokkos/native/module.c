@@ -41,7 +41,8 @@ static void parser_free(PyObject *self)
 /* Spreadsheets save an empty row as its separators. */
 static bool is_empty(Span line)
 {
-    while (line.start < line.end && (is_blank(*line.start) || *line.start == ',' || *line.start == ';'))
+    while (line.start < line.end &&
+           (is_blank(*line.start) || *line.start == ',' || *line.start == ';'))
         line.start++;
     return line.start == line.end;
 }
