@@ -71,11 +71,8 @@ setup(
         ),
         Extension(
             "memtrace._read.kokkos._parser",
-            [
-                *sorted(glob("memtrace/_read/kokkos/native/*.c")),
-                "memtrace/_record/native/core/table.c",
-            ],
-            depends=sorted(glob("memtrace/**/*.h", recursive=True)),
+            [*sources_in("_read/kokkos"), "memtrace/_record/native/core/table.c"],
+            depends=HEADERS,
             include_dirs=["memtrace/_format/native", "memtrace/_record/native"],
             libraries=["m"],
             extra_compile_args=C_FLAGS,
