@@ -1,4 +1,4 @@
-"""A memory tracer for CuPy and NumPy.
+"""A memory tracer for GPU Python.
 
 The names below are the whole public interface. Each is imported at first use, so that switching
 the tracer on loads neither NumPy nor CuPy.
@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from memtrace._api import trace
     from memtrace._errors import MemtraceError
     from memtrace._integrations.dask_plugin import DaskPlugin
-    from memtrace._queries import holders
+    from memtrace._queries import holders, kept
     from memtrace._record.regions import region, usage
     from memtrace._trace import Timeline, Trace, read
 
@@ -23,6 +23,7 @@ __all__ = [
     "Timeline",
     "Trace",
     "holders",
+    "kept",
     "read",
     "region",
     "trace",
@@ -35,6 +36,7 @@ _HOMES = {
     "Timeline": "_trace",
     "Trace": "_trace",
     "holders": "_queries",
+    "kept": "_queries",
     "load_ipython_extension": "_integrations.ipython",
     "read": "_trace",
     "region": "_record.regions",

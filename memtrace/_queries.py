@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from memtrace._format.layout import SPACES, find_space
 from memtrace._read.frames import Frame
-from memtrace._record import session
+from memtrace._record import _core, session
 
 if TYPE_CHECKING:
     from memtrace._analysis.spaces import Space
@@ -31,6 +31,19 @@ def holders(space: str) -> list[Holder]:
     found = _space_so_far(space)
     held = found.at_exit if found else []
     return [Holder(h.line.file, h.line.line, h.line.source, h.bytes) for h in held]
+
+
+def kept(space: str) -> list[dict[str, Any]]:
+    """What keeps this space's memory now, as the JSON's kept groups; none if tracing is off."""
+    find_space(space)
+    if session.running:
+        _core.heap_look(session.running[-1].recorder)
+    if not (found := _space_so_far(space)):
+        return []
+    with session.unrecorded():
+        from memtrace._report.summary_json import kept_json
+
+        return kept_json(found.kept_last)
 
 
 def _space_so_far(space: str) -> Space | None:

@@ -7,19 +7,19 @@ import copy
 import numpy as np
 
 from memtrace._analysis.levels import Account
-from memtrace._format.layout import LEDGER_KINDS, LIVE, RESERVED
+from memtrace._format.layout import GPU_SPACES, LEDGER_KINDS, LIVE, RESERVED
 from memtrace._read.events import Events, Integers
 
 
 class SplitAccount(Account):
-    """An account with a part for each key, such as each device. A single part costs nothing."""
+    """An account with a part for each device. A single part costs nothing."""
 
     def __init__(self) -> None:
         super().__init__()
         self.parts: dict[int, Account] = {}
 
-    def add_by(self, keys: Integers, events: Events, positions: Integers) -> None:
-        """`keys` has the key of each event at those positions."""
+    def add_by_device(self, events: Events, positions: Integers) -> None:
+        keys = events.device[positions]
         present = np.flatnonzero(np.bincount(keys)).tolist()
         if len({*self.parts, *present}) == 1:
             self.parts = dict.fromkeys([*self.parts, *present], self)
@@ -39,18 +39,29 @@ class SplitAccount(Account):
 class Accounts:
     """Feeds each batch to the accounts that it concerns."""
 
-    def __init__(self) -> None:
+    def __init__(self, has_gpu_spaces: bool) -> None:
         self._accounts: dict[tuple[int, int], SplitAccount] = {}
+        self._gpu_spaces = GPU_SPACES if has_gpu_spaces else ()
+        self._gpu: dict[int, SplitAccount] = {}  # by ledger, once two of those spaces are in it
 
     def add(self, events: Events) -> None:
         for ledger, (taking, giving_back) in enumerate(LEDGER_KINDS):
             at = np.flatnonzero((events.kind == taking) | (events.kind == giving_back))
             spaces = events.space[at]
             present = np.flatnonzero(np.bincount(spaces)).tolist()
-            for space in {*present, *self.spaces(ledger)}:
-                own = at if present == [space] else at[spaces == space]
+            in_use = {*present, *self.spaces(ledger)}
+            if len(in_use.intersection(self._gpu_spaces)) > 1:
+                if ledger not in self._gpu:
+                    self._gpu[ledger] = copy.deepcopy(self.gpu(ledger))
+                self._gpu[ledger].add_by_device(events, at[np.isin(spaces, GPU_SPACES)])
+            for space in in_use:
                 account = self._accounts.setdefault((ledger, space), SplitAccount())
-                account.add_by(events.device[own], events, own)  # type: ignore[arg-type]
+                account.add_by_device(events, at if present == [space] else at[spaces == space])
+
+    def gpu(self, ledger: int = LIVE) -> SplitAccount:
+        """The sum of the spaces that share the card."""
+        alone = (self._accounts.get((ledger, space)) for space in self._gpu_spaces)
+        return self._gpu.get(ledger) or next(filter(None, alone), None) or SplitAccount()
 
     def spaces(self, ledger: int = LIVE) -> list[int]:
         """Those that have had an event in this ledger."""

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import pairwise
 from typing import Protocol
 
 import numpy as np
@@ -14,8 +15,11 @@ from memtrace._analysis.advice.pools import may_hide_split, may_hide_split_at_fa
 from memtrace._analysis.card import CardCollector
 from memtrace._analysis.copies import CopyCollector
 from memtrace._analysis.failures import FailureCollector
+from memtrace._analysis.gpu import GpuCollector
 from memtrace._analysis.holders import holdings_of
-from memtrace._analysis.lines import Lines
+from memtrace._analysis.keepers import KeeperCollector
+from memtrace._analysis.leaks import freeable_at, leaks_of
+from memtrace._analysis.lines import Blame, Lines
 from memtrace._analysis.migrations import MigrationCollector
 from memtrace._analysis.regions import RegionCollector
 from memtrace._analysis.result import Result
@@ -37,12 +41,14 @@ class Collector(Protocol):
 class Analysis:
     """Feeds each batch to the accounts, and then to a collector for each kind of finding."""
 
-    def __init__(self, reader: Reader) -> None:
+    def __init__(self, reader: Reader, blame: Blame | None = None) -> None:
         self.reader, self.recording = reader, reader.recording
-        self.lines, self.accounts = Lines(reader), Accounts()
+        self.lines, self.accounts = Lines(reader, blame), Accounts(not self.recording.from_kokkos)
         self._spaces: dict[int, SpaceCollector] = {}
-        self._failures = FailureCollector(self.accounts, self.lines)
         self._cards = CardCollector(self.accounts, self.lines)
+        self._gpu = GpuCollector(self.accounts, self.lines)
+        self._keepers = KeeperCollector(reader, self.accounts, self.lines)
+        self._failures = FailureCollector(reader, self.accounts, self.lines, self._keepers)
         self._regions = RegionCollector(reader)
         self._tasks = TaskCollector(self.accounts, self.lines)
         self._copies = CopyCollector(self.lines)
@@ -54,8 +60,7 @@ class Analysis:
         """Takes in the events that are new. Observers get each batch after the accounts."""
         for events in self.reader.read():
             self.lines.update()
-            cut = int(np.flatnonzero(events.kind == Kind.FAILURE).max(initial=-1)) + 1
-            for part in (events[:cut], events[cut:]) if cut else (events,):
+            for part in _parts(events):
                 self._add(part)
                 for observe in observers:
                     observe(part)
@@ -64,9 +69,11 @@ class Analysis:
     def _add(self, events: Events) -> None:
         self.accounts.add(events)
         for space in self.accounts.spaces() - self._spaces.keys():
-            self._spaces[space] = SpaceCollector(space, self.accounts, self.lines, self.recording)
+            self._spaces[space] = SpaceCollector(space, self.accounts, self.lines)
         collectors: list[Collector] = [
             *self._spaces.values(),
+            self._gpu,
+            self._keepers,
             self._failures,
             self._cards,
             self._regions,
@@ -82,7 +89,7 @@ class Analysis:
     def result(self, rereads: bool = True) -> Result:
         """What is known so far. Without `rereads`, it lacks findings that take a second pass."""
         accounts, names = self.accounts, self.recording.space_names
-        failures = self._failures.result(self.recording.process)
+        failures = self._failures.result()
         devices = {failure.device for failure in failures.latest if failure.cause != "host"}
         for ledger in (LIVE, RESERVED, FOREIGN):
             for space in set(accounts.spaces(ledger)) - {HOST, CUDA_HOST_PINNED}:
@@ -90,7 +97,11 @@ class Analysis:
         result = Result(
             recording=replace(self.recording),
             max_rss=self._max_rss,
-            spaces={names[space]: self._spaces[space].result() for space in accounts.spaces()},
+            spaces={
+                names[space]: self._spaces[space].result(self._keepers)
+                for space in accounts.spaces()
+            },
+            gpu=self._gpu.result(),
             foreign={
                 names[space]: holdings_of(self.lines, accounts.of(FOREIGN, space))
                 for space in accounts.spaces(FOREIGN)
@@ -108,6 +119,11 @@ class Analysis:
         result.savings = self._savings.result(peaks, rereads)
         if rereads:
             self._add_splits(result)
+        result.leaks = leaks_of(result.spaces.values(), self.recording.process.died_of_memory)
+        if failures.latest:
+            failures.freeable.extend(freeable_at(failures.latest[-1], result.spaces))
+            said = {(kept.line, kept.cause) for kept in failures.freeable}
+            result.leaks = [x for x in result.leaks if (x.kept.line, x.kept.cause) not in said]
         result.advice = advice_for(result)
         return result
 
@@ -118,3 +134,11 @@ class Analysis:
             result.split_at_failure = find_split(self.reader, self.lines, space, failures.count)
         for name in (name for name, space in result.spaces.items() if may_hide_split(space)):
             result.splits_at_exit[name] = find_split(self.reader, self.lines, SPACES.index(name))
+
+
+def _parts(events: Events) -> Iterator[Events]:
+    """Cuts a batch after the events at which collectors need the accounts as they were then."""
+    marks = np.flatnonzero((events.kind == Kind.LOOK) | (events.kind == Kind.COARSE))
+    last_failure = np.flatnonzero(events.kind == Kind.FAILURE)[-1:]
+    for start, stop in pairwise(sorted({0, *(marks + 1), *(last_failure + 1), len(events)})):
+        yield events[start:stop]

@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import zip_longest
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,17 +17,44 @@ from memtrace._read.events import Integers
 from memtrace._read.frames import Frame
 
 
+class Share(NamedTuple):
+    """What one stack holds."""
+
+    stack: Stack
+    bytes: int
+    count: int | None  # type: ignore[assignment]
+
+
 @dataclass(frozen=True)
 class Holder:
-    """A line of the user's own code, and the bytes that it holds."""
+    """A line of the user's own code, and the blocks that it holds."""
 
     line: Frame
     bytes: int
-    stacks: list[tuple[Stack, int]]  # each with its bytes, largest first
+    count: int | None  # a coarse trace does not count blocks
+    stacks: list[Share]  # largest first
 
     @property
     def call(self) -> str:
-        return self.stacks[0][0].call
+        return self.stacks[0].stack.call
+
+    @cached_property
+    def callers(self) -> list[tuple[Frame, int]]:
+        """Its bytes by the nearest own line above it that tells its stacks apart, if one does."""
+        chains = [share.stack.own_frames for share in self.stacks]
+        for level in zip_longest(*chains):
+            if len({frame and (frame.file, frame.line) for frame in level}) > 1:
+                sizes: Counter[Frame] = Counter()
+                for frame, chain, share in zip(level, chains, self.stacks, strict=True):
+                    sizes[frame or chain[-1]] += share.bytes
+                return sizes.most_common()
+        return []
+
+    @cached_property
+    def inside(self) -> list[Holder]:
+        """The lines that hold its bytes within the installed package that it calls, if any."""
+        shares = (share._replace(stack=share.stack.within_package()) for share in self.stacks)
+        return [holder for holder in _by_line(shares) if holder.line != self.line]
 
 
 @dataclass(frozen=True)
@@ -42,19 +73,42 @@ class Holdings:
         return any(holder.line != NO_STACK for holder in self.at_peak)
 
 
-def holders_of(lines: Lines, by_stack: Integers) -> list[Holder]:
-    """Largest first. A Kokkos timeline has no stacks, and so names nobody."""
-    by_line: dict[int, Counter[Stack]] = defaultdict(Counter)
-    holding = np.flatnonzero(by_stack > 0) if lines.names_holders else np.zeros(0, np.int64)
-    for number in holding[np.argsort(-by_stack[holding], kind="stable")].tolist():
-        by_line[int(lines.line_of[number])][lines.stacks[number]] += int(by_stack[number])
-    holders = [
-        Holder(next(iter(stacks)).line, stacks.total(), stacks.most_common())
-        for stacks in by_line.values()
-    ]
-    return sorted(holders, key=lambda holder: -holder.bytes)
+def holders_of(lines: Lines, held: Integers, blocks: Integers | None = None) -> list[Holder]:
+    """Largest first, from bytes and counts by stack. A Kokkos timeline names nobody."""
+    if lines.recording.from_kokkos and len(lines.stacks) == 1:
+        return []
+    holding = np.flatnonzero(held > 0)
+    counts = [None] * len(holding) if blocks is None else blocks[holding].tolist()
+    shares = zip(holding.tolist(), held[holding].tolist(), counts, strict=True)
+    return _by_line(Share(lines.stacks[number], size, count) for number, size, count in shares)
 
 
 def holdings_of(lines: Lines, account: Account) -> Holdings:
-    at_peak, at_exit = (holders_of(lines, held) for held in (account.held_at_peak, account.held))
+    coarse_from = lines.recording.coarse_from
+    counts_at_peak = coarse_from is None or account.peak_time < coarse_from
+    at_peak = holders_of(
+        lines, account.held_at_peak, account.blocks_at_peak if counts_at_peak else None
+    )
+    at_exit = holders_of(lines, account.held, account.blocks if coarse_from is None else None)
     return Holdings(account.peak, account.peak_time, account.now, at_peak, at_exit)
+
+
+def _by_line(shares: Iterable[Share]) -> list[Holder]:
+    by_line: dict[tuple[str, int], list[Share]] = defaultdict(list)
+    for share in shares:
+        by_line[share.stack.line.file, share.stack.line.line].append(share)
+    holders = []
+    for of_line in by_line.values():
+        if len(of_line) > 1:  # the trace tells the expressions of a line apart, and this does not
+            alike: dict[Stack, list[Share]] = defaultdict(list)
+            for share in of_line:
+                alike[share.stack].append(share)
+            of_line = sorted(map(_summed, alike.values()), key=lambda share: -share.bytes)
+        stack, size, count = _summed(of_line)
+        holders.append(Holder(stack.line, size, count, of_line))
+    return sorted(holders, key=lambda holder: -holder.bytes)
+
+
+def _summed(shares: list[Share]) -> Share:
+    count = sum(share.count or 0 for share in shares)
+    return Share(shares[0].stack, sum(share.bytes for share in shares), count or None)

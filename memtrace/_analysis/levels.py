@@ -51,17 +51,24 @@ class Account(Level):
     def __init__(self) -> None:
         super().__init__()
         self.held = np.zeros(1, np.int64)  # by stack, or by stream in the ledger of reserves
-        self.held_at_peak = self.held.copy()
+        self.blocks = self.held.copy()  # likewise: how many
+        self.held_at_peak, self.blocks_at_peak = self.held.copy(), self.held.copy()
 
     def add(self, events: Events, positions: Integers) -> Moves:
         moves = super().add(events, positions)
         ids, cut = events.id[positions], moves.to_peak
-        self.held = widened(self.held, int(ids.max(initial=0)) + 1)
         if cut:
-            np.add.at(self.held, ids[:cut], moves.change[:cut])
-            self.held_at_peak = self.held.copy()
-        np.add.at(self.held, ids[cut:], moves.change[cut:])
+            self._sum(ids[:cut], moves.change[:cut])
+            self.held_at_peak, self.blocks_at_peak = self.held.copy(), self.blocks.copy()
+        self._sum(ids[cut:], moves.change[cut:])
         return moves
+
+    def _sum(self, ids: Integers, change: Integers) -> None:
+        if len(ids):
+            count = int(ids.max()) + 1
+            self.held, self.blocks = widened(self.held, count), widened(self.blocks, count)
+            np.add.at(self.held, ids, change)
+            np.add.at(self.blocks, ids, np.sign(change))
 
 
 def widened(table: Integers, rows: int) -> Integers:

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import os
+import re
+from dataclasses import dataclass, field
 from functools import cache
+from itertools import groupby
 
 import numpy as np
 
@@ -14,10 +17,43 @@ from memtrace._read.reader import Reader
 
 NO_STACK = Frame("(no stack)")
 
-_ARRAY_LIBRARIES = ("numpy", "scipy", "cupy", "cupyx", "cupy_backends", "memtrace")
+_ARRAY_LIBRARIES = (
+    *("numpy", "scipy", "cupy", "cupyx", "cupy_backends", "memtrace"),
+    *("torch", "numba", "numba_cuda", "jax", "jaxlib"),
+)
 
 # How well a frame stands for its stack, best first.
-_OWN, _APPLICATION, _SYSTEM = range(3)
+_OWN, _APPLICATION, _SYSTEM, _SKIPPED = range(4)
+
+
+@dataclass
+class Blame:
+    """The user's word on whose lines to blame: --own and --skip."""
+
+    own: list[str] = field(default_factory=list)  # packages
+    skip: list[str] = field(default_factory=list)  # files, functions and packages
+    matched: set[str] = field(default_factory=set)  # those of either that met a frame
+
+    def standing(self, file: str, function: str) -> int | None:
+        """None where the user has no word on this frame."""
+        path = "/" + file
+        skipped = {
+            name
+            for name in self.skip
+            if _is_in(path, name)
+            or path.endswith("/" + os.path.normpath(name).lstrip("/"))
+            or f".{name}." in f".{function}."
+        }
+        owned = {name for name in self.own if _is_in(path, name)}
+        self.matched |= skipped | owned
+        return _SKIPPED if skipped else _OWN if owned else None
+
+
+def _is_in(path: str, package: str) -> bool:
+    """An installed file is in the packages below site-packages only."""
+    path = "/" + re.split("/(?:site|dist)-packages/", path)[-1]
+    folder = "/" + package.strip("/").replace(".", "/")
+    return f"{folder}/" in path or path.endswith(f"{folder}.py")
 
 
 @dataclass(frozen=True)
@@ -28,13 +64,40 @@ class Stack:
     line: Frame
     call: str = ""  # the library function that the line called
     task: str = ""
+    standings: tuple[int, ...] = field(default=(), compare=False)  # of the frames
+
+    @property
+    def own_frames(self) -> list[Frame]:
+        """The line, and those of the same standing above it. A comprehension's line comes once."""
+        best = min(self.standings, default=_OWN)
+        own = (f for f, s in zip(self.frames, self.standings, strict=True) if s == best)
+        return [list(run)[-1] for _, run in groupby(own, lambda f: (f.file, f.line))]
+
+    def within_package(self) -> Stack:
+        """The same stack, blamed on the installed package beneath its line, if there is one."""
+        own = self.standings.index(min(self.standings)) if self.standings else 0
+        if _APPLICATION not in self.standings[:own]:
+            return self
+        return _blamed(self.frames[:own], self.standings[:own], self.task)
+
+
+def _blamed(frames: tuple[Frame, ...], standings: tuple[int, ...], task: str) -> Stack:
+    if not frames:
+        return Stack((), NO_STACK, task=task)
+    own, call = standings.index(min(standings)), ""
+    if own:
+        called = frames[own - 1]
+        call = f"{called.package}.{called.function}".removeprefix(".")
+        call = "import" if called.file.startswith("<frozen importlib") else call
+    return Stack(frames, frames[own], call, task, standings)
 
 
 class Lines:
     """Numbers the blamed lines and the tasks of a reader's stacks. Number 0 is none of either."""
 
-    def __init__(self, reader: Reader) -> None:
-        self._reader = reader
+    def __init__(self, reader: Reader, blame: Blame | None = None) -> None:
+        self._reader, self.recording = reader, reader.recording
+        self._blame = blame or Blame()
         self._standing = cache(self._standing_of)
         self._line_numbers = {(NO_STACK.file, 0): 0}
         self.stacks = [Stack((), NO_STACK)]  # by id
@@ -44,16 +107,12 @@ class Lines:
 
     def update(self) -> None:
         """Takes in the stacks that the reader has met since the last call."""
-        new = [self._blamed(frames) for frames in self._reader.stacks[len(self.stacks) - 1 :]]
+        new = [self._stack(frames) for frames in self._reader.stacks[len(self.stacks) - 1 :]]
         if new:
             self.stacks += new
             tasks = [self.tasks.setdefault(stack.task, len(self.tasks)) for stack in new]
             self.task_of = np.append(self.task_of, tasks)
             self.line_of = np.append(self.line_of, [self.number(stack.line) for stack in new])
-
-    @property
-    def names_holders(self) -> bool:
-        return len(self.stacks) > 1 or not self._reader.recording.from_kokkos
 
     def number(self, line: Frame) -> int:
         number = self._line_numbers.setdefault((line.file, line.line), len(self.frames))
@@ -66,28 +125,32 @@ class Lines:
         np.add.at(sums, self.line_of[: len(by_stack)], by_stack)
         return sums
 
-    def _blamed(self, frames: tuple[Frame, ...]) -> Stack:
+    def _stack(self, frames: tuple[Frame, ...]) -> Stack:
         task = ""
         if frames and frames[-1].file == TASK_FILE:
             frames, task = frames[:-1], frames[-1].function
-        if not frames:
-            return Stack((), NO_STACK, task=task)
-        standings = [self._standing(frame.file) for frame in frames]
-        own = standings.index(min(standings))
-        return Stack(frames, frames[own], _call(frames[own - 1]) if own else "", task)
+        return _blamed(frames, tuple([self._standing(f.file, f.function) for f in frames]), task)
 
-    def _standing_of(self, file: str) -> int:
-        process = self._reader.recording.process
+    def _standing_of(self, file: str, function: str) -> int:
+        process = self.recording.process
+        if (standing := self._blame.standing(file, function)) is not None:
+            return standing
         if package := Frame(file).package:
             return _SYSTEM if package in _ARRAY_LIBRARIES else _APPLICATION
         if file.startswith((*(folder + "/" for folder in process.system_folders), "<frozen ")):
             return _SYSTEM
         if file == "<string>":  # the program of `python -c`, or else code that a library generated
-            return _APPLICATION if "-c" in process.command[:4] else _SYSTEM
+            return _APPLICATION if _runs_a_string(process.command) else _SYSTEM
         return _OWN
 
 
-def _call(frame: Frame) -> str:
-    if frame.file.startswith("<frozen importlib"):
-        return "import"
-    return f"{frame.package}.{frame.function}".removeprefix(".")
+def _runs_a_string(command: list[str]) -> bool:
+    """Whether one of Python's own options is -c, alone or at the end of a group such as -uc."""
+    words = iter(command[1:])
+    for word in words:
+        option = re.match(r"-[^-cmWX]*([-cmWX]?)(.*)", word, re.DOTALL)
+        if not option or option[1] in ("c", "m"):
+            return bool(option and option[1] == "c")
+        if (option[1] in ("W", "X") and not option[2]) or word == "--check-hash-based-pycs":
+            next(words, None)
+    return False

@@ -8,13 +8,16 @@ from typing import NamedTuple
 from memtrace._analysis.card import Card
 from memtrace._analysis.copies import Copies, RoundTrip
 from memtrace._analysis.failures import Failures
+from memtrace._analysis.gpu import Gpu
 from memtrace._analysis.holders import Holdings
+from memtrace._analysis.leaks import Leak
 from memtrace._analysis.migrations import Migrations
 from memtrace._analysis.regions import Region
 from memtrace._analysis.savings.findings import Savings
 from memtrace._analysis.spaces import Space
 from memtrace._analysis.splits import Split
 from memtrace._analysis.tasks import Task
+from memtrace._format.layout import GPU_SPACES, SPACES
 from memtrace._read.reader import Recording
 
 
@@ -23,6 +26,7 @@ class Advice(NamedTuple):
 
     cause: str
     text: str
+    bytes: int = 0  # the memory at stake; 0 where it is time
 
 
 @dataclass
@@ -32,6 +36,7 @@ class Result:
     recording: Recording
     max_rss: int
     spaces: dict[str, Space]  # those that were used
+    gpu: Gpu | None  # None unless several of its spaces are in use
     foreign: dict[str, Holdings]  # by space: what other code took straight from the driver
     devices: list[int]
     failures: Failures
@@ -44,4 +49,11 @@ class Result:
     split_at_failure: Split | None = None
     splits_at_exit: dict[str, Split | None] = field(default_factory=dict)
     savings: dict[str, Savings] = field(default_factory=dict)  # by space
-    advice: list[Advice] = field(default_factory=list)
+    leaks: list[Leak] = field(default_factory=list)
+    advice: list[Advice] = field(default_factory=list)  # the most bytes first
+
+    @property
+    def gpu_peak(self) -> int:
+        """The peak of Gpu, also where only one of its spaces is in use."""
+        alone = (self.spaces.get(SPACES[space]) for space in GPU_SPACES)
+        return next((held.peak for held in (self.gpu, *alone) if held), 0)

@@ -4,29 +4,17 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from memtrace._analysis.accounts import Accounts
 from memtrace._analysis.growth import Growth
 from memtrace._analysis.holders import Holdings, holdings_of
+from memtrace._analysis.keepers import KeeperCollector, Kept
 from memtrace._analysis.lines import Lines
-from memtrace._format.layout import CUDA_HOST_PINNED, HOST, LIVE, RESERVED
-from memtrace._read.events import Events, Integers
+from memtrace._analysis.pools import Pool, PoolCollector
+from memtrace._analysis.temporaries import Temporaries
+from memtrace._format.layout import CUDA_HOST_PINNED, HOST, LIVE
+from memtrace._read.events import Events
 from memtrace._read.frames import Frame
-from memtrace._read.reader import Recording
-
-
-@dataclass(frozen=True)
-class Pool:
-    """What a space's library has reserved, and how well that was used."""
-
-    peak: int
-    at_exit: int
-    older: int  # reserved before a trace that began late, so it may hold blocks never seen
-    by_stream: list[int]  # at the peak
-    turnover: int  # all bytes ever allocated
-    busy_until: int  # when the live bytes were last above half their peak
-    largest_block: int
+from memtrace._units import MIB
 
 
 @dataclass(frozen=True)
@@ -34,84 +22,65 @@ class Space(Holdings):
     """The live bytes of a space."""
 
     name: str
+    is_negligible: bool  # under a MiB, and under a thousandth of another space
     pool: Pool | None  # None for NumPy's memory and for Kokkos files
     devices: dict[int, Holdings]
     temporary: dict[Frame, int]  # bytes of the peak, by line
     growing: dict[Frame, int]  # the bytes that each line grew to, largest first
+    kept_at_peak: list[Kept]
+    kept_at_exit: list[Kept]
+    kept_last: list[Kept]  # what is still live of the latest look, whyever that was taken
 
 
 class SpaceCollector:
     """Follows the live account of one space for what its sums do not tell."""
 
-    def __init__(self, space: int, accounts: Accounts, lines: Lines, recording: Recording) -> None:
+    def __init__(self, space: int, accounts: Accounts, lines: Lines) -> None:
         self._space, self._accounts, self._lines = space, accounts, lines
-        self._recording = recording
-        self._growth = Growth()
-        self._older: int | None = None
-        self._turnover = self._busy_until = self._largest_block = 0
-        self._peak_line = self._given_back = 0
-        self._moved_on = False
+        self._growth, self._temporaries = Growth(lines), Temporaries()
+        self._pool = None
+        if not lines.recording.from_kokkos and space != HOST:
+            self._pool = PoolCollector(space, accounts, lines, lines.recording.process)
 
     def add(self, events: Events) -> None:
-        live = self._accounts.of(LIVE, self._space)
-        positions, change, levels, to_peak = live.moves
-        if not len(positions):
-            return
-        if self._older is None:
-            process = self._recording.process
-            before = self._accounts.of(RESERVED, self._space).at(int(positions[0])) - int(change[0])
-            self._older = 0 if process.scope is None and process.worker is None else max(before, 0)
-        self._turnover += int(change @ (change > 0))
-        self._largest_block = int(change.max(initial=self._largest_block))
-        if len(busy := np.flatnonzero(levels - change > live.peak // 2)):
-            self._busy_until = int(events.time[positions[busy[-1]]])
+        if self._pool:
+            self._pool.add(events)
+        moves = self._accounts.of(LIVE, self._space).moves
+        if len(moves.positions) and len(self._lines.stacks) > 1:
+            stack = events.id[moves.positions]
+            line = self._lines.line_of[stack]
+            self._growth.add(stack, line, moves.change)
+            self._temporaries.add(line, moves)
 
-        line = self._lines.line_of[events.id[positions]]
-        self._growth.add(line, change)
-        if to_peak:
-            self._peak_line, self._given_back, self._moved_on = int(line[to_peak - 1]), 0, False
-        if not self._moved_on:
-            self._follow_peak_line(line[to_peak:], change[to_peak:])
-
-    def _follow_peak_line(self, line: Integers, change: Integers) -> None:
-        """Temporaries are what the line that made the peak frees before another line allocates."""
-        own = line == self._peak_line
-        elsewhere = (change > 0) & ~own
-        self._moved_on = bool(elsewhere.any())
-        until = int(elsewhere.argmax()) if self._moved_on else len(own)
-        self._given_back -= int(change[:until][own[:until]].sum())
-
-    def result(self) -> Space:
-        lines, live = self._lines, self._accounts.of(LIVE, self._space)
+    def result(self, keepers: KeeperCollector) -> Space:
+        lines, accounts, space = self._lines, self._accounts, self._space
+        live = accounts.of(LIVE, space)
         holdings = holdings_of(lines, live)
         at_peak, at_exit = lines.by_line(live.held_at_peak), lines.by_line(live.held)
-        temporary = min(self._given_back, int(at_peak[self._peak_line])) if self._peak_line else 0
-        growing = {line: int(at_exit[line]) or most for line, most in self._growth.lines().items()}
-        on_host = self._recording.from_kokkos or self._space in (HOST, CUDA_HOST_PINNED)
-        devices = {} if on_host else self._accounts.devices(LIVE, self._space)
+        # A line that was cleaned up may have been at its highest between two of Growth's samples.
+        growing = {
+            line: int(at_exit[line] if at_exit[line] >= most else max(most, at_peak[line]))
+            for line, most in self._growth.lines().items()
+        }
+        temporary = self._temporaries.result(at_peak)
+        on_host = lines.recording.from_kokkos or space in (HOST, CUDA_HOST_PINNED)
+        largest = max(accounts.of(LIVE, other).peak for other in accounts.spaces())
+        kept_last = keepers.now(space)
         return Space(
             **vars(holdings),
-            name=self._recording.space_names[self._space],
-            pool=None if self._recording.from_kokkos or self._space == HOST else self._pool(),
+            name=lines.recording.space_names[space],
+            is_negligible=live.peak < min(MIB, largest // 1000),
+            pool=self._pool.result() if self._pool else None,
             devices={
                 device: holdings if account is live else holdings_of(lines, account)
-                for device, account in devices.items()
+                for device, account in ({} if on_host else accounts.devices(LIVE, space)).items()
             },
-            temporary={lines.frames[self._peak_line]: temporary} if temporary > 0 else {},
+            temporary={lines.frames[n]: size for n, size in temporary.items() if n not in growing},
             growing={
                 lines.frames[line]: size
                 for line, size in sorted(growing.items(), key=lambda item: -item[1])
             },
-        )
-
-    def _pool(self) -> Pool:
-        live, reserved = (self._accounts.of(ledger, self._space) for ledger in (LIVE, RESERVED))
-        return Pool(
-            peak=max(live.peak, reserved.peak),  # some reserves cannot be seen
-            at_exit=max(live.now, reserved.now),
-            older=self._older or 0,
-            by_stream=[size for size in reserved.held_at_peak[1:].tolist() if size],
-            turnover=self._turnover,
-            busy_until=self._busy_until,
-            largest_block=self._largest_block,
+            kept_at_peak=keepers.at_peak(space),
+            kept_at_exit=kept_last if keepers.looked_at_exit else [],
+            kept_last=kept_last,
         )

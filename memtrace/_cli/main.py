@@ -31,6 +31,9 @@ def main() -> int:
     except (MemtraceError, OSError) as error:
         tell(str(error))
         return 2
+    except MemoryError:
+        tell("there is not enough memory to read this. Name fewer files, or raise the limit.")
+        return 2
     except KeyboardInterrupt:
         return 130
     return status

@@ -15,7 +15,7 @@ _PATIENCE_SECONDS = 0.5
 
 @contextmanager
 def progress_bar() -> Iterator[None]:
-    if not sys.stderr.isatty():
+    if not (sys.stderr and sys.stderr.isatty()):
         yield
         return
     from rich.console import Console

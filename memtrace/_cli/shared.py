@@ -6,12 +6,15 @@ import os
 import shutil
 import sys
 from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from memtrace._errors import tell
 
 if TYPE_CHECKING:
+    from memtrace._analysis.lines import Blame
     from memtrace._jobs.jobs import Survey
     from memtrace._report.layout import Section
 
@@ -19,6 +22,26 @@ if TYPE_CHECKING:
 def add_paths(parser: ArgumentParser) -> None:
     text = "a trace, a Kokkos text file, or a folder of them"
     parser.add_argument("paths", nargs="+", metavar="PATH", help=text)
+
+
+def add_blame(parser: ArgumentParser) -> None:
+    for flag, name, text in (
+        ("--own", "PACKAGE", "blame lines of this installed package as your own"),
+        ("--skip", "NAME", "never blame this file, function or package, but its caller"),
+    ):
+        parser.add_argument(flag, action="append", default=[], metavar=name, help=text)
+
+
+@contextmanager
+def blame_of(options: Namespace) -> Iterator[Blame]:
+    """For reading under the flags of add_blame(). A name that met no frame is pointed out."""
+    from memtrace._analysis.lines import Blame
+
+    blame = Blame(getattr(options, "own", []), getattr(options, "skip", []))
+    yield blame
+    for flag, names in (("--own", blame.own), ("--skip", blame.skip)):
+        for name in sorted({*names} - blame.matched):
+            tell(f"{flag} {name} matches no frame of the traces.")
 
 
 def print_sections(sections: list[Section]) -> None:
@@ -33,7 +56,8 @@ def latest_runs(options: Namespace, most: int) -> Survey:
     from memtrace._export.export import refuse_to_replace
     from memtrace._jobs.jobs import survey
 
-    found = survey(options.paths)
+    with blame_of(options) as blame:
+        found = survey(options.paths, blame=blame)
     inputs = [path for job in found.jobs for m in job.members for path in m.recording.paths]
     refuse_to_replace(Path(options.output), inputs)
     for message in found.unreadable:

@@ -6,12 +6,13 @@ import json
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 
 from memtrace._cli.progress_bar import progress_bar
-from memtrace._cli.shared import add_paths, print_sections
+from memtrace._cli.shared import add_blame, add_paths, blame_of, print_sections
 from memtrace._errors import tell
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add_paths(parser)
+    add_blame(parser)
     parser.add_argument("--json", action="store_true", help="print JSON")
     parser.add_argument("--stacks", action="store_true", help="show each holder's full stacks")
     parser.add_argument("--top", type=_positive, default=5, metavar="N", help="holders to show")
@@ -24,14 +25,16 @@ def main(options: Namespace) -> None:
     from memtrace._report.summary_json import summary_json
 
     if options.json:
-        with progress_bar():
-            summary = summary_json(options.paths, options.stacks)
+        with blame_of(options) as blame, progress_bar():
+            summary = summary_json(options.paths, options.stacks, blame)
         for message in summary["unreadable"]:
             tell(message)
         print(json.dumps(summary, indent=1))
     else:
-        with progress_bar():
-            sections = summary_of_all(survey(options.paths), Detail(options.top, options.stacks))
+        with blame_of(options) as blame, progress_bar():
+            sections = summary_of_all(
+                survey(options.paths, blame=blame), Detail(options.top, options.stacks)
+            )
         print_sections(sections)
 
 

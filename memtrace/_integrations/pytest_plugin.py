@@ -6,6 +6,12 @@ from typing import Any
 
 import pytest
 
+LIMIT, RETAINED = "memtrace_limit", "memtrace_retained"
+_MARKERS = {
+    LIMIT: '(Cuda="100 MiB", ...): fail the test if its body peaks above that',
+    RETAINED: '(Cuda="1 MiB", ...): fail the test if its body leaves more than that behind',
+}
+
 
 def pytest_addoption(parser: Any) -> None:
     parser.getgroup("memtrace").addoption(
@@ -14,27 +20,26 @@ def pytest_addoption(parser: Any) -> None:
 
 
 def pytest_configure(config: Any) -> None:
-    config.addinivalue_line(
-        "markers",
-        'memtrace_limit(Cuda="100 MiB", ...): fail the test if its body peaks above that',
-    )
+    for name, text in _MARKERS.items():
+        config.addinivalue_line("markers", name + text)
     if config.getoption("memtrace"):
         _load(config)
 
 
 def pytest_collection_finish(session: Any) -> None:
-    if any(item.get_closest_marker("memtrace_limit") for item in session.items):
+    if any(map(_is_marked, session.items)):
         _load(session.config)
 
 
 @pytest.hookimpl(trylast=True)
 def pytest_runtest_setup(item: pytest.Item) -> None:
-    if item.get_closest_marker("memtrace_limit"):  # a fixture may have added it
+    if _is_marked(item):  # a fixture may have added it
         _load(item.config)
 
 
-def _load(config: Any) -> None:
-    from memtrace._integrations import pytest_tracing
+def _is_marked(item: pytest.Item) -> bool:
+    return any(map(item.get_closest_marker, _MARKERS))
 
-    if not config.pluginmanager.is_registered(pytest_tracing):
-        config.pluginmanager.register(pytest_tracing)
+
+def _load(config: Any) -> None:
+    config.pluginmanager.import_plugin("memtrace._integrations.pytest_tracing")

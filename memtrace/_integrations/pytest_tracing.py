@@ -8,75 +8,90 @@ from typing import Any
 import pytest
 
 from memtrace._analysis.analysis import Analysis
-from memtrace._format.layout import SPACES, find_space
+from memtrace._analysis.result import Result
+from memtrace._errors import MemtraceError
+from memtrace._format.layout import GPU, SPACES, find_space
+from memtrace._integrations.limits import Limits, peaks_above, retained_above, unchecked
+from memtrace._integrations.pytest_plugin import LIMIT, RETAINED
 from memtrace._integrations.scratch import scratch_trace
+from memtrace._read.process import Process
 from memtrace._read.trace_file import TraceFile
+from memtrace._record import _core
 from memtrace._report.layout import Section, Table, as_text
-from memtrace._report.sections.holder_table import Detail, holder_table
 from memtrace._units import format_size, parse_size
 
 _MOST_TESTS = 10
+_NAMES = (*SPACES, GPU)
+_PEAKS = pytest.StashKey[dict[str, tuple[int, str]]]()  # bytes and top holder, by space
 
 
 class _Measurement:
-    """What one test's trace says."""
+    """Reads one test's trace before it is deleted."""
 
-    def __init__(self, limits: dict[str, int]) -> None:
-        self._limits = limits
-        self.peaks: dict[str, tuple[int, str]] = {}  # bytes and top holder, by space
-        self.complaints: list[Section] = []
+    def __init__(self, item: pytest.Item) -> None:
+        self._item = item
+        self.result: Result | None = None
+        self.lost = ""  # why the trace is not whole
 
     def take(self, path: str | None) -> None:
-        if not path:
-            return
-        for space, held in Analysis(TraceFile(path)).read().result(rereads=False).spaces.items():
-            peak, holders = held.peak, held.at_peak
-            self.peaks[space] = (peak, holders[0].line.place)
-            if peak > (limit := self._limits.get(space, peak)):
-                title = (
-                    f"memtrace_limit: {space} peaked at {format_size(peak)}, above its"
-                    f" limit of {format_size(limit)} by {format_size(peak - limit)}"
-                )
-                table = holder_table({"At peak": holders}, Detail())
-                self.complaints.append(Section(title, [table]))
+        try:
+            self.result = Analysis(TraceFile(path)).read().result(rereads=False) if path else None
+        except (MemtraceError, OSError) as error:
+            self.lost = f"The trace cannot be read: {error}."
+        if self.result:
+            recording, spaces = self.result.recording, self.result.spaces
+            self.lost = "" if recording.complete else recording.warnings[0]
+            self._item.stash[_PEAKS] = {
+                name: (space.peak, space.at_peak[0].line.place) for name, space in spaces.items()
+            }
 
 
-_MEASUREMENT = pytest.StashKey[_Measurement]()
-
-
-def _limits_of(item: pytest.Item) -> dict[str, int]:
+def _limits_of(item: pytest.Item, marker_name: str) -> Limits:
     limits = {}
-    for marker in reversed(list(item.iter_markers("memtrace_limit"))):  # the closest wins
+    for marker in reversed(list(item.iter_markers(marker_name))):  # the closest wins
         if marker.args or not marker.kwargs:
-            pytest.fail('memtrace_limit: name each space, as in Cuda="100 MiB"', pytrace=False)
+            pytest.fail(f'{marker_name}: name each space, as in Cuda="100 MiB"', pytrace=False)
         for name, size in marker.kwargs.items():
             try:
-                limits[SPACES[find_space(name)]] = parse_size(size)
+                limits[_NAMES[find_space(name, _NAMES)]] = parse_size(size)
             except ValueError as error:
-                message = f"memtrace_limit({name}={size!r}): {error}"
+                message = f"{marker_name}({name}={size!r}): {error}"
                 raise pytest.fail.Exception(message, pytrace=False) from None
     return limits
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, object, object]:
-    limits = _limits_of(item)
-    if not limits and not item.config.getoption("memtrace"):
+    limits = {name: _limits_of(item, name) for name in (LIMIT, RETAINED)}
+    if not any(limits.values()) and not item.config.getoption("memtrace"):
         return (yield)
-    measurement = item.stash[_MEASUREMENT] = _Measurement(limits)
-    with scratch_trace(measurement.take):
-        result = yield
-    if measurement.complaints:
-        pytest.fail(as_text(measurement.complaints), pytrace=False)
-    return result
+    measurement = _Measurement(item)
+    with scratch_trace(measurement.take) as session:
+        outcome = yield
+        if limits[RETAINED]:
+            _core.heap_look(session.recorder)
+
+    result, lost, process = measurement.result, measurement.lost, Process()
+    process.take_notes(session.recorder.notes())  # a test that allocates nothing has no file
+    if not result and any(session.recorder.usage(space)[1] for space in range(len(SPACES))):
+        lost = lost or "The trace could not be written."
+    complaints = []
+    for name, check in ((LIMIT, peaks_above), (RETAINED, retained_above)):
+        found = [*(check(limits[name], result) if result else ())]
+        found += unchecked(limits[name], process, lost)
+        complaints += [Section(f"{name}: {section.title}", section.parts) for section in found]
+    if complaints:
+        pytest.fail(as_text(complaints), pytrace=False)
+    return outcome
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, Any]:
     report = yield
-    if report.when == "call" and _MEASUREMENT in item.stash:
+    if report.when == "call" and _PEAKS in item.stash:  # not yet there for a subtest's report
         # A report's attributes also reach the controller of xdist.
-        report.memtrace_peaks = item.stash[_MEASUREMENT].peaks
+        report.memtrace_peaks = item.stash[_PEAKS]
+        del item.stash[_PEAKS]
     return report
 
 

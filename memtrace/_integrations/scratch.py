@@ -1,4 +1,4 @@
-"""Traces a block into a temporary folder, for callers that want the answer and not the files."""
+"""Traces a scope into a temporary folder, for callers that want the answer and not the files."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ def scratch_trace(at_end: Callable[[str | None], None]) -> Iterator[session.Sess
     with tempfile.TemporaryDirectory(prefix="memtrace-") as folder:
         settings = Settings(dir=folder, spaces=SPACES, depth=DEFAULT_DEPTH)
         own = identity.of_scope()
-        own.rank = None  # whichever ranks MEMTRACE_RANKS picks, this block was asked for
+        own.rank = None  # whichever ranks MEMTRACE_RANKS picks, this scope was asked for
 
         def finish(ended: session.Session) -> None:
             if ended.identity.speaks(settings.ranks):  # not in a forked child

@@ -9,12 +9,15 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from memtrace._analysis.analysis import Analysis
+from memtrace._analysis.lines import Blame
 from memtrace._analysis.result import Result
+from memtrace._format.layout import GPU, GPU_SPACES, SPACES
 from memtrace._jobs.files import PathLike, find_processes, open_all
 from memtrace._jobs.members import Member, read_with_steps
 from memtrace._jobs.merging import StepFile, Steps
 
 _ANALYSES_KEPT = 16
+_GPU_SPACES = {SPACES[space] for space in GPU_SPACES}
 
 
 class Spread(NamedTuple):
@@ -46,6 +49,10 @@ class Job:
     def __init__(self, members: list[Member], steps: StepFile) -> None:
         self.members = sorted(members, key=lambda m: (m.process.rank or 0, m.process.start or 0))
         self.start = min(member.process.start or 0 for member in members)
+        used = {space for member in members for space in member.peaks}
+        for member in members if len(used & _GPU_SPACES) > 1 else ():
+            if member.gpu_peak:
+                member.peaks = {GPU: member.gpu_peak, **member.peaks}
         self.spaces = list(dict.fromkeys(space for member in members for space in member.peaks))
         self.spreads = {space: self._spread(space) for space in self.spaces}
         self.gpus: list[Gpu] = []
@@ -56,7 +63,7 @@ class Job:
     @property
     def outlier(self) -> Member:
         """The process with the highest peak of device memory, or else of any."""
-        return max(self.members, key=lambda m: (m.peaks.get("Cuda", 0), sum(m.peaks.values())))
+        return max(self.members, key=lambda m: (m.gpu_peak, sum(m.peaks.values())))
 
     @property
     def missing_ranks(self) -> list[int]:
@@ -76,7 +83,9 @@ class Job:
                 users[uuid].append(member)
             for (space, device), steps in member.steps.items():
                 on_host[member.process.host, space] += steps
-                if space == "Cuda" and device in member.process.gpus:
+                if space in _GPU_SPACES and GPU in self.spaces:
+                    on_host[member.process.host, GPU] += steps
+                if space in _GPU_SPACES and device in member.process.gpus:
                     on_gpu[member.process.gpus[device]] += steps
         for (host, space), steps in on_host.items():
             self.hosts.setdefault(host, {})[space] = file.peak_of_sum(steps)
@@ -94,20 +103,24 @@ class Survey:
     unreadable: list[str]
 
 
-def survey(paths: Sequence[PathLike], each: Callable[[Result], None] | None = None) -> Survey:
+def survey(
+    paths: Sequence[PathLike],
+    each: Callable[[Result], None] | None = None,
+    blame: Blame | None = None,
+) -> Survey:
     """`each` gets the result of every process, which the survey itself does not keep."""
     members: list[Member] = []
     unreadable: list[str] = []
     processes = find_processes(paths)
     with closing(StepFile()) as file:
         for reader in open_all(processes, unreadable):
-            analysis = Analysis(reader)
+            analysis = Analysis(reader, blame)
             steps = read_with_steps(analysis, file) if len(processes) > 1 else {}
             result = analysis.read().result(rereads=bool(each) or len(members) < _ANALYSES_KEPT)
             if each:
                 each(result)
             members.append(
-                Member(result, steps, analysis if len(members) < _ANALYSES_KEPT else None)
+                Member(result, steps, blame, analysis if len(members) < _ANALYSES_KEPT else None)
             )
         jobs = [Job(run, file) for run in _runs(members)]
     return Survey(sorted(jobs, key=lambda job: job.start), unreadable)

@@ -7,6 +7,7 @@ from collections import defaultdict
 import numpy as np
 
 from memtrace._analysis.analysis import Analysis
+from memtrace._analysis.lines import Blame
 from memtrace._analysis.result import Result
 from memtrace._format.layout import LIVE
 from memtrace._jobs.files import open_process
@@ -19,16 +20,24 @@ StepsBySpace = dict[tuple[str, int], list[Steps]]  # and by device
 class Member:
     """One process. Unless its analysis was kept, that is made again when it is needed."""
 
-    def __init__(self, result: Result, steps: StepsBySpace, analysis: Analysis | None) -> None:
+    def __init__(
+        self, result: Result, steps: StepsBySpace, blame: Blame | None, analysis: Analysis | None
+    ) -> None:
         self.recording, self.process = result.recording, result.recording.process
         self.failures = result.failures.count
         self.peaks = {name: space.peak for name, space in result.spaces.items()}
+        self.gpu_peak = result.gpu_peak
+        self._blame = blame
         self.tasks = result.tasks
         self.steps = steps
         self._kept = (analysis, result) if analysis else None
 
     def analysis(self) -> Analysis:
-        return self._kept[0] if self._kept else Analysis(open_process(self.recording.paths)).read()
+        return (
+            self._kept[0]
+            if self._kept
+            else Analysis(open_process(self.recording.paths), self._blame).read()
+        )
 
     def result(self) -> Result:
         if not self._kept:

@@ -124,7 +124,7 @@ def _stacked(result: Result, space: Space, analysis: Analysis) -> Figure:
 def _flame(space: Space) -> Figure:
     sizes: Counter[tuple[Frame, ...]] = Counter()
     own_lines = {holder.line for holder in space.at_peak}
-    for stack, size in (pair for holder in space.at_peak for pair in holder.stacks):
+    for stack, size, _ in (pair for holder in space.at_peak for pair in holder.stacks):
         path = stack.frames[::-1]
         for depth in range(len(path) + 1):
             sizes[path[:depth]] += size

@@ -7,8 +7,14 @@ from collections.abc import Iterator
 
 from memtrace._analysis.result import Result
 from memtrace._errors import tell
+from memtrace._report.layout import as_text
+from memtrace._report.sections import failures
+from memtrace._report.sections.holder_table import Detail
+from memtrace._report.sections.keepers import arrays_of, keeper_of
 from memtrace._units import counted, format_size
 from memtrace._writing import printable
+
+_MOST_LEAKS = 4
 
 
 def say_peaks(result: Result) -> None:
@@ -19,18 +25,18 @@ def say_peaks(result: Result) -> None:
 
 def _lines(result: Result) -> Iterator[str]:
     recording = result.recording
+    if result.gpu:
+        yield f"Gpu peak {format_size(result.gpu.peak)}"
     for name, space in result.spaces.items():
         line = f"{name} peak {format_size(space.peak)}"
-        if space.at_peak and (top := space.at_peak[0]).line.line:
+        if space.at_peak and not space.is_negligible and (top := space.at_peak[0]).line.line:
             line += f", top holder {top.line.place} with {format_size(top.bytes)}"
         yield line
     yield from recording.warnings
 
+    for kept in (leak.kept for leak in result.leaks[:_MOST_LEAKS]):
+        yield f"{format_size(kept.bytes)}  {arrays_of(kept)}  {kept.line.place}  {keeper_of(kept)}"
     if recording.process.died_of_memory and result.failures.count:
-        from memtrace._report.layout import as_text
-        from memtrace._report.sections import failures
-        from memtrace._report.sections.holder_table import Detail
-
         yield from as_text(list(failures.sections(result, Detail()))).splitlines()
     elif result.failures.count:
         yield f"{counted(result.failures.count, 'allocation')} failed"

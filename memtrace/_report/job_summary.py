@@ -6,13 +6,14 @@ import itertools
 import time
 from dataclasses import replace
 
+from memtrace._analysis.spaces import Space
 from memtrace._jobs.jobs import Job, Survey
 from memtrace._jobs.members import Member
 from memtrace._report.layout import Section, Table
 from memtrace._report.sections import failures
 from memtrace._report.sections.holder_table import Detail, holder_table
 from memtrace._report.sections.overview import command_of
-from memtrace._report.summary import summary_of
+from memtrace._report.summary import findings_of, summary_of
 from memtrace._units import counted, format_size
 
 _MOST_NAMES = 8
@@ -38,6 +39,8 @@ def summary_of_job(job: Job, detail: Detail) -> list[Section]:
         worst = max(failed, key=lambda member: member.process.died_of_memory)
         for section in failures.sections(worst.result(), detail):
             sections.append(replace(section, title=f"{worst.process.name}: {section.title}"))
+    for section in findings_of(job.outlier.result(), detail):
+        sections.append(replace(section, title=f"{job.outlier.process.name}: {section.title}"))
     sections += [_outlier(job, space, detail) for space in job.spaces]
     sections += [_gpus(job, detail), _hosts(job, detail), _tasks(job, detail)]
     return [section for section in sections if section.parts]
@@ -114,14 +117,24 @@ def _trouble(job: Job, detail: Detail) -> Section:
 
 def _outlier(job: Job, space: str, detail: Detail) -> Section:
     member = job.spreads[space].highest
-    held = member.result().spaces[space]
+    held = member.result().spaces.get(space) or member.result().gpu
+    if not held or (isinstance(held, Space) and held.is_negligible):
+        return Section("", [])
     title = f"{space}: who holds the {format_size(held.peak)} of {member.process.name}"
     table = holder_table({"At peak": held.at_peak}, detail)
     return Section(title, [table] if held.names_lines else [])
 
 
 def _gpus(job: Job, detail: Detail) -> Section:
-    table = Table(["GPU", "Host", ">Cuda", "Used by"], [])
+    table = Table(
+        [
+            "GPU",
+            "Host",
+            ">Gpu" if {"TorchCuda", "NumbaCuda"} & {*job.spaces} else ">Cuda",
+            "Used by",
+        ],
+        [],
+    )
     for gpu in job.gpus[: 2 * detail.top]:
         table.rows.append([gpu.uuid, gpu.host, format_size(gpu.peak), _names(gpu.members)])
     return Section("Per GPU: the peak of the sum over time", [table] if table.rows else [])

@@ -8,6 +8,8 @@ from typing import Any
 from memtrace._analysis.copies import Copies
 from memtrace._analysis.failures import Failure
 from memtrace._analysis.holders import Holder, Holdings
+from memtrace._analysis.keepers import Kept
+from memtrace._analysis.lines import Blame
 from memtrace._analysis.parts import DriverSample
 from memtrace._analysis.regions import Region
 from memtrace._analysis.result import Result
@@ -21,9 +23,9 @@ from memtrace._read.frames import Frame
 Json = dict[str, Any]
 
 
-def summary_json(paths: Sequence[str], stacks: bool) -> Json:
+def summary_json(paths: Sequence[str], stacks: bool, blame: Blame | None = None) -> Json:
     processes: list[Json] = []
-    found = survey(paths, lambda result: processes.append(process_json(result, stacks)))
+    found = survey(paths, lambda result: processes.append(process_json(result, stacks)), blame)
     processes.sort(key=lambda process: (process["rank"] is None, process["rank"]))
     return {
         "processes": processes,
@@ -45,6 +47,8 @@ def process_json(result: Result, stacks: bool = False) -> Json:
         "start_time": process.start and process.start / 1e9,
         "gpus": {str(device): uuid for device, uuid in process.gpus.items()},
         "max_rss_bytes": result.max_rss,
+        "gpu_peak_bytes": result.gpu_peak,
+        "died_of_memory": result.failures.last_was_fatal,
         "coarse": recording.coarse_from is not None,
         "warnings": recording.warnings,
         "spaces": {name: _space(space, stacks) for name, space in result.spaces.items()},
@@ -92,10 +96,35 @@ def _saving(space: str, saving: Saving) -> Json:
 
 def _holder(holder: Holder, stacks: bool) -> Json:
     line = holder.line
-    facts = {**_place(line), "bytes": holder.bytes, "source": line.source, "call": holder.call}
+    facts: Json = {
+        **_place(line),
+        "bytes": holder.bytes,
+        "source": line.source,
+        "call": holder.call,
+    }
+    facts |= {"count": holder.count, "callers": _places(dict(holder.callers))}
     if stacks:
-        facts["stack"] = [{**_place(f), "function": f.function} for f in holder.stacks[0][0].frames]
+        facts["stacks"] = [
+            {"bytes": size, "stack": [{**_place(f), "function": f.function} for f in stack.frames]}
+            for stack, size, _ in holder.stacks
+        ]
+        facts["stack"] = facts["stacks"][0]["stack"]
     return facts
+
+
+def kept_json(groups: list[Kept]) -> list[Json]:
+    return [
+        {
+            **_place(kept.line),
+            "bytes": kept.bytes,
+            "count": kept.count,
+            "shape": None if kept.shape is None else list(kept.shape),
+            "dtype": kept.dtype,
+            "path": kept.path,
+            "cause": kept.cause,
+        }
+        for kept in groups
+    ]
 
 
 def _holdings(holdings: Holdings, stacks: bool) -> Json:
@@ -114,6 +143,8 @@ def _space(space: Space, stacks: bool) -> Json:
         "reserved_bytes": space.pool.at_exit if space.pool else space.live,
         "temporary": _places(space.temporary),
         "growing": _places(space.growing),
+        "kept_at_peak": kept_json(space.kept_at_peak),
+        "kept_at_exit": kept_json(space.kept_at_exit),
     }
     if space.devices:
         figures["devices"] = {str(n): _holdings(held, stacks) for n, held in space.devices.items()}
@@ -129,6 +160,9 @@ def _failure(failure: Failure) -> Json:
         "live_bytes": failure.live,
         "reserved_bytes": failure.reserved,
         "limit_bytes": failure.pool_limit or None,
+        "shape": None if failure.shape is None else list(failure.shape),
+        "dtype": failure.dtype,
+        "kept": kept_json(failure.kept),
     }
 
 

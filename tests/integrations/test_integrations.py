@@ -22,7 +22,7 @@ USERS_TESTS = """
     @pytest.mark.memtrace_limit(host=10 << 20, Cuda=0)
     def test_with_its_own_limit():
         np.empty(9 << 20, "u1")
-    @pytest.mark.memtrace_limit(Gpu="1 MiB")
+    @pytest.mark.memtrace_limit(Disk="1 MiB")
     def test_with_a_bad_marker():
         pass
     def test_that_fails_by_itself():
@@ -38,7 +38,7 @@ def test_pytest_limits_and_list(lab, flags):
     assert "3 failed, 2 passed" in text
     assert "Host peaked at 4.0 MiB, above its limit of 3.0 MiB" in text
     assert '3.0 MiB test_users.py:6 first = np.empty(3 << 20, "u1")' in text
-    assert "there is no space 'Gpu'" in text
+    assert "there is no space 'Disk'" in text
     assert (
         "Top holder 9.0 MiB Host test_users.py::test_with_its_own_limit test_users.py:10 5.0 MiB"
         in text

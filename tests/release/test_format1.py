@@ -22,9 +22,9 @@ def narrowed(now, then):
 def test_the_summary_has_the_released_values(lab, name):
     then = json.loads((PINNED / f"{name}.json").read_text())
     if name != "copies":
-        # Corrected since: lines 22 and 23 hold nothing between passes, and line 21 does leak.
+        # Corrected since: lines 22 and 23 hold nothing between passes, and line 21 grows to its peak.
         for space in then["processes"][0]["spaces"].values():
-            leak = [holder for holder in space["at_exit"] if holder["line"] == 21]
+            leak = [holder for holder in space["at_peak"] if holder["line"] == 21]
             space["growing"] = [{key: h[key] for key in ("file", "line", "bytes")} for h in leak]
     assert narrowed(lab.summary(PINNED / f"{name}.memtrace", "--stacks"), then) == then
 

@@ -27,4 +27,5 @@ _RULES = (
 def advice_for(result: Result) -> list[Advice]:
     if result.recording.from_kokkos:
         return []
-    return [advice for rule in _RULES for advice in islice(rule(result), _MOST_OF_A_RULE)]
+    found = (advice for rule in _RULES for advice in islice(rule(result), _MOST_OF_A_RULE))
+    return sorted(found, key=lambda advice: -advice.bytes)

@@ -2,24 +2,19 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Iterator
 
 from memtrace._analysis.advice.pools import NOTABLE
-from memtrace._analysis.holders import Holder
+from memtrace._analysis.holders import Holder, Share
 from memtrace._analysis.result import Advice, Result
 from memtrace._read.frames import Frame
 from memtrace._units import format_size
 
 
-def _held_through(holders: list[Holder], is_cause: Callable[[Frame], bool]) -> Counter[Frame]:
-    """By line: the bytes of the blocks whose innermost frame is the cause."""
-    held: Counter[Frame] = Counter()
-    for holder in holders:
-        for stack, size in holder.stacks:
-            if stack.frames and is_cause(stack.frames[0]):
-                held[holder.line] += size
-    return held
+def _held_through(holders: list[Holder], is_cause: Callable[[Frame], bool]) -> list[Share]:
+    """The stacks whose innermost frame is the cause, largest first."""
+    shares = (share for holder in holders for share in holder.stacks if share.stack.frames)
+    return sorted((s for s in shares if is_cause(s.stack.frames[0])), key=lambda s: -s.bytes)
 
 
 def fft_plans(result: Result) -> Iterator[Advice]:
@@ -28,13 +23,13 @@ def fft_plans(result: Result) -> Iterator[Advice]:
 
     if space := result.spaces.get("Cuda"):
         held = _held_through(space.at_exit, makes_plan)
-        if held.total() >= max(NOTABLE, space.peak // 3):
+        if (total := sum(share.bytes for share in held)) >= max(NOTABLE, space.peak // 3):
             yield Advice(
                 "fft_plan_cache",
-                f"FFT plan cache: {format_size(held.total())} live at exit is the work area of"
-                f" cached FFT plans, made at {held.most_common()[0][0].place}."
-                " cupy.fft.config.get_plan_cache().clear() frees it, and set_memsize() on that"
-                " cache bounds it.",
+                f"FFT plan cache: {format_size(total)} live at exit is the work area of cached FFT"
+                f" plans, made at {held[0].stack.line.place}. cupy.fft.config.get_plan_cache()"
+                ".clear() frees it, and set_memsize() on that cache bounds it.",
+                total,
             )
 
 
@@ -42,16 +37,28 @@ def pinned_staging(result: Result) -> Iterator[Advice]:
     def uploads(frame: Frame) -> bool:
         return frame.file.endswith("/cupy/_creation/from_data.py")
 
-    if space := result.spaces.get("CudaHostPinned"):
-        held = _held_through(space.at_peak, uploads)
-        if held.total() >= NOTABLE:
-            yield Advice(
-                "pinned_staging",
-                f"Pinned staging: asarray at {held.most_common()[0][0].place} copies its input"
-                f" through a pinned buffer of {format_size(held.total())}, which stays in host"
-                " memory afterwards. Upload with cupy.empty(a.shape, a.dtype).set(a), or keep the"
-                " data in a cupyx.empty_pinned() array.",
-            )
+    space = result.spaces.get("CudaHostPinned")
+    held = _held_through(space.at_peak, uploads) if space else []
+    if (total := sum(share.bytes for share in held)) < NOTABLE:
+        return
+    stack, size, count = held[0]
+    remedy = "Upload with cupy.empty(a.shape, a.dtype).set(a)"
+    if count is None:
+        buffers = f"{format_size(size)} of pinned buffers, which stay in host memory afterwards"
+    elif count == 1:
+        buffers = f"a pinned buffer of {format_size(size)}, which stays in host memory afterwards"
+    else:
+        buffers = (
+            f"{count:,} pinned buffers of {format_size(size // count)}, {format_size(size)} in"
+            " all. Each waits for its copy while the GPU is busy"
+        )
+        remedy = "Pass blocking=True, so that one buffer serves them all"
+    yield Advice(
+        "pinned_staging",
+        f"Pinned staging: asarray at {stack.line.place} copies its input through {buffers}."
+        f" {remedy}, or keep the data in a cupyx.empty_pinned() array.",
+        total,
+    )
 
 
 def pinned_rounding(result: Result) -> Iterator[Advice]:
@@ -64,4 +71,5 @@ def pinned_rounding(result: Result) -> Iterator[Advice]:
                 f"Pinned rounding: the pinned pool rounds each block up to a power of two, so"
                 f" {format_size(block)} takes {format_size(rounded)}. With"
                 " cupy.cuda.set_pinned_memory_allocator(None), blocks have their exact size.",
+                rounded - block,
             )

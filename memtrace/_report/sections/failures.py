@@ -1,18 +1,17 @@
-"""Allocations that failed, and who held the memory then."""
+"""Allocations that failed: what was wanted, how far short it fell, and what keeps the rest."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
 
+from memtrace._analysis.advice.pools import LIBRARIES
 from memtrace._analysis.failures import Failure
 from memtrace._analysis.result import Result
 from memtrace._report.layout import Section, Table
-from memtrace._report.sections.holder_table import (
-    Detail,
-    holder_table,
-)
-from memtrace._units import counted, format_size
+from memtrace._report.sections.holder_table import Detail, holder_table, shortened
+from memtrace._report.sections.keepers import array_of, kept_table, remedies_for
+from memtrace._units import MIB, counted, format_size
 
 
 def sections(result: Result, detail: Detail) -> Iterator[Section]:
@@ -23,8 +22,7 @@ def sections(result: Result, detail: Detail) -> Iterator[Section]:
     latest = {(failure.line, failure.space): failure for failure in failures.latest}
     shown = sorted(latest.items(), key=lambda item: item[1].time)[-detail.top :]
     parts: list[str | Table] = [_sentence(failure, counts[key]) for key, failure in shown]
-    if failures.holders:
-        parts.append(holder_table({"Held then": failures.holders}, detail))
+    parts += [*_held(result, detail), *_remedies(result)]
     title = f"Out of memory: {counted(failures.count, 'failed allocation')}"
     if failures.last_was_fatal:
         title += "; the last ended the program"
@@ -32,17 +30,62 @@ def sections(result: Result, detail: Detail) -> Iterator[Section]:
 
 
 def _sentence(failure: Failure, count: int) -> str:
-    cause = {
-        "pool_limit": f"The pool's limit of {format_size(failure.pool_limit)} was hit, not the"
-        " card's; pool.set_limit() or CUPY_GPU_MEMORY_LIMIT raises it.",
-        "device": f"The card (GPU {failure.device}) ran out, not a pool limit.",
-        "host": "The host ran out.",
-    }[failure.cause]
     levels = f"{format_size(failure.live)} live"
     if failure.space != "Host":
         levels += f" and {format_size(failure.reserved)} reserved"
     times = f", {count:,} times, last" if count > 1 else ""
+    short = f" It fell {format_size(failure.short_by)} short." if failure.short_by else ""
+    limit = format_size(failure.pool_limit)
+    cause = {
+        "pool_limit": f"The pool's limit of {limit} was hit, not the card's.",
+        "device": f"The card (GPU {failure.device}) ran out, not a pool limit.",
+        "host": "The host ran out.",
+    }[failure.cause]
+    array, expression = array_of(failure.shape, failure.dtype), shortened(failure.line.expression)
+    wanted = " for ".join(filter(None, [array and f"a {array} array", expression]))
+    wanted = wanted and (f" It wanted {wanted}." if array else f" It was asked for by {wanted}.")
     return (
         f"{failure.line.place} failed to get {format_size(failure.bytes)} of {failure.space}{times}"
-        f" with {levels}. {cause}"
+        f" with {levels}.{wanted}{short} {cause}"
     )
+
+
+def _held(result: Result, detail: Detail) -> Iterator[str | Table]:
+    """The keepers where they are known of nearly all bytes, and else the lines as well."""
+    failures = result.failures
+    kept, total = failures.latest[-1].kept, sum(holder.bytes for holder in failures.holders)
+    unseen = total - sum(group.bytes for group in kept)
+    if 10 * unseen > total:
+        yield holder_table({"Held then": failures.holders}, detail)
+    if shown := [group for group in kept[: 2 * detail.top] if not detail.hides(group.bytes, total)]:
+        table = kept_table([(group, "") for group in shown], "Held then")
+        rest = sum(group.bytes for group in kept[len(shown) :])
+        if rest and not detail.hides(rest, total):
+            table.rows.append([format_size(rest), "", "", "others", ""])
+        yield table
+        if not detail.hides(unseen, total) and unseen > 0:
+            yield f"{format_size(unseen)} more ({unseen / total:.0%}) was not looked at."
+    for name, live, cache in failures.neighbours:
+        yield f"On that card, {name} had {format_size(live)} live and {format_size(cache)} idle."
+
+
+def _remedies(result: Result) -> Iterator[str]:
+    """What can be freed comes before what can be raised."""
+    failure, freeable = result.failures.latest[-1], result.failures.freeable
+    yield from remedies_for(freeable)
+    gain = sum(kept.bytes - kept.view_bytes * (kept.cause == "view") for kept in freeable)
+    for name, _, cache in result.failures.neighbours if failure.cause == "device" else ():
+        if cache >= MIB:
+            gain += cache
+            release = (
+                LIBRARIES[name][1] if name in LIBRARIES else "XLA_PYTHON_CLIENT_PREALLOCATE=false"
+            )
+            yield f"{release} leaves {name}'s idle memory to the others."
+    if failure.short_by and gain >= failure.short_by:
+        limit = ": the limit need not rise" if failure.pool_limit else ""
+        yield f"That frees up to {format_size(gain)}, which is enough for this allocation{limit}."
+    elif failure.pool_limit:
+        setting = "pool.set_limit() or CUPY_GPU_MEMORY_LIMIT"
+        if failure.space == "TorchCuda":
+            setting = "torch.cuda.set_per_process_memory_fraction()"
+        yield f"If all of that is needed, {setting} raises the limit."

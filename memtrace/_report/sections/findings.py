@@ -1,24 +1,48 @@
-"""Lines that keep growing, and advice."""
+"""Leaks, lines that keep growing, and advice: the kind with the most bytes at stake first."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 from memtrace._analysis.result import Result
-from memtrace._report.layout import Section, Table
-from memtrace._report.sections.holder_table import (
-    Detail,
-    source_of,
-)
+from memtrace._report.layout import Section
+from memtrace._report.sections.holder_table import Detail, source_of
+from memtrace._report.sections.keepers import kept_table, remedies_for
 from memtrace._units import format_size
 
 
-def sections(result: Result, detail: Detail) -> Iterator[Section]:
-    growing: list[str | Table] = [
-        f"{line.place} keeps growing in {name}, to {format_size(size)}"
-        + (f": {source_of(line)}" if line.source else ".")
-        for name, space in result.spaces.items()
+def sections(result: Result, detail: Detail) -> list[Section]:
+    advice = Section("Advice", [advice.text for advice in result.advice], is_finding=True)
+    at_stake = max((advice.bytes for advice in result.advice), default=0)
+    found = [_leaks(result, detail), _growing(result, detail), (at_stake, advice)]
+    return [section for _, section in sorted(found, key=lambda pair: -pair[0])]
+
+
+def _leaks(result: Result, detail: Detail) -> tuple[int, Section]:
+    leaks = result.leaks[: 2 * detail.top]
+    spaces = {leak.kept.space for leak in leaks}
+    section = Section(
+        f"What keeps {min(spaces) + ' ' if len(spaces) == 1 else ''}memory alive", [], True
+    )
+    if leaks:
+        groups = [(leak.kept, "; keeps growing" * leak.grows) for leak in leaks]
+        section.parts = [kept_table(groups, "Bytes"), *remedies_for(leak.kept for leak in leaks)]
+    return max((leak.kept.bytes for leak in leaks), default=0), section
+
+
+def _growing(result: Result, detail: Detail) -> tuple[int, Section]:
+    """The growing lines whose keeper is not known."""
+    named = {(leak.kept.line, leak.kept.space) for leak in result.leaks}
+    growing = [
+        (size, line, space)
+        for space in result.spaces.values()
         for line, size in list(space.growing.items())[: detail.top]
+        if (line, space.name) not in named
     ]
-    yield Section("Growing", growing, is_finding=True)
-    yield Section("Advice", [advice.text for advice in result.advice], is_finding=True)
+    section = Section("Growing", [], is_finding=True)
+    for size, line, space in sorted(growing, key=lambda item: -item[0]):
+        section.parts.append(
+            f"{line.place} keeps growing in {space.name}, to {format_size(size)}"
+            + (f": {source_of(line)}" if line.source else ".")
+        )
+    if any(not space.kept_at_peak for _, _, space in growing) and not result.recording.from_kokkos:
+        section.parts.append("To see what keeps it: memtrace run --explain, or MEMTRACE_EXPLAIN=1.")
+    return max((size for size, _, _ in growing), default=0), section

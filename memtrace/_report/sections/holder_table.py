@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from memtrace._analysis.holders import Holder
+from memtrace._analysis.keepers import Kept
 from memtrace._analysis.result import Result
 from memtrace._read.frames import Frame
 from memtrace._report.layout import Section, Table
+from memtrace._report.sections.keepers import arrays_of, keeper_of
 from memtrace._units import MIB, counted, format_size
 
 _LONGEST_SOURCE = 56
+_LEAST_SHARE = 50  # a fiftieth of the table is worth a note
+_MOST_KEEPERS = 3
 
 
 @dataclass(frozen=True)
@@ -23,11 +28,15 @@ class Detail:
 
     def hides(self, size: int, beside: int) -> bool:
         """Whether this is too small to be worth a part of the screen, unless more was asked for."""
-        return self == Detail() and size < min(MIB, beside // 1000)
+        return self.top <= Detail.top and not self.stacks and size < min(MIB, beside // 1000)
+
+
+def shortened(code: str) -> str:
+    return code if len(code) <= _LONGEST_SOURCE else code[: _LONGEST_SOURCE - 3] + "..."
 
 
 def source_of(line: Frame) -> str:
-    return line.source if len(line.source) <= _LONGEST_SOURCE else line.source[:53] + "..."
+    return shortened(line.source)
 
 
 def end_of(result: Result) -> str:
@@ -43,7 +52,10 @@ def largest_rows(title: str, table: Table, most: int) -> list[Section]:
 
 
 def holder_table(
-    moments: dict[str, list[Holder]], detail: Detail, temporary: dict[Frame, int] | None = None
+    moments: dict[str, list[Holder]],
+    detail: Detail,
+    temporary: dict[Frame, int] | None = None,
+    kept: Sequence[Kept] = (),
 ) -> Table:
     """A column for each moment, and a row for each line that is among the largest at any."""
     sizes = [{_key(h.line): h.bytes for h in holders} for holders in moments.values()]
@@ -63,13 +75,45 @@ def holder_table(
         first, *others = (_size(by_line.pop(key, 0)) for by_line in sizes)
         note = format_size(gone) if gone and not detail.hides(gone, total) else ""
         place = line.place if names[line.place] == 1 else f"{line.file}:{line.line}"
-        if detail.stacks:
-            table.below[len(table.rows)] = list(map(_frame_text, holder.stacks[0][0].frames[::-1]))
+        notes = _stacks(holder, detail) if detail.stacks else _callers(holder, total, detail)
+        notes = _keepers([group for group in kept if _key(group.line) == key], total) + notes
+        if notes:
+            table.below[len(table.rows)] = notes
         table.rows.append([first, note, *others, place, source_of(line), holder.call])
     if rest := set().union(*sizes):
         first, *others = (_size(sum(by_line.values())) for by_line in sizes)
         table.rows.append([first, "", *others, counted(len(rest), "other line"), "", ""])
     return table
+
+
+def _keepers(groups: list[Kept], total: int) -> list[str]:
+    notable = [kept for kept in groups if kept.bytes * _LEAST_SHARE >= total][:_MOST_KEEPERS]
+    return [f"{format_size(k.bytes)} as {arrays_of(k)}, kept by {keeper_of(k)}" for k in notable]
+
+
+def _callers(holder: Holder, total: int, detail: Detail) -> list[str]:
+    callers = holder.callers if holder.bytes * _LEAST_SHARE >= total else []
+    notes = [
+        f"{format_size(size)} for {line.place}  {source_of(line)}".rstrip()
+        for line, size in callers[: detail.top]
+    ]
+    if rest := callers[detail.top :]:
+        size = format_size(sum(size for _, size in rest))
+        notes.append(f"{size} for {counted(len(rest), 'other caller')}")
+    return notes
+
+
+def _stacks(holder: Holder, detail: Detail) -> list[str]:
+    notes = []
+    for stack, size, _ in holder.stacks[: detail.top]:
+        notes += [
+            f"{format_size(size)} through",
+            *(f"  {_frame_text(f)}" for f in stack.frames[::-1]),
+        ]
+    if rest := holder.stacks[detail.top :]:
+        size = sum(share.bytes for share in rest)
+        notes.append(f"{format_size(size)} through {counted(len(rest), 'other stack')}")
+    return notes
 
 
 def _key(line: Frame) -> tuple[str, int]:

@@ -4,27 +4,61 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from memtrace._analysis.holders import Holdings
 from memtrace._analysis.result import Result
+from memtrace._analysis.spaces import Space
 from memtrace._report.layout import Section
-from memtrace._report.sections.holder_table import (
-    Detail,
-    end_of,
-    holder_table,
-)
+from memtrace._report.sections.holder_table import Detail, end_of, holder_table
 from memtrace._units import format_seconds, format_size
 
 
 def sections(result: Result, detail: Detail) -> Iterator[Section]:
-    largest = max((space.peak for space in result.spaces.values()), default=0)
-    coarse_from = result.recording.coarse_from
-    for name, space in result.spaces.items():
-        if detail.hides(space.peak, largest) or not space.names_lines:
-            continue
-        devices = space.devices if len(result.devices) > 1 else {}
-        for where, part in {"": space, **{f" on GPU {n}": p for n, p in devices.items()}}.items():
-            time = format_seconds(part.peak_time / 1e9)
-            if coarse_from is not None and part.peak_time >= coarse_from:
-                time += " or in the interval after"
-            title = f"{name}{where}: who holds the peak of {format_size(part.peak)}, at {time}"
-            moments = {"At peak": part.at_peak, f"Live {end_of(result)}": part.at_exit}
-            yield Section(title, [holder_table(moments, detail, {} if where else space.temporary)])
+    spaces = [s for s in result.spaces.values() if s.names_lines and not s.is_negligible]
+    if result.gpu and result.gpu.names_lines and all(s.peak != result.gpu.peak for s in spaces):
+        table = holder_table({"At peak": result.gpu.at_peak}, detail)
+        yield Section(_title(result, "Gpu", result.gpu), [table])
+    for space in spaces:
+        yield _section(result, space.name, space, detail, space)
+        yield from _within_package(space, detail)
+        for device, part in space.devices.items() if len(result.devices) > 1 else ():
+            yield _section(result, f"{space.name} on GPU {device}", part, detail)
+
+
+def _title(result: Result, name: str, holdings: Holdings) -> str:
+    time, coarse_from = format_seconds(holdings.peak_time / 1e9), result.recording.coarse_from
+    if coarse_from is not None and holdings.peak_time >= coarse_from:
+        time += " or in the interval after"
+    return f"{name}: who holds the peak of {format_size(holdings.peak)}, at {time}"
+
+
+def _section(
+    result: Result, name: str, holdings: Holdings, detail: Detail, space: Space | None = None
+) -> Section:
+    moments = {"At peak": holdings.at_peak, f"Live {end_of(result)}": holdings.at_exit}
+    if not space:
+        return Section(_title(result, name, holdings), [holder_table(moments, detail)])
+    # Each line shows its keepers at the peak where they are known, and else those at exit.
+    at_peak = {kept.line for kept in space.kept_at_peak}
+    named = [leak.kept for leak in result.leaks if leak.kept.space == name]
+    kept = [*space.kept_at_peak, *(k for k in space.kept_at_exit if k.line not in at_peak)]
+    kept = [k for k in kept if all((k.line, k.cause) != (n.line, n.cause) for n in named)]
+    section = Section(
+        _title(result, name, space), [holder_table(moments, detail, space.temporary, kept)]
+    )
+    for moment, groups, total in (
+        ("of the peak", space.kept_at_peak, space.peak),
+        (f"of what is live {end_of(result)}", space.kept_at_exit, space.live),
+    ):
+        if groups and 10 * (unseen := total - sum(group.bytes for group in groups)) > total:
+            section.parts.append(
+                f"The keepers of {unseen / total:.0%} {moment} were not looked at."
+            )
+    return section
+
+
+def _within_package(space: Space, detail: Detail) -> Iterator[Section]:
+    top = space.at_peak[0]
+    if 2 * sum(holder.bytes for holder in top.inside) > space.peak:
+        title = f"{space.name}: the {format_size(top.bytes)} of {top.line.place}, within"
+        table = holder_table({"At peak": top.inside}, detail)
+        yield Section(f"{title} {top.inside[0].line.package}", [table])

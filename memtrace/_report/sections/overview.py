@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Iterator
 
 from memtrace._analysis.result import Result
 from memtrace._report.layout import Section, Table
 from memtrace._report.sections.holder_table import (
-    Detail,
     end_of,
 )
 from memtrace._units import format_seconds, format_size
@@ -19,19 +17,25 @@ def command_of(command: list[str]) -> str:
     return text if len(text) <= 60 else text[:57] + "..."
 
 
-def sections(result: Result, detail: Detail) -> Iterator[Section]:
-    recording, process, end = result.recording, result.recording.process, end_of(result)
+def heading(result: Result) -> Section:
+    recording, process = result.recording, result.recording.process
     facts = [
         process.name if process.name != recording.stem else "",
         command_of(process.command),
         format_seconds(recording.duration / 1e9),
         f"max RSS {format_size(result.max_rss)}" if result.max_rss else "",
     ]
-    table = Table(["Space", ">Peak", f">Live {end}", ">Reserved peak", f">Reserved {end}"], [])
+    return Section(f"{recording.stem}: {', '.join(filter(None, facts))}", [*recording.warnings])
+
+
+def peaks(result: Result) -> str | Table:
+    sizes = {}
+    if gpu := result.gpu:
+        sizes["Gpu"] = [gpu.peak, gpu.live, gpu.reserved_peak, gpu.reserved_at_exit]
     for name, space in result.spaces.items():
-        reserves = (
-            map(format_size, (space.pool.peak, space.pool.at_exit)) if space.pool else ("", "")
-        )
-        table.rows.append([name, format_size(space.peak), format_size(space.live), *reserves])
-    title = f"{recording.stem}: {', '.join(filter(None, facts))}"
-    yield Section(title, [*recording.warnings, table if table.rows else "Nothing was allocated."])
+        reserves = [space.pool.peak, space.pool.at_exit] if space.pool else []
+        sizes[name] = [space.peak, space.live, *reserves]
+    rows = [[name, *map(format_size, row), "", ""][:5] for name, row in sizes.items()]
+    end = end_of(result)
+    columns = ["Space", ">Peak", f">Live {end}", ">Reserved peak", f">Reserved {end}"]
+    return Table(columns, rows) if rows else "Nothing was allocated."

@@ -1,0 +1,21 @@
+"""Which of a trace's gaps make the figures of a space too low."""
+
+from __future__ import annotations
+
+import re
+
+from memtrace._read.process import Process
+
+# Besides its own name, what a gap calls the source of a space.
+_SOURCES = {
+    "Cuda": "This CuPy",
+    "CudaUVM": "This CuPy|CuPy's allocator",
+    "CudaHostPinned": "This CuPy|pinned allocator",
+    "Host": "This NumPy",
+}
+_UNSEEN = re.compile("missing|too low|left out|not in |wrong")
+
+
+def gaps_in(process: Process, space: str) -> list[str]:
+    about = re.compile(rf"\b({re.escape(space)}|{_SOURCES.get(space, re.escape(space))})\b")
+    return [gap for gap in process.gaps if about.search(gap) and _UNSEEN.search(gap)]

@@ -1,0 +1,182 @@
+"""What keeps blocks alive, from the recorder's looks at the heap."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from memtrace._analysis.accounts import Accounts
+from memtrace._analysis.lines import Lines
+from memtrace._format.layout import LIVE, Kind, Look
+from memtrace._read.events import Events, Integers
+from memtrace._read.frames import Frame
+from memtrace._read.reader import Reader
+
+Shape = tuple[int, ...]
+
+_SOON = 10_000  # events
+
+
+@dataclass(frozen=True)
+class Description:
+    """What a look found out about a block. docs/trace.md has the keys."""
+
+    stack: int
+    cause: str
+    path: str | None
+    function: str  # whose local the path starts from; empty for a global
+    file: str
+    shape: Shape | None
+    dtype: str | None
+    view_bytes: int
+
+
+def parse_description(keys: list[tuple[str, str]]) -> Description:
+    """Keys that are missing or make no sense say nothing."""
+    facts = dict(keys)
+    lengths = facts["shape"].split(",") if facts.get("shape") else []
+    has_shape = "shape" in facts and all(map(_is_number, lengths))
+    stack, view_bytes = (facts.get(key, "") for key in ("stack", "view_bytes"))
+    return Description(
+        stack=int(stack) if _is_number(stack) else 0,
+        cause=facts.get("cause", "unknown"),
+        path=facts.get("path") or None,
+        function=facts.get("function", ""),
+        file=facts.get("file", ""),
+        shape=tuple(map(int, lengths)) if has_shape else None,
+        dtype=facts.get("dtype") or None,
+        view_bytes=int(view_bytes) if _is_number(view_bytes) else 0,
+    )
+
+
+def _is_number(text: str) -> bool:
+    return text.isdecimal() and len(text) < 19
+
+
+@dataclass(frozen=True)
+class Kept:
+    """The blocks of one line that are kept alike. Shape and dtype are None where they differ."""
+
+    line: Frame
+    space: str
+    bytes: int
+    count: int
+    shape: Shape | None
+    dtype: str | None
+    path: str | None
+    cause: str
+    function: str
+    view_bytes: int  # what views cover of all of them
+
+
+class KeeperCollector:
+    """Follows the blocks of the latest look until they are freed. A look must end its batch."""
+
+    def __init__(self, reader: Reader, accounts: Accounts, lines: Lines) -> None:
+        self._reader, self._accounts, self._lines = reader, accounts, lines
+        self._descriptions = [parse_description([])]  # by id
+        self._stack_of = np.zeros(1, np.int64)  # by description
+        self._under_way: list[Events] = []
+        self._described: dict[int, Events] = defaultdict(lambda: Events.of([]))  # by space
+        self._at_peak: dict[int, Events] = defaultdict(lambda: Events.of([]))
+        self._since_peak: dict[int, Integers] = {}  # addresses moved since, while they are few
+        self.looked_at_exit = False
+
+    def add(self, events: Events) -> None:
+        for space in self._accounts.spaces():
+            positions, change, _, to_peak = self._accounts.of(LIVE, space).moves
+            if to_peak:
+                self._forget(space, events, positions[:to_peak], change[:to_peak])
+                self._at_peak[space] = self._described[space]
+                self._since_peak[space] = np.zeros(0, np.int64)
+            earlier = self._since_peak.pop(space, None)
+            if earlier is not None and len(earlier) + len(positions) - to_peak < _SOON:
+                self._since_peak[space] = np.append(earlier, events.address[positions[to_peak:]])
+            self._forget(space, events, positions[to_peak:], change[to_peak:])
+        if self._reader.descriptions:
+            self._under_way.append(
+                events[(events.kind == Kind.KEPT) | (events.kind == Kind.KEPT_SUM)]
+            )
+            if len(events) and events.kind[-1] == Kind.LOOK:
+                self._take_look(int(events.id[-1]))
+            elif not len(self._under_way[-1]):
+                self._under_way.pop()
+
+    def _forget(self, space: int, events: Events, positions: Integers, change: Integers) -> None:
+        """A sum has no addresses, so it is forgotten as soon as its stack frees anything."""
+        blocks = self._described[space]
+        if len(blocks) and len(freed := positions[change < 0]):
+            gone = np.where(
+                blocks.kind == Kind.KEPT,
+                np.isin(blocks.address, events.address[freed]),
+                np.isin(self._stack_of[blocks.id], events.id[freed]),
+            )
+            self._described[space] = blocks[~gone] if gone.any() else blocks
+
+    def _take_look(self, reason: int) -> None:
+        new = [parse_description(d) for d in self._reader.descriptions[len(self._stack_of) - 1 :]]
+        self._descriptions += new
+        stacks = [d.stack if d.stack < len(self._lines.stacks) else 0 for d in new]
+        self._stack_of = np.append(self._stack_of, np.array(stacks, np.int64))
+        look, self._under_way = Events.joined(self._under_way), []
+        self.looked_at_exit = reason == Look.EXIT
+        for space in np.unique(look.space).tolist():
+            self._described[space] = look[look.space == space]
+            if space in self._since_peak:
+                self._add_to_peak(space, self._since_peak[space], reason)
+
+    def _add_to_peak(self, space: int, moved: Integers, reason: int) -> None:
+        """A look that was due at the peak may come a little late. It then fills the gaps."""
+        blocks, known = self._described[space], self._at_peak[space]
+        if not len(moved):
+            self._at_peak[space] = blocks
+        elif reason == Look.PEAK:
+            is_news = ~np.isin(blocks.address, np.append(moved, known.address))
+            self._at_peak[space] = Events.joined(
+                [known, blocks[is_news & (blocks.kind == Kind.KEPT)]]
+            )
+
+    def at_peak(self, space: int) -> list[Kept]:
+        held = self._accounts.of(LIVE, space).held_at_peak
+        return self._groups(space, self._at_peak[space], held)
+
+    def now(self, space: int, device: int | None = None) -> list[Kept]:
+        blocks = self._described[space]
+        blocks = blocks if device is None else blocks[blocks.device == device]
+        return self._groups(space, blocks, self._accounts.of(LIVE, space, device).held)
+
+    def _groups(self, space: int, blocks: Events, held: Integers) -> list[Kept]:
+        """Largest first. In a coarse trace, a look may be too old for what a stack holds."""
+        if not len(blocks):
+            return []
+        stack = self._stack_of[blocks.id]
+        unexplained = np.pad(held, (0, len(self._lines.stacks) - len(held)))
+        np.subtract.at(unexplained, stack, blocks.size)
+        blocks = blocks[unexplained[stack] >= 0]
+        numbers, which = np.unique(blocks.id, return_inverse=True)
+        sums = np.zeros((len(numbers), 2), np.int64)
+        counts = np.where(blocks.kind == Kind.KEPT, 1, blocks.address)
+        np.add.at(sums, which, np.stack([blocks.size, counts], axis=1))
+
+        groups: dict[object, Kept] = {}
+        name = self._reader.recording.space_names[space]
+        for number, (size, count) in zip(numbers.tolist(), sums.tolist(), strict=True):
+            d, line = self._descriptions[number], self._lines.stacks[self._stack_of[number]].line
+            facts = (d.shape, d.dtype, d.path, d.cause, d.function, count * d.view_bytes)
+            kept = Kept(line, name, size, max(count, 1), *facts)
+            key = (line.file, line.line, d.cause, d.path, d.function)
+            groups[key] = _joined(groups[key], kept) if key in groups else kept
+        return sorted(groups.values(), key=lambda kept: -kept.bytes)
+
+
+def _joined(one: Kept, other: Kept) -> Kept:
+    return replace(
+        one,
+        bytes=one.bytes + other.bytes,
+        count=one.count + other.count,
+        shape=one.shape if one.shape == other.shape else None,
+        dtype=one.dtype if one.dtype == other.dtype else None,
+        view_bytes=one.view_bytes + other.view_bytes,
+    )

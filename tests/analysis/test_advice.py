@@ -1,0 +1,207 @@
+"""Advice on pools and on CuPy's own buffers: when it is given, and when it is not."""
+
+import pytest
+from lab import MIB, by_line, causes
+from traces import TraceWriter
+
+
+@pytest.mark.cupy
+@pytest.mark.parametrize("goes_on", [False, True])
+def test_a_cache_counts_only_if_the_program_went_on_beside_it(lab, goes_on):
+    process = lab.trace(f"""
+        import cupy as cp
+        def stage():
+            blocks = [cp.empty(256 << 20, "u1") for _ in range(3)]
+        stage()
+        result = cp.empty({300 << 20 if goes_on else 10}, "u1")
+    """)
+    assert causes(process) == ["pool_cache"] * goes_on
+    said = "768.0 MiB of the 1068.0 MiB reserved at exit is freed memory that CuPy keeps for reuse, most of all from job.py:3"
+    assert (said in lab.text()) == goes_on
+    assert "leak" not in lab.text()
+
+
+@pytest.mark.cupy
+def test_a_line_that_asks_for_more_each_time(lab):
+    process = lab.trace("""
+        import cupy as cp
+        for step in range(1, 49):
+            record = cp.empty(step << 21, "u1")
+    """)
+    assert causes(process) == ["pool_cache"]
+    said = "CuPy reserved 2352.0 MiB for a live peak of 190.0 MiB, since job.py:3 asks for more each time"
+    assert said in lab.text()
+    assert "Allocate the final size once" in lab.text()
+
+
+@pytest.mark.gpu
+def test_a_record_that_is_appended_to(lab):
+    process = lab.trace("""
+        import cupy as cp
+        reading, record = cp.zeros(2 << 20, "u1"), cp.zeros(2 << 20, "u1")
+        for step in range(47):
+            record = cp.concatenate((record, reading))
+        print(cp.get_default_memory_pool().total_bytes())
+    """)
+    cuda = process["spaces"]["Cuda"]
+    assert (cuda["peak_bytes"], cuda["reserved_bytes"]) == (192 * MIB, int(lab.result.stdout))
+    assert "since job.py:4 asks for more each time" in lab.text()
+
+
+@pytest.mark.gpu
+def test_staging_buffers_that_wait_for_a_busy_gpu_are_counted(lab):
+    process = lab.trace("""
+        import cupy as cp, numpy as np
+        busy = cp.RawKernel('extern "C" __global__ void busy() { for (long long t = clock64(); clock64() - t < 6000000000LL;); }', "busy")
+        batch = np.ones(32 << 20, "u1")
+        cp.asarray(batch, blocking=True)
+        busy((1,), (1,), ())
+        for step in range(16):
+            cp.asarray(batch)
+        cp.cuda.Device().synchronize()
+    """)
+    (holder,) = process["spaces"]["CudaHostPinned"]["at_peak"]
+    assert (holder["line"], holder["count"], holder["bytes"]) == (7, 16, 512 * MIB)
+    assert "job.py:7 copies its input through 16 pinned buffers of 32.0 MiB" in lab.text()
+    assert "keeps growing" not in lab.text()
+
+
+@pytest.mark.parametrize(
+    ("space", "remedy"),
+    [("TorchCuda", "torch.cuda.empty_cache()"), ("NumbaCuda", "deallocations.clear()")],
+)
+def test_advice_fits_the_library_whose_cache_is_in_the_way(lab, space, remedy):
+    with TraceWriter(lab.folder) as trace:
+        for kind in ("reserve", "allocate", "free"):
+            trace.add(
+                kind, space, 1536 * MIB, address=1 << 32, line=None if kind == "reserve" else 7
+            )
+        trace.add("reserve", "Cuda", 1024 * MIB, address=1 << 33)
+        trace.add("allocate", "Cuda", 1024 * MIB, address=1 << 33, line=13)
+    (advice,) = lab.process()["advice"]
+    assert advice["text"].startswith("Pool cache: 1536.0 MiB of the 1536.0 MiB")
+    assert remedy in advice["text"]
+    assert "job.py:7" in advice["text"]
+    assert "cupy" not in advice["text"].lower()
+
+
+@pytest.mark.cupy
+@pytest.mark.parametrize(("idle_seconds", "expected"), [(0, []), (2.2, ["pool_cache"])])
+def test_a_cache_in_use_is_healthy_until_it_lies_idle(lab, idle_seconds, expected):
+    process = lab.trace(f"""
+        import time, cupy as cp
+        for _ in range(10):
+            cp.empty(512 << 20, "u1")
+        time.sleep({idle_seconds})
+    """)
+    assert causes(process) == expected
+
+
+@pytest.mark.cupy
+def test_split_block_and_the_holders_at_death(lab):
+    process = lab.trace(
+        """
+        import cupy as cp
+        cp.get_default_memory_pool().set_limit(1 << 30)
+        cp.empty(800 << 20, "u1")
+        splinter = cp.empty(1 << 20, "u1")
+        cp.empty(900 << 20, "u1")
+        """,
+        status=1,
+    )
+    (failure,) = process["failures"]
+    figures = [
+        failure[key] // MIB for key in ("bytes", "live_bytes", "reserved_bytes", "limit_bytes")
+    ]
+    assert (failure["line"], figures) == (5, [900, 1, 800, 1024])
+    assert causes(process) == ["split_block"]
+    assert "the 1.0 MiB from job.py:4 was cut from a cached block of 800.0 MiB" in lab.text()
+    traceback, at_exit = " ".join(lab.result.stderr.split()).split("memtrace: ", 1)
+    assert "OutOfMemoryError" in traceback
+    assert (
+        "job.py:5 failed to get 900.0 MiB of Cuda with 1.0 MiB live and 800.0 MiB reserved"
+        in at_exit
+    )
+    assert "1.0 MiB job.py:4 splinter =" in at_exit
+
+
+@pytest.mark.cupy
+def test_a_cache_per_stream(lab):
+    process = lab.trace("""
+        import cupy as cp
+        for stream in (streams := [cp.cuda.Stream() for _ in range(8)]):
+            with stream:
+                cp.empty(128 << 20, "u1")
+    """)
+    cuda = process["spaces"]["Cuda"]
+    assert (cuda["peak_bytes"], cuda["reserved_peak_bytes"]) == (128 * MIB, 1024 * MIB)
+    assert causes(process) == ["stream_caches"]
+    assert "8 streams" in lab.text()
+
+
+@pytest.mark.cupy
+def test_pinned_staging_and_rounding(lab):
+    process = lab.trace("""
+        import cupy as cp, numpy as np
+        table = np.zeros(150 << 20, "u1")
+        uploaded = cp.asarray(table)
+    """)
+    pinned = process["spaces"]["CudaHostPinned"]
+    assert by_line(pinned["at_peak"]) == {3: 150 * MIB}
+    assert pinned["reserved_peak_bytes"] == 256 * MIB
+    assert (
+        process["spaces"]["Cuda"]["peak_bytes"]
+        == process["spaces"]["Host"]["peak_bytes"]
+        == 150 * MIB
+    )
+    assert causes(process) == ["pinned_staging", "pinned_rounding"]
+
+
+@pytest.mark.cupy
+def test_the_remedies_work(lab):
+    process = lab.trace("""
+        import cupy as cp, cupyx, numpy as np
+        table = np.zeros(150 << 20, "u1")
+        cp.empty(table.shape, table.dtype).set(table)
+        cp.cuda.set_pinned_memory_allocator(None)
+        cupyx.empty_pinned(150 << 20, "u1")
+        cp.empty(400 << 20, "u1")
+        cp.get_default_memory_pool().free_all_blocks()
+    """)
+    assert causes(process) == []
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("remedy", ["", "cp.fft.config.get_plan_cache().clear()"])
+def test_fft_plans(lab, remedy):
+    process = lab.trace(f"""
+        import cupy as cp
+        for length in (1_000_003, 1_000_005, 1_000_007, 1_000_009):
+            cp.fft.fft(cp.ones(length, "c16"))
+        {remedy}
+        cp.get_default_memory_pool().free_all_blocks()
+        print(cp.get_default_memory_pool().used_bytes())
+    """)
+    assert by_line(process["spaces"]["Cuda"]["at_exit"]) == (
+        {} if remedy else {3: int(lab.result.stdout)}
+    )
+    assert causes(process) == ([] if remedy else ["fft_plan_cache"])
+
+
+@pytest.mark.cupy
+@pytest.mark.parametrize("earlier_block", [False, True])
+@pytest.mark.parametrize(
+    ("older", "own", "advice"), [(600, 10, None), (600, 0, None), (10, 600, "600.0 MiB of the")]
+)
+def test_arrays_older_than_a_block_are_not_called_cache(lab, earlier_block, older, own, advice):
+    job = lab.write(f"""
+        import contextlib, time, cupy as cp, numpy as np, memtrace
+        with memtrace.trace(dir="earlier") if {earlier_block} else contextlib.nullcontext():
+            older = cp.empty({older} << 20, "u1")
+        with memtrace.trace():
+            np.empty(1), cp.empty({own} << 20, "u1")
+            time.sleep(2.2)
+    """)
+    lab.python(job)
+    assert causes(lab.process()) == (["pool_cache"] if advice else [])
+    assert not advice or advice in lab.text()

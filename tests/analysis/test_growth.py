@@ -1,0 +1,92 @@
+"""Which lines are called growing, and which bytes temporary."""
+
+import pytest
+from lab import MIB, by_line
+
+
+def test_temporaries_are_told_from_what_stayed(lab):
+    process = lab.trace("""
+        import numpy as np
+        def main():
+            data = np.empty(4 << 20, "u1")
+            result = np.concatenate([data.copy(), data.copy()])
+            small = np.empty(10, "u1")
+        main()
+    """)
+    host = process["spaces"]["Host"]
+    assert by_line(host["at_peak"]) == {4: 16 * MIB, 3: 4 * MIB}
+    assert by_line(host["temporary"]) == {4: 8 * MIB}
+    assert host["at_exit"] == []
+
+
+def test_only_the_growing_line_is_pointed_out(lab):
+    process = lab.trace("""
+        import collections, numpy as np
+        loaded = [np.empty(1 << 20, "u1") for _ in range(20)]
+        window, history = collections.deque(maxlen=5), []
+        for step in range(200):
+            window.append(np.empty(1 << 20, "u1"))
+            history.append(np.empty(1 << 16, "u1"))
+    """)
+    assert by_line(process["spaces"]["Host"]["growing"]) == {6: 200 << 16}
+    assert "job.py:6 keeps growing in Host, to 12.5 MiB" in lab.text()
+    assert "leak" not in lab.text()
+
+
+LEAK = """
+    import numpy as np
+    def solve():
+        history = []
+        for _ in range({steps}):
+            {work}
+            history.append(np.empty(4 << 20, "u1")[:9])
+    {before}
+    solve()
+    {after}
+"""
+SMALL_WORK = "for _ in range(3000): np.empty(10)"
+
+
+@pytest.mark.parametrize(
+    ("steps", "work", "before", "after"),
+    [
+        (6, "pass", "", ""),
+        (6, "np.empty(10)", "", "np.empty(10)"),
+        (100, "residual = np.empty(1 << 20, 'u1')", "", "np.empty(10)"),
+        (6, "pass", SMALL_WORK, ""),
+        (10, "np.empty(10)", "", SMALL_WORK),
+        (30, "np.empty(10)", "solve()", ""),
+        (500, "[np.empty(10) for _ in range(100)]", "", ""),
+    ],
+)
+def test_a_leak_that_its_function_drops_is_growing(lab, steps, work, before, after):
+    host = lab.trace(LEAK.format_map(locals()))["spaces"]["Host"]
+    assert by_line(host["growing"]) == {6: steps * 4 * MIB}
+    assert by_line(host["temporary"]).get(6) is None
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        "held = [np.empty(1 << 20) for _ in range(50)]",
+        "held = []\nfor _ in range(5): held.append(np.empty(1 << 20))",
+        f"held = []\nfor _ in range(20): held.append(np.empty(1 << 20))\n{SMALL_WORK}",
+        "held = collections.deque(maxlen=50)\nfor _ in range(100): held.append(np.empty(1 << 20))",
+        "for step in range(1, 99): np.empty(step << 15)",
+        "for _ in range(9):\n held = []\n for _ in range(8): held.append(np.empty(1 << 20))",
+        "x = np.empty(1 << 18)\ny = (x.copy(), x.copy(), x.copy(), x.copy(), x.copy(), x.copy(), x.copy())",
+    ],
+    ids=["comprehension", "five", "input", "window", "larger", "sawtooth", "one expression"],
+)
+def test_bounded_memory_is_not_growing(lab, program):
+    process = lab.trace(f"import collections, numpy as np\n{program}")
+    assert process["spaces"]["Host"]["growing"] == []
+
+
+@pytest.mark.parametrize(
+    "body",
+    ["a = np.empty(1 << 20)\n b = np.empty(1 << 20)", "a = [np.empty(1 << 20) for _ in range(9)]"],
+)
+def test_the_locals_of_a_returning_function_are_not_temporary(lab, body):
+    process = lab.trace(f"import numpy as np\ndef main():\n {body}\nmain()")
+    assert process["spaces"]["Host"]["temporary"] == []

@@ -1,0 +1,136 @@
+"""What the summary makes of the looks at the heap."""
+
+import ast
+
+import pytest
+from lab import MIB
+
+TIMES = "\N{MULTIPLICATION SIGN}"
+FOUR_LEAKS = """
+    import functools, gc, numpy as np
+    gc.disable()
+    class Monitor:
+        profiles = None
+    class Step:
+        def __init__(self):
+            self.state, self.again = np.empty(2 << 20, "u1"), self
+    @functools.lru_cache(None)
+    def transfer(step):
+        return np.empty(3 << 20, "u1")
+    def callback():
+        image = np.empty(1 << 20, "u1")
+        return lambda: image
+    monitor, callbacks = Monitor(), []
+    monitor.profiles = []
+    for step in range(20):
+        monitor.profiles.append(np.empty((1024, 1024), "f4")[512])
+        transfer(step), Step(), callbacks.append(callback())
+"""
+
+
+def facts(groups):
+    return [(g["line"], g["bytes"] // MIB, g["count"], g["cause"]) for g in groups]
+
+
+@pytest.mark.parametrize("flags", [[], ["--explain"], ["--max-size=4KiB"]])
+def test_four_ordinary_leaks_open_the_summary(lab, flags):
+    host = lab.trace(FOUR_LEAKS, *flags)["spaces"]["Host"]
+    assert facts(host["kept_at_exit"]) == [
+        (17, 80, 20, "view"),
+        (10, 60, 20, "cache"),
+        (7, 40, 20, "garbage"),
+        (12, 20, 20, "closure"),
+    ]
+    answer = f"80.0 MiB 20 {TIMES} (1024, 1024) float32 job.py:17 monitor.profiles[*]: views of 4.0 KiB keep 4.0 MiB each"
+    text = lab.text()
+    remedies = [text.index(word) for word in (".copy()", "cache_clear()", "weakref", "capture")]
+    assert text.index(answer) < remedies[0]
+    assert remedies == sorted(remedies)
+    assert remedies[-1] < text.index("Peaks")
+    assert answer in " ".join(lab.result.stderr.split())
+
+
+def test_blocks_freed_before_the_peak_have_no_keeper_there(lab):
+    program = """
+        import memtrace, numpy as np
+        gone, stays = np.empty(4 << 20, "u1"), np.empty(2 << 20, "u1")
+        memtrace.kept("Host")
+        del gone
+        late = np.empty(6 << 20, "u1")
+    """
+    host = lab.trace(program)["spaces"]["Host"]
+    assert [(g["path"], g["bytes"]) for g in host["kept_at_peak"]] == [("stays", 2 * MIB)]
+    assert host["kept_at_exit"] == []
+    assert "The keepers of 75% of the peak were not looked at." in lab.text()
+
+
+def test_plain_variables_are_named_and_are_no_finding(lab):
+    lab.trace("import numpy as np\ngrid = np.empty((4096, 4096))")
+    text = lab.text()
+    assert "128.0 MiB as (4096, 4096) float64, kept by grid" in text
+    assert "What keeps" not in text
+
+
+def test_kept_answers_now_and_leaves_no_trace(lab):
+    program = """
+        import memtrace, numpy as np
+        rows = [np.empty((n, 100), "f4")[0] for n in (50, 70)]
+        print(memtrace.kept("host"), memtrace.kept("Cuda"), sep="\\n")
+    """
+    lab.trace(program)
+    (group,), nothing = map(ast.literal_eval, lab.result.stdout.splitlines())
+    assert group == {
+        "file": str(lab.folder / "job.py"),
+        "line": 2,
+        "bytes": 48_000,
+        "count": 2,
+        "shape": None,
+        "dtype": "float32",
+        "path": "rows[*]",
+        "cause": "view",
+    }
+    assert nothing == []
+    assert lab.sizes("Host") == [20_000, 48_000]
+    assert lab.python("job.py").stdout == "[]\n[]\n"
+
+
+RETRY = """
+    import cupy as cp
+    cp.get_default_memory_pool().set_limit(1024 << 20)
+    def process(mib):
+        inputs = cp.empty(mib << 20, "u1")
+        hidden = cp.empty_like(inputs)
+        outputs = [cp.empty_like(hidden), 1]
+    try:
+        process(400)
+    except MemoryError:
+        {}
+"""
+
+
+@pytest.mark.cupy
+def test_out_of_memory_is_answered_with_what_can_be_freed(lab):
+    process = lab.trace(RETRY.format("process(200)"), status=1)
+    assert process["died_of_memory"]
+    for text in (lab.text(), " ".join(lab.result.stderr.replace("memtrace:", "").split())):
+        assert (
+            "It wanted a (209715200,) uint8 array for cp.empty_like(inputs). It fell 176.0 MiB short."
+            in text
+        )
+        assert (
+            "400.0 MiB (419430400,) uint8 job.py:4 an exception's traceback: inputs in process"
+            in text
+        )
+        assert "Retry after the except block has ended" in text
+        assert (
+            "That frees up to 800.0 MiB, which is enough for this allocation: the limit need not rise."
+            in text
+        )
+        assert "set_limit() or" not in text
+
+
+@pytest.mark.cupy
+def test_the_limit_is_the_advice_where_nothing_can_be_freed(lab):
+    assert not lab.trace(RETRY.format("pass"))["died_of_memory"]
+    assert "It wanted a (419430400,) uint8 array for cp.empty_like(hidden)." in lab.text()
+    assert "If all of that is needed, pool.set_limit() or" in lab.text()
