@@ -18,7 +18,7 @@ class Leak:
     """A kept group that is worth acting on, at the moment when it was largest."""
 
     kept: Kept
-    grows: bool
+    grows_to: int  # what its line grew to; 0 if that does not grow
 
 
 def _is_suspect(kept: Kept) -> bool:
@@ -43,7 +43,7 @@ def leaks_of(spaces: Iterable[Space], died: bool) -> list[Leak]:
             grows = 0 < grown <= 4 * kept.bytes and kept.cause not in ("temporary", "unknown")
             left_in_cell = at_exit and kept.cause == "closure"
             if grows or left_in_cell or _is_suspect(kept):
-                leaks.setdefault((kept.line, kept.space, kept.cause), Leak(kept, grows))
+                leaks.setdefault((kept.line, kept.space, kept.cause), Leak(kept, grown * grows))
     return sorted(leaks.values(), key=lambda leak: -leak.kept.bytes)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from memtrace._analysis.result import Result
 from memtrace._errors import tell
 from memtrace._report.layout import as_text
-from memtrace._report.sections import failures
+from memtrace._report.sections import failures, savings
 from memtrace._report.sections.holder_table import Detail
 from memtrace._report.sections.keepers import arrays_of, keeper_of
 from memtrace._units import counted, format_size
@@ -34,19 +34,13 @@ def _lines(result: Result) -> Iterator[str]:
         yield line
     yield from recording.warnings
 
+    yield from as_text(list(savings.sections(result, Detail()))).splitlines()
     for kept in (leak.kept for leak in result.leaks[:_MOST_LEAKS]):
         yield f"{format_size(kept.bytes)}  {arrays_of(kept)}  {kept.line.place}  {keeper_of(kept)}"
     if recording.process.died_of_memory and result.failures.count:
         yield from as_text(list(failures.sections(result, Detail()))).splitlines()
     elif result.failures.count:
         yield f"{counted(result.failures.count, 'allocation')} failed"
-
-    if result.savings:
-        from memtrace._report.layout import as_text
-        from memtrace._report.sections import savings
-        from memtrace._report.sections.holder_table import Detail
-
-        yield from as_text(list(savings.sections(result, Detail()))).splitlines()
 
     path = recording.paths[0]
     yield f"files: {path.with_suffix('')}*"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from memtrace._analysis.leaks import Leak
 from memtrace._analysis.result import Result
 from memtrace._report.layout import Section
 from memtrace._report.sections.holder_table import Detail, source_of
@@ -23,9 +24,14 @@ def _leaks(result: Result, detail: Detail) -> tuple[int, Section]:
         f"What keeps {min(spaces) + ' ' if len(spaces) == 1 else ''}memory alive", [], True
     )
     if leaks:
-        groups = [(leak.kept, "; keeps growing" * leak.grows) for leak in leaks]
+        groups = [(leak.kept, _growth(leak)) for leak in leaks]
         section.parts = [kept_table(groups, "Bytes"), *remedies_for(leak.kept for leak in leaks)]
     return max((leak.kept.bytes for leak in leaks), default=0), section
+
+
+def _growth(leak: Leak) -> str:
+    further = f", to {format_size(leak.grows_to)}" * (leak.grows_to > leak.kept.bytes)
+    return f"; keeps growing{further}" if leak.grows_to else ""
 
 
 def _growing(result: Result, detail: Detail) -> tuple[int, Section]:

@@ -42,6 +42,8 @@ def _section(
     named = [leak.kept for leak in result.leaks if leak.kept.space == name]
     kept = [*space.kept_at_peak, *(k for k in space.kept_at_exit if k.line not in at_peak)]
     kept = [k for k in kept if all((k.line, k.cause) != (n.line, n.cause) for n in named)]
+    if result.failures.last_was_fatal:  # its own section has them
+        kept = []
     section = Section(
         _title(result, name, space), [holder_table(moments, detail, space.temporary, kept)]
     )
