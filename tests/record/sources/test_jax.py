@@ -10,10 +10,6 @@ pytestmark = pytest.mark.skipif(not importlib.util.find_spec("jax"), reason="nee
 PREALLOCATE = {"XLA_PYTHON_CLIENT_PREALLOCATE": "true", "XLA_PYTHON_CLIENT_MEM_FRACTION": "0.02"}
 
 
-def of_jax(sample):
-    return sorted(size for name, size in sample["parts"].items() if "jax" in name.lower() and size)
-
-
 @pytest.mark.cupy
 def test_its_back_end_is_not_started(lab):
     lab.write("""
@@ -40,7 +36,8 @@ def test_preallocation(lab, cupy, flags):
     """
     process = lab.trace(program, *flags, env=PREALLOCATE)
     last = process["driver"][0]["last"]
-    assert of_jax(last) == [MIB, int(lab.result.stdout) - MIB]
+    assert last["parts"]["jax_live"] == MIB
+    assert last["parts"]["jax_cache"] == int(lab.result.stdout) - MIB
     assert 0 <= last["parts"]["other"] <= 128 * MIB
     assert last["library_bytes"] < 64 * MIB
     assert "XLA_PYTHON_CLIENT_PREALLOCATE" in lab.text()
@@ -56,16 +53,15 @@ def test_its_arena_is_known_when_cupy_fails(lab):
         finally: os._exit(0)
     """
     process = lab.trace(program, env=PREALLOCATE)
-    assert of_jax(process["driver"][0]["last"])[0] == MIB
+    assert process["driver"][0]["last"]["parts"]["jax_live"] == MIB
 
 
 @pytest.mark.gpu
-def test_running_out_of_its_arena_ends_the_program(lab):
-    program = "import jax; jax.numpy.zeros(1 << 30, 'f4').block_until_ready()"
-    lab.memtrace("run", lab.write(program), env=PREALLOCATE, status=1)
-    assert b"died=memory" in payload_text(lab)
-
-
-def payload_text(lab):
-    data = lab.file().read_bytes()
-    return b"".join(data[at + 1 : at + 23] for at in range(0, len(data), 24) if data[at] & 63 == 19)
+def test_its_error_is_known_for_a_lack_of_memory(lab):
+    lab.write("""
+        import jax
+        from memtrace._record.death import notes_on_death
+        try: jax.numpy.zeros(1 << 31, "f4").block_until_ready()
+        except Exception as error: print(*notes_on_death(error)[0])
+    """)
+    assert lab.python("job.py", env=PREALLOCATE).stdout == "died memory\n"

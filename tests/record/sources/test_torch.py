@@ -284,3 +284,22 @@ def test_tensors_are_not_listed_again_as_foreign(lab, env):
     process = lab.trace(program, "--copies", env=env)
     assert figures(process) == [60 * MIB] * 3
     assert by_line(process["libraries"]["Cuda"]["at_exit"]) == {3: 30 * MIB}
+
+
+@pytest.mark.gpu
+def test_the_tools_of_pytorch_go_on_working(lab):
+    process = lab.trace(f"""
+        import torch
+        torch.cuda.memory._record_memory_history(stacks="python")
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True) as profile:
+            held = torch.empty(4 << 20, dtype=torch.uint8, device="cuda")
+        assert 4 << 20 in [event.device_memory_usage for event in profile.events()]
+        assert 4 << 20 in [entry["size"] for entry in torch.cuda.memory._snapshot()["device_traces"][0]]
+        net = torch.compile(torch.nn.Linear(512, 512).cuda(), backend="cudagraphs")
+        for rows in [64] * 4 + [128] * 4:
+            net(torch.ones(rows, 512, device="cuda")).sum().backward()
+            net.zero_grad()
+        print([{OWN_FIGURES}])
+    """)
+    assert figures(process) == json.loads(lab.result.stdout)
+    assert not gaps(process)
