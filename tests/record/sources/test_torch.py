@@ -5,6 +5,7 @@ import json
 
 import pytest
 from lab import MIB, by_line
+from looks import PEAK, looks_in
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs PyTorch")
 
@@ -303,3 +304,24 @@ def test_the_tools_of_pytorch_go_on_working(lab):
     """)
     assert figures(process) == json.loads(lab.result.stdout)
     assert not gaps(process)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "call",
+    ["work()", "t = threading.Thread(target=work); t.start(); t.join()"],
+    ids=["main", "thread"],
+)
+def test_a_peak_between_two_operators_has_its_keepers(lab, call):
+    program = f"""
+        import threading, torch
+        def work():
+            x = torch.empty(16 << 20, device="cuda")
+            y = x * 2
+            z = y + 1
+            del x, y, z
+        {call}
+    """
+    lab.trace(program, "--explain")
+    at_peaks = [look.blocks for look in looks_in(lab.file()) if look.reason == PEAK]
+    assert any({"x", "y"} <= {block.path for block in blocks} for blocks in at_peaks)

@@ -161,6 +161,12 @@ static void catch_up(void)
             ask_for_call();
 }
 
+void looks_catch_up(void)
+{
+    if (is_any_due && can_look_here())
+        catch_up();
+}
+
 static int between_bytecodes(void *Py_UNUSED(unused))
 {
     static uint64_t last_place;

@@ -5,3 +5,6 @@
 
 /* While a thread sets this, a look that its events call for waits until the next bytecode. */
 extern _Thread_local bool looks_are_barred;
+
+/* Takes a look that had to wait, if there is one. For a thread that has just taken the GIL. */
+void looks_catch_up(void);

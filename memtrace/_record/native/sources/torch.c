@@ -9,6 +9,7 @@
 
 #include "core/ledgers.h"
 #include "driver.h"
+#include "heap/looks.h"
 #include "module.h"
 #include "slots.h"
 #include "torch_pool.h"
@@ -20,6 +21,7 @@ typedef struct {
 
 static void (*report_usage)(void *, int64_t, size_t, size_t, TorchDevice);
 static void (*report_failure)(int64_t, size_t, size_t, TorchDevice);
+static void (*restore_thread)(PyThreadState *);
 
 /* What PyTorch last reported of each device. */
 static struct {
@@ -57,6 +59,14 @@ static void on_usage(void *address, int64_t size, size_t allocated, size_t reser
         record_allocation(LIVE, key, &block);
         driver_observe(block.device);
     }
+}
+
+/* PyTorch takes the GIL back after each operation, without its lock. That is the first moment at
+ * which the heap can be looked at, and on some threads, or before a `del`, the only one. */
+static void on_restore_thread(PyThreadState *thread)
+{
+    restore_thread(thread);
+    looks_catch_up();
 }
 
 /* Failures */
@@ -177,7 +187,12 @@ static PyObject *torch_attach(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(n
         {"_ZN3c1027reportOutOfMemoryToProfilerElmmNS_6DeviceE", on_failure,
          (void **)&report_failure},
     };
-    return PyBool_FromLong(slots_exchange("libc10_cuda.so", exchanges, Py_ARRAY_LENGTH(exchanges)));
+    static const Exchange gil = {"PyEval_RestoreThread", on_restore_thread,
+                                 (void **)&restore_thread};
+    bool is_attached = slots_exchange("libc10_cuda.so", exchanges, Py_ARRAY_LENGTH(exchanges));
+    if (is_attached)
+        slots_exchange("libtorch_python.so", &gil, 1);
+    return PyBool_FromLong(is_attached);
 }
 
 static PyObject *torch_follow_reserves(PyObject *Py_UNUSED(module), PyObject *args)
