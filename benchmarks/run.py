@@ -7,6 +7,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import ending
 import explain
 import kokkos
 import overhead
@@ -18,6 +19,7 @@ import stacks
 def main():
     parts = {"gpu": overhead.gpu, "cpu": overhead.cpu, "solver": solver.run, "scale": scale.run}
     parts |= {"explain": explain.run, "stacks": stacks.run, "kokkos": kokkos.run}
+    parts |= {"ending": ending.run}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(parts)}")
     chosen = parser.parse_args().parts or list(parts)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
+from memtrace import _native
 from memtrace._ending import finishing, runs
 from memtrace._errors import MemtraceError, how_to_export, quoted, tell
 from memtrace._record import identity, session
@@ -49,6 +50,7 @@ class trace:
     def __enter__(self) -> trace:
         self._latest = session.start(self._settings, identity.of_scope(), write_outputs)
         self._sessions.append(self._latest)
+        _native.keep_room(True)
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
@@ -66,15 +68,18 @@ def trace_process() -> None:
     except MemtraceError:
         os.environ["MEMTRACE"] = "0"  # one warning is enough: children would only repeat it
         raise
+    _native.keep_room(True)
     os.environ["MEMTRACE_DIR"] = settings.dir  # children may start in another directory
 
 
 def write_outputs(ended: session.Session) -> None:
+    _native.keep_room(False)
     try:
         _hand_over(ended)
-    except (OSError, MemoryError) as error:  # nothing of ours may reach the program
-        cause = str(error) or "no memory is left"
-        tell(f"could not finish ({cause}). {how_to_export(ended.settings.dir)}")
+    except MemoryError:  # ours, so it must not reach the program
+        tell(f"no memory is left for the timelines. {how_to_export(ended.settings.dir)}")
+    finally:
+        _native.keep_room(bool(session.running))
 
 
 def _hand_over(ended: session.Session) -> None:
@@ -88,7 +93,7 @@ def _hand_over(ended: session.Session) -> None:
     if speaks and own.rank is None and (ended.has_forked or not own.is_scope):
         others = [trace for trace in runs.traces_of_run(folder, own.run) if trace.path != path]
         if not runs.launcher_waits(own.run):  # `with multiprocessing.Pool()` kills its workers
-            traces += [trace.path for trace in others if runs.is_left(trace)]
+            traces += [trace.path for trace in others if runs.is_left(trace, settings.events)]
         if others:
             last_line = (
                 f"{counted(len(others), 'other process')} of this run left traces: {summary}"

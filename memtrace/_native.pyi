@@ -51,6 +51,9 @@ class Timelines:
 
 # _ending/native
 
+def keep_room(is_wanted: bool, /) -> None:
+    """Holds or gives back the address space that an ending needs, should the program use up all."""
+
 def finish(
     space_names: list[bytes],
     paths: list[bytes],

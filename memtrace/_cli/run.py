@@ -77,7 +77,7 @@ def main(options: Namespace) -> int:
 
 def _finish_what_is_left(traces: list[Peek], settings: Settings, was_killed: bool) -> None:
     left, spoken = [], []
-    for trace in filter(runs.is_left, traces):
+    for trace in (trace for trace in traces if runs.is_left(trace, settings.events)):
         process = Process()
         process.take_notes(b"".join(trace.opening))
         if trace.is_closed and not process.is_child and not was_killed:

@@ -24,18 +24,12 @@ def _find_packages(folders: list[str]) -> None:
     del sys.path[0]
 
 
-def _do(task: str, value: str) -> None:
+def _say_peaks(trace: str) -> None:
     from memtrace._analysis.analysis import Analysis
-    from memtrace._errors import tell
     from memtrace._read.trace_file import TraceFile
     from memtrace._report.ending import say_peaks
 
-    if task == "peaks":
-        say_peaks(Analysis(TraceFile(value)).read().result(rereads=False))
-    elif task == "line":
-        tell(value)
-    elif task == "events":
-        _write_events(value)
+    say_peaks(Analysis(TraceFile(trace)).read().result())
 
 
 def _write_events(trace: str) -> None:
@@ -62,8 +56,12 @@ def main() -> None:
     status = 1
     try:
         _find_packages([value for key, value in arguments if key == "folder"])
-        for task, value in arguments:
-            _do(task, value)
+        from memtrace._errors import tell
+
+        tasks = {"peaks": _say_peaks, "line": tell, "events": _write_events}
+        for key, value in arguments:
+            if key in tasks:
+                tasks[key](value)
         status = 0
     finally:
         os._exit(status)

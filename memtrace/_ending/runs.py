@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 
 from memtrace._errors import MemtraceError
-from memtrace._format.names import ENDINGS, TRACE_SUFFIX
+from memtrace._format.layout import SPACES
+from memtrace._format.names import EVENTS_SUFFIX, TRACE_SUFFIX, timeline_ending
 from memtrace._read.peek import Peek
 
 
@@ -28,12 +29,13 @@ def traces_of_run(folder: str, run: str, prefix: str = "", scopes: bool = False)
     return found
 
 
-def is_left(trace: Peek) -> bool:
+def is_left(trace: Peek, events: bool) -> bool:
     """Whether its process is gone, and has not written the text files."""
-    if trace.is_running():
-        return False
+    if not trace.is_closed:
+        return not trace.is_running()
     stem = trace.path.removesuffix(TRACE_SUFFIX)
-    return not trace.is_closed or not any(os.path.exists(stem + end) for end in ENDINGS[1:])
+    has_timelines = any(os.path.exists(stem + timeline_ending(space)) for space in SPACES)
+    return not has_timelines or (events and not os.path.exists(stem + EVENTS_SUFFIX))
 
 
 def launched_run(run: str) -> str:

@@ -15,6 +15,7 @@ from memtrace._format.layout import SLOT_BYTES, Kind, decode_notes
 from memtrace._native import Decoder
 from memtrace._read.events import BATCH_EVENTS, NANOSECOND, Events
 from memtrace._read.frames import Frame, parse_frame
+from memtrace._read.names import original
 from memtrace._read.peek import Peek
 from memtrace._read.process import Process
 from memtrace._read.progress import watched
@@ -30,7 +31,7 @@ class TraceFile(Reader):
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         given = Path(path)
-        super().__init__(Recording([given], given.stem, Process()))
+        super().__init__(Recording([given], original(given).stem, Process()))
         self._path = given.absolute()  # the program may change its directory
         self._frames: list[Frame] = []
         with self._opened() as file:

@@ -28,12 +28,8 @@ _bootstrap = sys.modules["_frozen_importlib"]  # which keeps a lock for each imp
 _forked_during_import = False
 
 
-def importing_may_hang() -> bool:
-    """In a child that was forked while another thread imported, that thread's locks stay held."""
-    return _forked_during_import
-
-
 def _look_for_orphaned_locks() -> None:
+    """In a child that was forked while another thread imported, that thread's locks stay held."""
     global _forked_during_import
     locks = [reference() for reference in list(_bootstrap._module_locks.values())]
     _forked_during_import = any(lock and lock.owner != _thread.get_ident() for lock in locks)
@@ -42,7 +38,7 @@ def _look_for_orphaned_locks() -> None:
 def when_imported(name: str, action: Callable[[], None]) -> None:
     if _FINDER not in sys.meta_path:
         sys.meta_path.insert(0, _FINDER)
-    if not importing_may_hang():
+    if not _forked_during_import:
         _bootstrap._lock_unlock_module(name)  # waits for another thread that is importing it
     if sys.modules.get(name) is not None:
         action()

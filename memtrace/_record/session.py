@@ -93,8 +93,8 @@ def _end_all(leaves_by: str) -> None:
         session.leaves_by = leaves_by
         try:
             session.end(_fatal_error())
-        except (KeyboardInterrupt, SystemExit):  # from a signal handler, when the program is over
-            tell(f"interrupted. {how_to_export(session.settings.dir)}")
+        except BaseException as error:  # as from a signal handler, though the program is over
+            tell(f"stopped by {type(error).__name__}. {how_to_export(session.settings.dir)}")
 
 
 def _end_worker() -> None:

@@ -7,7 +7,7 @@ from lab import ON, columns
 
 
 def test_a_worker_forked_while_another_thread_imports(lab):
-    """The thread is held up within shlex, which the reader needs too."""
+    """The thread is held up within shlex, so the worker would hang if its end imported that."""
     job = lab.write("""
         import multiprocessing, sys, threading, types, warnings, numpy as np
         warnings.simplefilter("ignore", DeprecationWarning)

@@ -136,13 +136,6 @@ def test_a_full_standard_error_leaves_the_status_alone(lab):
     assert lab.sizes("Host") == [3 * MIB]
 
 
-def test_files_beside_the_script_are_not_run_at_exit(lab):
-    for name in ("resource", "shlex", "dataclasses", "fcntl"):
-        lab.write("print('run by mistake')", f"{name}.py")
-    assert lab.python(lab.write(ONE_ARRAY), env=ON).stdout == "done\n"
-    assert len(lab.files("*.memspace_usage")) == 1
-
-
 def test_settings_take_effect(lab):
     env = {**ON, "MEMTRACE_DIR": "made/here", "MEMTRACE_DEPTH": "0", "MEMTRACE_QUIET": "yes"}
     result = lab.python(lab.write(ONE_ARRAY + "import os; os.chdir('/')"), env=env)

@@ -124,8 +124,9 @@ void ending_finish(Ending *ending)
     bool is_written = !ending->paths[ending->finished];
     while (is_written && !reporter_has_ended(&ending->reporter) && may_go_on(ending))
         usleep(POLL_MICROSECONDS);
+    bool is_interrupted = !is_written || ending->reporter.pid;
     reporter_stop(&ending->reporter);
-    if (is_written ? ending->reporter.has_failed : !ending->is_looked_after)
+    if (is_interrupted ? !ending->is_looked_after : ending->reporter.has_failed)
         say(ending, is_written ? UNREPORTED : UNWRITTEN);
     signals_release(&signals);
 }

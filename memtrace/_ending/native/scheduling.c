@@ -1,12 +1,14 @@
 /* Takes an ending from Python, and finishes it at once or as the process exits. */
 #include "_native.h"
 
+#include <sys/mman.h>
 #include <sys/syscall.h>
 
 #include "_record/native/core/clock.h"
 #include "ending.h"
 
 #define MFD_CLOSE_ON_EXEC 1
+#define ROOM_BYTES (4 << 20) /* for the buffers of all spaces, and an arena of Python's */
 #define CHECK_PERIOD (SECOND / 20)
 
 /* As in _ending/finishing.py. */
@@ -196,7 +198,22 @@ static PyObject *finish(PyObject *Py_UNUSED(module), PyObject *args)
     return text;
 }
 
-static PyMethodDef functions[] = {{"finish", finish, METH_VARARGS, NULL}, {0}};
+/* The pages are never touched, so they count against `ulimit -v` and `-d`, but not in RSS. */
+static PyObject *keep_room(PyObject *Py_UNUSED(module), PyObject *is_wanted)
+{
+    static void *room = MAP_FAILED;
+    if (is_wanted == Py_True && room == MAP_FAILED)
+        room = mmap(NULL, ROOM_BYTES, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    else if (is_wanted != Py_True && room != MAP_FAILED && munmap(room, ROOM_BYTES) == 0)
+        room = MAP_FAILED;
+    Py_RETURN_NONE;
+}
+
+static PyMethodDef functions[] = {
+    {"finish", finish, METH_VARARGS, NULL},
+    {"keep_room", keep_room, METH_O, NULL},
+    {0},
+};
 
 int add_ending(PyObject *module)
 {

@@ -146,8 +146,7 @@ static bool pass_on(Decoder *decoder, Slots *slots, Unpacked event, Batch *batch
         event.time != interval->counters[0].holder.time) {
         if (!interval_settle(interval, slots, slot))
             return lack_memory(slots);
-        interval->counter_count = 0;
-        interval->given_until = 0;
+        interval_close(interval);
     }
     return interval->counter_count + interval->waiting_count < MOST_INTERVAL_EVENTS &&
            (interval_add(interval, event, slot) || lack_memory(slots));

@@ -16,8 +16,11 @@ static bool append(Unpacked **events, size_t *count, Unpacked event)
 
 bool interval_add(Interval *interval, Unpacked event, size_t slot)
 {
+    if (event.kind == KIND_GPU_PEAK)
+        interval->gpu_slot = slot;
     if (event.kind != KIND_INTERVAL_PEAK)
-        return append(&interval->waiting, &interval->waiting_count, event);
+        return event.kind == KIND_GPU_PEAK ||
+               append(&interval->waiting, &interval->waiting_count, event);
     Counter *larger = list_with_room(interval->counters, interval->counter_count, sizeof *larger);
     if (larger)
         (interval->counters = larger)[interval->counter_count++] = (Counter){event, .slot = slot};
@@ -77,6 +80,14 @@ static void order_changes(Unpacked *events, size_t count)
     }
 }
 
+static bool give_gpu_peak(Interval *interval, Slots *slots)
+{
+    Unpacked event = {.kind = KIND_GPU_PEAK, .time = interval->counters[0].holder.time};
+    return !interval->gpu_slot ||
+           !read_value(slots, interval->gpu_slot, KIND_GPU_PEAK, &event.address) ||
+           append(&interval->ready, &interval->ready_count, event);
+}
+
 bool interval_settle(Interval *interval, Slots *slots, size_t end)
 {
     interval->ready_count = interval->delivered = 0;
@@ -92,6 +103,8 @@ bool interval_settle(Interval *interval, Slots *slots, size_t end)
             return false;
     }
     order_changes(interval->ready, interval->ready_count);
+    if (!give_gpu_peak(interval, slots))
+        return false;
     for (size_t at = 0; at < interval->waiting_count; at++) {
         if (!append(&interval->ready, &interval->ready_count, interval->waiting[at]))
             return false;
@@ -99,6 +112,12 @@ bool interval_settle(Interval *interval, Slots *slots, size_t end)
     }
     interval->waiting_count = 0;
     return true;
+}
+
+void interval_close(Interval *interval)
+{
+    interval->counter_count = interval->gpu_slot = 0;
+    interval->given_until = 0;
 }
 
 void interval_deliver(Interval *interval, Batch *batch, size_t capacity)

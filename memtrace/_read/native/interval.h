@@ -18,6 +18,7 @@ typedef struct {
     Counter *counters;
     Unpacked *waiting, *ready;
     size_t counter_count, waiting_count, ready_count, delivered;
+    size_t gpu_slot;     /* of its peak of Gpu, which is rewritten too; 0 if it has none */
     int64_t given_until; /* the time of the latest event that was made ready */
 } Interval;
 
@@ -34,6 +35,8 @@ bool interval_add(Interval *interval, Unpacked event, size_t slot);
  * then what waited. It reads no slot from `end` on. */
 bool interval_settle(Interval *interval, Slots *slots, size_t end);
 
+/* Makes room for the next interval, once this one is settled. */
+void interval_close(Interval *interval);
 /* Moves ready events into the batch, until that has `capacity`. */
 void interval_deliver(Interval *interval, Batch *batch, size_t capacity);
 void interval_free(Interval *interval);
