@@ -26,6 +26,11 @@ def test_a_failure_among_four_libraries(lab):
     (failure,) = process["failures"]
     assert (failure["space"], failure["line"], failure["bytes"]) == ("TorchCuda", 19, 100 * MIB)
     assert (failure["cause"], failure["limit_bytes"]) == ("pool_limit", 300 * MIB)
+    assert process["died_of_memory"]
+    assert process["gpu_peak_bytes"] == (512 + 128 + 32) * MIB
+    parts = process["driver"][0]["last"]["parts"]
+    of_others = [parts[name] // MIB for name in ("numba_cache", "jax_live", "jax_cache", "other")]
+    assert of_others == [256, 1, 2863, 0]
 
 
 def test_the_timelines_of_both_are_exported(lab):
