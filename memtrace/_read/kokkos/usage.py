@@ -14,7 +14,7 @@ _SPACE_HEADER = re.compile(r'"?#[\s",;]*Space[\s",;]+(\w+)[\s",;]*', re.IGNORECA
 _COLUMN_HEADER = re.compile(r'["#\s,;]*Time\s*\(s\)', re.IGNORECASE)
 _ANOTHER_COLUMN = re.compile(r"\(|Size|High\W*Water", re.IGNORECASE)
 _COLUMNS = ("times", "sizemb", "highwatermb", "highwaterprocessmb")  # their letters
-_IN_ANY_ORDER = re.compile(f"(?:{'|'.join(_COLUMNS)}){{3,}}")
+_IN_ANY_ORDER = re.compile(f"(?:{'|'.join(_COLUMNS)}){{4,}}")
 
 
 class UsageRows(Rows):
