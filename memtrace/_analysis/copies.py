@@ -24,6 +24,7 @@ class Copies:
     """All copies of one line along one route."""
 
     line: Frame
+    call: str  # the library function that the line called, if that is written in Python
     direction: str
     memory: str  # at the host's end, where there is one
     device: int
@@ -84,6 +85,7 @@ class CopyCollector:
             if key not in self._totals:
                 self._totals[key] = Copies(
                     self._lines.stacks[copies.id[at]].line,
+                    self._lines.stacks[copies.id[at]].call,
                     DIRECTIONS[route[at] & 3],
                     _MEMORIES[copies.space[at] % len(_MEMORIES)],
                     int(copies.device[at]),

@@ -36,6 +36,7 @@ def pages(result: Result) -> Iterator[Advice]:
                 + (f", above all those of {line.place}" if line else "")
                 + ". Allocate them as one array and use its slices, or choose a size at or just"
                 " under a multiple of 2 MiB.",
+                size,
             )
 
 
@@ -48,6 +49,7 @@ def kernel_stacks(result: Result) -> Iterator[Advice]:
             " arrays or recursion asks for that (see its local memory size), and so does raising"
             " cudaLimitStackSize. Make the arrays smaller or pass a buffer instead, or set that"
             " limit back to 1024 after the launch.",
+            size,
         )
 
 
@@ -62,6 +64,7 @@ def jax_arena(result: Result) -> Iterator[Advice]:
                 f" was seen to use {format_size(in_use)} of it. Unless"
                 " XLA_PYTHON_CLIENT_PREALLOCATE=false is set, it takes a fixed share of the card at"
                 " its start; XLA_PYTHON_CLIENT_MEM_FRACTION sets that share.",
+                size,
             )
 
 

@@ -210,6 +210,24 @@ def test_totals_rates_and_advice(lab):
     assert "PtoP GPU 0 to 3" in lab.text()
 
 
+@pytest.mark.parametrize(
+    ("spaces", "remedy"),
+    [
+        (["Cuda"], "cupyx.empty_pinned() and use get(out=buffer)"),
+        (["TorchCuda"], "pin_memory=True) and use buffer.copy_(tensor)"),
+        (["NumbaCuda"], "pinned_array() and use copy_to_host(buffer)"),
+        (["Cuda", "TorchCuda"], "Make one pinned buffer on the host"),
+    ],
+)
+def test_the_remedy_for_pageable_copies_fits_the_library(lab, spaces, remedy):
+    with TraceWriter(lab.folder) as trace:
+        for space in spaces:
+            trace.add("allocate", space, 100 * MIB, line=1)
+        trace.copy("DtoH", "Host", 100 * MIB, line=2)
+    (advice,) = lab.process()["advice"]
+    assert remedy in advice["text"]
+
+
 def test_one_upload_and_a_few_downloads_get_no_advice(lab):
     with TraceWriter(lab.folder) as trace:
         trace.copy("HtoD", "CudaHostPinned", 900 * MIB, line=1)
