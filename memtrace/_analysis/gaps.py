@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import re
 
-from memtrace._read.process import Process
-
 # Besides its own name, what a gap calls the source of a space.
 _SOURCES = {
     "Cuda": "This CuPy",
@@ -16,6 +14,6 @@ _SOURCES = {
 _UNSEEN = re.compile("missing|too low|left out|not in |wrong")
 
 
-def gaps_in(process: Process, space: str) -> list[str]:
+def unseen_in(space: str, gaps: list[str]) -> list[str]:
     about = re.compile(rf"\b({re.escape(space)}|{_SOURCES.get(space, re.escape(space))})\b")
-    return [gap for gap in process.gaps if about.search(gap) and _UNSEEN.search(gap)]
+    return [gap for gap in gaps if about.search(gap) and _UNSEEN.search(gap)]

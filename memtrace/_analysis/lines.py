@@ -22,6 +22,8 @@ _ARRAY_LIBRARIES = (
     *("torch", "numba", "numba_cuda", "jax", "jaxlib"),
 )
 
+_WRAPPER = re.compile(r"<|(^|\.)_(?!_)")
+
 # How well a frame stands for its stack, best first.
 _OWN, _APPLICATION, _SYSTEM, _SKIPPED = range(4)
 
@@ -86,7 +88,9 @@ def _blamed(frames: tuple[Frame, ...], standings: tuple[int, ...], task: str) ->
         return Stack((), NO_STACK, task=task)
     own, call = standings.index(min(standings)), ""
     if own:
-        called = frames[own - 1]
+        inward = frames[own - 1 :: -1]  # past a library's wrappers, to the name that users know
+        public = (f for f in inward if f.package and not _WRAPPER.search(f.function))
+        called = next(public, inward[0]) if inward[0].package else inward[0]
         call = f"{called.package}.{called.function}".removeprefix(".")
         call = "import" if called.file.startswith("<frozen importlib") else call
     return Stack(frames, frames[own], call, task, standings)

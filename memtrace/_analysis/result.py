@@ -17,7 +17,7 @@ from memtrace._analysis.savings.findings import Savings
 from memtrace._analysis.spaces import Space
 from memtrace._analysis.splits import Split
 from memtrace._analysis.tasks import Task
-from memtrace._format.layout import GPU_SPACES, SPACES
+from memtrace._format.layout import GPU_NAMES
 from memtrace._read.reader import Recording
 
 
@@ -55,5 +55,5 @@ class Result:
     @property
     def gpu_peak(self) -> int:
         """The peak of Gpu, also where only one of its spaces is in use."""
-        alone = (self.spaces.get(SPACES[space]) for space in GPU_SPACES)
+        alone = map(self.spaces.get, GPU_NAMES)
         return next((held.peak for held in (self.gpu, *alone) if held), 0)

@@ -48,7 +48,7 @@ def print_sections(sections: list[Section]) -> None:
     from memtrace._report.layout import as_text
 
     has_width = "COLUMNS" in os.environ or (sys.stdout and sys.stdout.isatty())
-    print(as_text(sections, shutil.get_terminal_size().columns if has_width else None))
+    print(as_text(sections, shutil.get_terminal_size().columns if has_width else None), flush=True)
 
 
 def latest_runs(options: Namespace, most: int) -> Survey:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from memtrace._analysis.gaps import gaps_in
+from memtrace._analysis.gaps import unseen_in
 from memtrace._analysis.holders import Holder, Holdings
 from memtrace._analysis.result import Result
-from memtrace._format.layout import GPU, GPU_SPACES, SPACES
+from memtrace._format.layout import GPU, GPU_NAMES
 from memtrace._read.process import Process
 from memtrace._report.layout import Section, Table
 from memtrace._report.sections.holder_table import Detail, holder_table
@@ -20,7 +20,7 @@ Limits = dict[str, int]  # by the name of a space, or Gpu
 def unchecked(limits: Limits, process: Process, lost: str) -> Iterator[Section]:
     """`lost` says why the trace is not whole, if it is not."""
     for name in limits:
-        gaps = [gap for space in _spaces_in(name) for gap in gaps_in(process, space)]
+        gaps = [gap for space in _spaces_in(name) for gap in unseen_in(space, process.gaps)]
         if reasons := [lost] if lost else gaps:
             yield Section(f"the limit of {name} cannot be checked", [*dict.fromkeys(reasons)])
 
@@ -45,7 +45,7 @@ def retained_above(limits: Limits, result: Result) -> Iterator[Section]:
 
 
 def _spaces_in(name: str) -> list[str]:
-    return [SPACES[space] for space in GPU_SPACES] if name == GPU else [name]
+    return list(GPU_NAMES) if name == GPU else [name]
 
 
 def _holdings(result: Result, name: str) -> Holdings | None:

@@ -6,18 +6,29 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, TypeVar
 
 from memtrace._analysis.analysis import Analysis
 from memtrace._analysis.lines import Blame
 from memtrace._analysis.result import Result
-from memtrace._format.layout import GPU, GPU_SPACES, SPACES
+from memtrace._format.layout import GPU, GPU_NAMES
 from memtrace._jobs.files import PathLike, find_processes, open_all
 from memtrace._jobs.members import Member, read_with_steps
 from memtrace._jobs.merging import StepFile, Steps
+from memtrace._read.process import Process
+from memtrace._read.reader import Recording
 
 _ANALYSES_KEPT = 16
-_GPU_SPACES = {SPACES[space] for space in GPU_SPACES}
+
+
+class _HasRecording(Protocol):
+    """What it takes to tell a process's run."""
+
+    recording: Recording
+    process: Process
+
+
+P = TypeVar("P", bound=_HasRecording)
 
 
 class Spread(NamedTuple):
@@ -50,7 +61,7 @@ class Job:
         self.members = sorted(members, key=lambda m: (m.process.rank or 0, m.process.start or 0))
         self.start = min(member.process.start or 0 for member in members)
         used = {space for member in members for space in member.peaks}
-        for member in members if len(used & _GPU_SPACES) > 1 else ():
+        for member in members if len(used.intersection(GPU_NAMES)) > 1 else ():
             if member.gpu_peak:
                 member.peaks = {GPU: member.gpu_peak, **member.peaks}
         self.spaces = list(dict.fromkeys(space for member in members for space in member.peaks))
@@ -83,9 +94,9 @@ class Job:
                 users[uuid].append(member)
             for (space, device), steps in member.steps.items():
                 on_host[member.process.host, space] += steps
-                if space in _GPU_SPACES and GPU in self.spaces:
+                if space in GPU_NAMES and GPU in self.spaces:
                     on_host[member.process.host, GPU] += steps
-                if space in _GPU_SPACES and device in member.process.gpus:
+                if space in GPU_NAMES and device in member.process.gpus:
                     on_gpu[member.process.gpus[device]] += steps
         for (host, space), steps in on_host.items():
             self.hosts.setdefault(host, {})[space] = file.peak_of_sum(steps)
@@ -122,7 +133,7 @@ def survey(
             members.append(
                 Member(result, steps, blame, analysis if len(members) < _ANALYSES_KEPT else None)
             )
-        jobs = [Job(run, file) for run in _runs(members)]
+        jobs = [Job(run, file) for run in runs_of(members)]
     return Survey(sorted(jobs, key=lambda job: job.start), unreadable)
 
 
@@ -131,9 +142,9 @@ def _seat(member: Member) -> Hashable:
     return member if seat == (None, None) else seat
 
 
-def _runs(members: list[Member]) -> list[list[Member]]:
+def runs_of(members: list[P]) -> list[list[P]]:
     """Not every launcher names its job, and names repeat, so a rank seen twice starts a new run."""
-    runs: dict[Hashable, list[list[Member]]] = defaultdict(lambda: [[]])
+    runs: dict[Hashable, list[list[P]]] = defaultdict(lambda: [[]])
     firsts: dict[Hashable, dict[int, Hashable]] = defaultdict(dict)
     for member in sorted(members, key=lambda member: member.process.start or 0):
         process = member.process

@@ -37,7 +37,7 @@ def _lines(result: Result) -> Iterator[str]:
     yield from as_text(list(savings.sections(result, Detail()))).splitlines()
     for kept in (leak.kept for leak in result.leaks[:_MOST_LEAKS]):
         yield f"{format_size(kept.bytes)}  {arrays_of(kept)}  {kept.line.place}  {keeper_of(kept)}"
-    if recording.process.died_of_memory and result.failures.count:
+    if recording.process.died_of_memory:
         yield from as_text(list(failures.sections(result, Detail()))).splitlines()
     elif result.failures.count:
         yield f"{counted(result.failures.count, 'allocation')} failed"

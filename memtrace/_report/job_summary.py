@@ -7,6 +7,7 @@ import time
 from dataclasses import replace
 
 from memtrace._analysis.spaces import Space
+from memtrace._format.layout import GPU_NAMES
 from memtrace._jobs.jobs import Job, Survey
 from memtrace._jobs.members import Member
 from memtrace._report.layout import Section, Table
@@ -130,7 +131,7 @@ def _gpus(job: Job, detail: Detail) -> Section:
         [
             "GPU",
             "Host",
-            ">Gpu" if {"TorchCuda", "NumbaCuda"} & {*job.spaces} else ">Cuda",
+            ">Gpu" if {*GPU_NAMES[1:]} & {*job.spaces} else ">Cuda",
             "Used by",
         ],
         [],

@@ -79,7 +79,7 @@ def test_advice_fits_the_library_whose_cache_is_in_the_way(lab, space, remedy):
         trace.add("reserve", "Cuda", 1024 * MIB, address=1 << 33)
         trace.add("allocate", "Cuda", 1024 * MIB, address=1 << 33, line=13)
     (advice,) = lab.process()["advice"]
-    assert advice["text"].startswith("Pool cache: 1536.0 MiB of the 1536.0 MiB")
+    assert ": 1536.0 MiB of the 1536.0 MiB" in advice["text"]
     assert remedy in advice["text"]
     assert "job.py:7" in advice["text"]
     assert "cupy" not in advice["text"].lower()

@@ -22,7 +22,7 @@ LIBRARIES = {
     "Cuda": ("CuPy", "cupy.get_default_memory_pool().free_all_blocks()"),
     "CudaUVM": ("CuPy", "free_all_blocks() on the pool"),
     "TorchCuda": ("PyTorch", "torch.cuda.empty_cache()"),
-    "NumbaCuda": ("Numba", "numba.cuda.current_context().deallocations.clear()"),
+    "NumbaCuda": ("Numba", "numba.cuda.current_context().memory_manager.deallocations.clear()"),
 }
 
 
@@ -104,11 +104,13 @@ def _cache_at_exit(result: Result, space: Space, pool: Pool) -> Advice | None:
     split = result.splits_at_exit.get(space.name)
     if split and 2 * split.trapped >= cache:
         return _split_block(space, split)
-    where = "holds in its queue of frees" if library == "Numba" else "keeps for reuse"
+    title, where = "Pool cache", "keeps for reuse"
+    if library == "Numba":
+        title, where = "Pending frees", "holds in its queue of frees"
     made = f", most of all from {pool.maker.place}" if pool.maker.line else ""
     return Advice(
         "pool_cache",
-        f"Pool cache: {format_size(cache)} of the {format_size(pool.at_exit)} reserved at exit is"
+        f"{title}: {format_size(cache)} of the {format_size(pool.at_exit)} reserved at exit is"
         f" freed memory that {library} {where}{made}. nvidia-smi counts it, and no other library"
         f" can use it. {release} gives it back.",
         cache,

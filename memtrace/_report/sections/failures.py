@@ -16,6 +16,8 @@ from memtrace._units import MIB, counted, format_size
 
 def sections(result: Result, detail: Detail) -> Iterator[Section]:
     failures = result.failures
+    if result.recording.process.died_of_memory and not failures.last_was_fatal:
+        yield Section("Out of memory ended the program", [_unseen(result)], is_finding=True)
     if not failures.latest:
         return
     counts = Counter((failure.line, failure.space) for failure in failures.latest)
@@ -27,6 +29,15 @@ def sections(result: Result, detail: Detail) -> Iterator[Section]:
     if failures.last_was_fatal:
         title += "; the last ended the program"
     yield Section(title, parts, is_finding=True)
+
+
+def _unseen(result: Result) -> str:
+    spaces = (space for space in result.spaces.values() if space.live >= MIB)
+    live = " and ".join(f"{format_size(space.live)} of {space.name}" for space in spaces)
+    return (
+        "What failed was no traced allocation, but memory of Python itself, of the driver or of"
+        f" another library. {f'At exit, {live} was live.' if live else ''}"
+    )
 
 
 def _sentence(failure: Failure, count: int) -> str:
@@ -66,7 +77,8 @@ def _held(result: Result, detail: Detail) -> Iterator[str | Table]:
         if not detail.hides(unseen, total) and unseen > 0:
             yield f"{format_size(unseen)} more ({unseen / total:.0%}) was not looked at."
     for name, live, cache in failures.neighbours:
-        yield f"On that card, {name} had {format_size(live)} live and {format_size(cache)} idle."
+        where = "Outside that limit" if failures.latest[-1].pool_limit else "On that card"
+        yield f"{where}, {name} had {format_size(live)} live and {format_size(cache)} idle."
 
 
 def _remedies(result: Result) -> Iterator[str]:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from memtrace._analysis.holders import Holdings
 from memtrace._analysis.result import Result
 from memtrace._analysis.spaces import Space
+from memtrace._format.layout import GPU_NAMES
 from memtrace._report.layout import Section
 from memtrace._report.sections.holder_table import Detail, end_of, holder_table
 from memtrace._units import format_seconds, format_size
@@ -14,7 +15,8 @@ from memtrace._units import format_seconds, format_size
 
 def sections(result: Result, detail: Detail) -> Iterator[Section]:
     spaces = [s for s in result.spaces.values() if s.names_lines and not s.is_negligible]
-    if result.gpu and result.gpu.names_lines and all(s.peak != result.gpu.peak for s in spaces):
+    largest = max((s.peak for s in spaces if s.name in GPU_NAMES), default=0)
+    if result.gpu and result.gpu.names_lines and 10 * largest < 9 * result.gpu.peak:
         table = holder_table({"At peak": result.gpu.at_peak}, detail)
         yield Section(_title(result, "Gpu", result.gpu), [table])
     for space in spaces:

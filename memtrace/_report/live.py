@@ -1,0 +1,142 @@
+"""What `memtrace watch` shows: a screen for terminals, and lines for pipes."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+
+from memtrace._jobs.following import Status
+from memtrace._report.layout import Section, Table
+from memtrace._report.sections import failures
+from memtrace._report.sections.holder_table import Detail, largest_rows, source_of
+from memtrace._report.sections.overview import command_of
+from memtrace._units import counted, format_seconds, format_size
+
+_BARS = "_\u2581\u2582\u2583\u2584\u2585\u2586\u2587\u2588"
+_MOST_ROWS = 8
+_MOST_HOLDERS = 6
+
+
+def screen(statuses: list[Status], unicode: bool) -> list[Section]:
+    """Of a job: its processes, and then the one that has failed or holds the most."""
+    sections = _processes(statuses) if len(statuses) > 1 else []
+    status = max(statuses, key=_weight)
+    result, recording = status.result, status.result.recording
+    table = Table(["Space", ">Now", ">Peak", ">Reserved", "History"], [])
+    if gpu := result.gpu:
+        table.rows.append(
+            ["Gpu", *map(format_size, (gpu.live, gpu.peak, gpu.reserved_at_exit)), ""]
+        )
+    for name, space in result.spaces.items():
+        bars = _BARS if unicode else "_.:-=+*#@"
+        history = "".join(
+            bars[-(-8 * min(level, space.peak) // max(space.peak, 1))]
+            for level in status.histories[name]
+        )
+        reserved = format_size(space.pool.at_exit) if space.pool else ""
+        table.rows.append(
+            [name, format_size(space.live), format_size(space.peak), reserved, history]
+        )
+    facts = [
+        command_of(recording.process.command),
+        format_seconds(status.age / 1e9),
+        state_of(status),
+    ]
+    title = f"{recording.process.name}: {', '.join(filter(None, facts))}"
+    parts: list[str | Table] = [table] if table.rows else []
+    sections.append(Section(title, [*parts, *_driver(status), *_warnings(status)]))
+    return [*sections, *failures.sections(result, Detail(top=2)), *_holders(status)]
+
+
+def state_of(status: Status) -> str:
+    recording = status.result.recording
+    if recording.running:
+        return "running"
+    if recording.process.died_of_memory:
+        return "died of a lack of memory"
+    if recording.complete:
+        return "exited"
+    return recording.warnings[0].removeprefix("The trace is incomplete: ").rstrip(".")
+
+
+def lines(status: Status) -> Iterator[str]:
+    """Each stays the same as long as its facts do, so that a log need not repeat it."""
+    result = status.result
+    for name, space in result.spaces.items():
+        line = f"{name} {format_size(space.live)}, peak {format_size(space.peak)}"
+        if space.names_lines and space.at_exit:
+            top = space.at_exit[0]
+            line += f", top holder {top.line.place} with {format_size(top.bytes)}"
+        if not space.is_negligible:
+            yield line
+        for frame, rate in sorted(status.rates[name].items(), key=lambda item: -item[1])[:3]:
+            yield f"{frame.place} grows in {name} by {format_size(round(rate))}/s"
+    yield from _driver(status)
+    yield from _warnings(status)
+    if result.failures.count:
+        last, count = result.failures.latest[-1], counted(result.failures.count, "allocation")
+        yield f"{count} failed, last {format_size(last.bytes)} of {last.space} at {last.line.place}"
+    if not result.recording.running:
+        yield state_of(status)
+
+
+def ending(statuses: list[Status]) -> str:
+    states = Counter(map(state_of, statuses))
+    if len(statuses) == 1:
+        return f"The job has ended: {min(states)}."
+    counts = (f"{count} of {len(statuses)}: {state}" for state, count in states.most_common())
+    return f"The job has ended. {'; '.join(counts)}."
+
+
+def _weight(status: Status) -> tuple[bool, bool, int, int]:
+    result = status.result
+    live = sum(space.live for space in result.spaces.values())
+    return result.failures.count > 0, result.recording.running, result.gpu_peak, live
+
+
+def _processes(statuses: list[Status]) -> list[Section]:
+    spaces = {
+        n: None for s in statuses for n, space in s.result.spaces.items() if not space.is_negligible
+    }
+    table = Table(
+        ["Process", *(f">{name}{of}" for name in spaces for of in ("", " peak")), "State"], []
+    )
+    shown = statuses if len(statuses) <= _MOST_ROWS else sorted(statuses, key=_weight)[::-1]
+    for status in shown:
+        held = map(status.result.spaces.get, spaces)
+        sizes = [format_size(size) for h in held for size in ((h.live, h.peak) if h else (0, 0))]
+        state = (
+            state_of(status)
+            if status.result.recording.complete or status.result.recording.running
+            else "did not finish"
+        )
+        table.rows.append([status.result.recording.process.name, *sizes, state])
+    return largest_rows(counted(len(statuses), "process"), table, _MOST_ROWS)
+
+
+def _driver(status: Status) -> Iterator[str]:
+    for card in status.result.cards:
+        whose = " for all processes" * card.last.whole_device
+        yield f"nvidia-smi: {format_size(card.last.bytes)} on GPU {card.device}{whose}, at the latest sample"
+
+
+def _warnings(status: Status) -> list[str]:
+    return [
+        w for w in status.result.recording.warnings if not w.startswith("The trace is incomplete")
+    ]
+
+
+def _holders(status: Status) -> list[Section]:
+    """The largest holders now, and any other line that grows."""
+    spaces = [s for s in status.result.spaces.values() if s.names_lines and not s.is_negligible]
+    holders = sorted(((h, s.name) for s in spaces for h in s.at_exit), key=lambda p: -p[0].bytes)
+    table = Table([">Now", ">Grows by", "Space", "Line", "Source"], [])
+    for number, (holder, space) in enumerate(holders):
+        rate = status.rates[space].get(holder.line)
+        if number < _MOST_HOLDERS or (rate and len(table.rows) < 2 * _MOST_HOLDERS):
+            grows = f"{format_size(round(rate))}/s" if rate else ""
+            line = holder.line
+            table.rows.append(
+                [format_size(holder.bytes), grows, space, line.place, source_of(line)]
+            )
+    return [Section("Top holders", [table])] if table.rows else []
