@@ -18,15 +18,14 @@ NATIVE := $(shell find memtrace -name '*.[ch]')
 
 .PHONY: demo test test-gpu lint wheels benchmark clean
 
+demo: ON := $(if $(CUDA),,--cpu)
 demo: $(VENV)/.installed
 	@rm -rf demo-output
-ifeq ($(CUDA),)
-	@echo "There is no GPU here, so the demo traces the solver on NumPy: the Host space only."
-	$(BIN)/memtrace run --dir demo-output samples/solver.py --cpu --size 512 --steps 4
-else
-	$(BIN)/memtrace run --dir demo-output samples/solver.py
-endif
-	$(BIN)/memtrace summary demo-output
+	@$(if $(CUDA),:,echo "There is no GPU here, so the demo runs on NumPy, where dead arrays cannot be seen.")
+	$(BIN)/memtrace run --explain --quiet --dir demo-output/before samples/smoothing.py $(ON)
+	$(BIN)/memtrace summary demo-output/before
+	$(BIN)/memtrace run --quiet --dir demo-output/after samples/smoothing_fixed.py $(ON)
+	$(BIN)/memtrace compare demo-output/before demo-output/after
 
 test: $(VENV)/.for-tests
 	$(BIN)/pytest -n auto --maxprocesses 8

@@ -14,12 +14,13 @@ import overhead
 import scale
 import solver
 import stacks
+import watching
 
 
 def main():
     parts = {"gpu": overhead.gpu, "cpu": overhead.cpu, "solver": solver.run, "scale": scale.run}
     parts |= {"explain": explain.run, "stacks": stacks.run, "kokkos": kokkos.run}
-    parts |= {"ending": ending.run}
+    parts |= {"ending": ending.run, "watch": watching.run}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(parts)}")
     chosen = parser.parse_args().parts or list(parts)

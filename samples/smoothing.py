@@ -1,0 +1,19 @@
+"""Smooths an image and logs its middle row, in four times the memory that this needs."""
+
+import sys
+from importlib import import_module
+
+xp = import_module("numpy" if "--cpu" in sys.argv else "cupy")
+
+
+def smooth():
+    frames = xp.ones((32, 1024, 1024), "f4")
+    image = frames.mean(axis=0)
+    profiles = []
+    for _ in range(100):
+        image = (image + image[::-1]) / 2
+        profiles.append(image[512])
+    return float(xp.stack(profiles).sum())
+
+
+print(smooth())
