@@ -43,7 +43,9 @@ def test_four_ordinary_leaks_open_the_summary(lab, flags):
     ]
     answer = f"80.0 MiB 20 {TIMES} (1024, 1024) float32 job.py:17 monitor.profiles[*]: views of 4.0 KiB keep 4.0 MiB each"
     text = lab.text()
-    remedies = [text.index(word) for word in (".copy()", "cache_clear()", "weakref", "capture")]
+    remedies = [
+        text.index(word) for word in (".copy() of the part", "cache_clear()", "weakref", "capture")
+    ]
     assert text.index(answer) < remedies[0]
     assert remedies == sorted(remedies)
     assert remedies[-1] < text.index("Peaks")
@@ -118,7 +120,7 @@ def test_out_of_memory_is_answered_with_what_can_be_freed(lab):
             in text
         )
         assert (
-            "400.0 MiB (419430400,) uint8 job.py:4 an exception's traceback: inputs in process"
+            "400.0 MiB as (419430400,) uint8, kept by an exception's traceback: inputs in process"
             in text
         )
         assert "Retry after the except block has ended" in text

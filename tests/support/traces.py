@@ -11,6 +11,7 @@ KINDS = {
     "release": 5,
     "foreign allocate": 6,
     "driver": 9,
+    "failure": 10,
     "copy": 14,
     "copy time": 15,
     "payload": 19,

@@ -10,7 +10,7 @@ from memtrace._analysis.failures import Failure
 from memtrace._analysis.result import Result
 from memtrace._report.layout import Section, Table
 from memtrace._report.sections.holder_table import Detail, holder_table, shortened
-from memtrace._report.sections.keepers import array_of, kept_table, remedies_for
+from memtrace._report.sections.keepers import array_of, not_looked_at, remedies_for
 from memtrace._units import MIB, counted, format_size
 
 
@@ -62,20 +62,11 @@ def _sentence(failure: Failure, count: int) -> str:
 
 
 def _held(result: Result, detail: Detail) -> Iterator[str | Table]:
-    """The keepers where they are known of nearly all bytes, and else the lines as well."""
     failures = result.failures
     kept, total = failures.latest[-1].kept, sum(holder.bytes for holder in failures.holders)
-    unseen = total - sum(group.bytes for group in kept)
-    if 10 * unseen > total:
-        yield holder_table({"Held then": failures.holders}, detail)
-    if shown := [group for group in kept[: 2 * detail.top] if not detail.hides(group.bytes, total)]:
-        table = kept_table([(group, "") for group in shown], "Held then")
-        rest = sum(group.bytes for group in kept[len(shown) :])
-        if rest and not detail.hides(rest, total):
-            table.rows.append([format_size(rest), "", "", "others", ""])
-        yield table
-        if not detail.hides(unseen, total) and unseen > 0:
-            yield f"{format_size(unseen)} more ({unseen / total:.0%}) was not looked at."
+    if failures.holders:
+        yield holder_table({"Held then": failures.holders}, detail, kept=kept)
+    yield from not_looked_at(kept, total, "of that")
     for name, live, cache in failures.neighbours:
         where = "Outside that limit" if failures.latest[-1].pool_limit else "On that card"
         yield f"{where}, {name} had {format_size(live)} live and {format_size(cache)} idle."

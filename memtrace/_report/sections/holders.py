@@ -10,6 +10,7 @@ from memtrace._analysis.spaces import Space
 from memtrace._format.layout import GPU_NAMES
 from memtrace._report.layout import Section
 from memtrace._report.sections.holder_table import Detail, end_of, holder_table
+from memtrace._report.sections.keepers import not_looked_at
 from memtrace._units import format_seconds, format_size
 
 
@@ -49,14 +50,8 @@ def _section(
     section = Section(
         _title(result, name, space), [holder_table(moments, detail, space.temporary, kept)]
     )
-    for moment, groups, total in (
-        ("of the peak", space.kept_at_peak, space.peak),
-        (f"of what is live {end_of(result)}", space.kept_at_exit, space.live),
-    ):
-        if groups and 10 * (unseen := total - sum(group.bytes for group in groups)) > total:
-            section.parts.append(
-                f"The keepers of {unseen / total:.0%} {moment} were not looked at."
-            )
+    section.parts += not_looked_at(space.kept_at_peak, space.peak, "of the peak")
+    section.parts += not_looked_at(space.kept_at_exit, space.live, "of what is live at exit")
     return section
 
 

@@ -67,6 +67,14 @@ def kept_table(groups: list[tuple[Kept, str]], title: str) -> Table:
     return Table([f">{title}", "Space", "Arrays", "Line", "Kept by"], rows)
 
 
+def not_looked_at(groups: list[Kept], total: int, whole: str) -> list[str]:
+    """A sentence, if a look left over a tenth of the bytes without a keeper."""
+    unseen = total - sum(kept.bytes for kept in groups)
+    if not groups or 10 * unseen <= total:
+        return []
+    return [f"The keepers of {unseen / total:.0%} {whole} were not looked at."]
+
+
 def remedies_for(groups: Iterable[Kept]) -> list[str]:
     """One for each cause, in the order of the groups."""
     remedies: dict[str, str] = {}
