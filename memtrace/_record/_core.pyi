@@ -85,7 +85,12 @@ def torch_attach() -> bool:
     """False, having changed nothing, if no known libc10_cuda.so is loaded."""
 
 def torch_follow_reserves(
-    memory_stats: object, devices: int, empty_cache: object, empty_accelerator_cache: object, /
+    memory_stats: object,
+    devices: int,
+    empty_cache: object,
+    empty_accelerator_cache: object,
+    enable_cache: object,
+    /,
 ) -> None:
     """Counts what PyTorch has reserved so far, and asks again whenever its cache is emptied."""
 

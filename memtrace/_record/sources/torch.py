@@ -60,6 +60,7 @@ def _on_cuda_started() -> None:
                 compiled._cuda_getDeviceCount(),
                 compiled._cuda_emptyCache,
                 getattr(compiled, "_accelerator_emptyCache", None),
+                getattr(compiled, "_cuda_cudaCachingAllocator_enable", None),
             )
             _is_fully_known = _core.torch_follow_backward(compiled._ImperativeEngine.run_backward)
     except Exception:
@@ -87,6 +88,4 @@ def _obstacle() -> str | None:
         return "a pluggable allocator has replaced its own"
     if os.environ.get("PYTORCH_NO_CUDA_MEMORY_CACHING", "0") != "0":
         return "it reports no tensors under PYTORCH_NO_CUDA_MEMORY_CACHING"
-    if not getattr(_torch._C, "_cuda_cudaCachingAllocator_is_enabled", lambda: True)():
-        return "it reports no tensors after caching_allocator_enable(False)"
     return None

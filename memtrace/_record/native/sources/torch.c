@@ -164,6 +164,15 @@ static void ask_devices(bool is_first_time)
 FOLLOWED_BY_ASKING(empty_cuda_cache)
 FOLLOWED_BY_ASKING(empty_accelerator_cache)
 
+static Builtin enable_cache;
+
+static PyObject *on_enable_cache(PyObject *self, void *is_enabled, void *second, void *third)
+{
+    if (is_enabled == Py_False)
+        RECORD_GAP("What PyTorch allocates after caching_allocator_enable(False) is missing.");
+    return enable_cache(self, is_enabled, second, third);
+}
+
 static void before_failure(Space space)
 {
     if (space != TORCH_CUDA && is_gpu_space(space))
@@ -197,14 +206,15 @@ static PyObject *torch_attach(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(n
 
 static PyObject *torch_follow_reserves(PyObject *Py_UNUSED(module), PyObject *args)
 {
-    PyObject *stats, *of_cuda, *of_accelerator;
+    PyObject *stats, *of_cuda, *of_accelerator, *enable;
     unsigned char count;
-    if (!PyArg_ParseTuple(args, "ObOO", &stats, &count, &of_cuda, &of_accelerator))
+    if (!PyArg_ParseTuple(args, "ObOOO", &stats, &count, &of_cuda, &of_accelerator, &enable))
         return NULL;
     Py_XSETREF(memory_stats, Py_NewRef(stats));
     device_count = count;
     builtin_exchange(of_cuda, on_empty_cuda_cache, &empty_cuda_cache);
     builtin_exchange(of_accelerator, on_empty_accelerator_cache, &empty_accelerator_cache);
+    builtin_exchange(enable, on_enable_cache, &enable_cache);
     ask_devices(true);
     Py_RETURN_NONE;
 }
