@@ -11,6 +11,7 @@ import ending
 import explain
 import kokkos
 import overhead
+import page
 import scale
 import solver
 import stacks
@@ -20,7 +21,7 @@ import watching
 def main():
     parts = {"gpu": overhead.gpu, "cpu": overhead.cpu, "solver": solver.run, "scale": scale.run}
     parts |= {"explain": explain.run, "stacks": stacks.run, "kokkos": kokkos.run}
-    parts |= {"ending": ending.run, "watch": watching.run}
+    parts |= {"ending": ending.run, "watch": watching.run, "page": page.run}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(parts)}")
     chosen = parser.parse_args().parts or list(parts)

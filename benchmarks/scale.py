@@ -1,7 +1,5 @@
 """Time and memory for long traces and for many of them. Needs no GPU."""
 
-import importlib.util
-import shutil
 import statistics
 import subprocess
 import sys
@@ -76,25 +74,4 @@ def run(folder):
         (quick, _), (slow, peak) = (memtrace(folder, "summary", name) for name in (small, large))
         figures = f"{quick:.2f} s and {slow:.2f} s, {slow / quick:.1f} times; {peak:.0f} MiB"
         rows.append([f"`summary` of {title}", figures])
-    if importlib.util.find_spec("plotly"):
-        rows.append(["`report` of 10 million events", report(folder)])
     print_table("Scale", ["Work", "Result"], rows)
-
-
-def report(folder):
-    seconds, _ = memtrace(folder, "report", "long")
-    page = folder / "report.html"
-    figures = f"{seconds:.1f} s to write, {page.stat().st_size / 1e6:.1f} MB"
-    if not (importlib.util.find_spec("playwright") and shutil.which("chromium")):
-        return figures
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as driver:
-        browser, times = driver.chromium.launch(executable_path=shutil.which("chromium")), []
-        for _ in range(ROUNDS):
-            tab, started = browser.new_page(), time.perf_counter()
-            tab.goto(page.as_uri())
-            tab.wait_for_selector("body[data-ready]")
-            times.append(time.perf_counter() - started)
-            tab.close()
-        return f"{figures}, drawn in {statistics.median(times):.1f} s by Chromium"

@@ -1,6 +1,8 @@
-"""Timelines thinned for display. Each bucket of time keeps its highest, lowest and last row."""
+"""Timelines thinned for display. Each bucket keeps its first, highest, lowest and last row."""
 
 from __future__ import annotations
+
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -9,54 +11,48 @@ from memtrace._analysis.timelines import Rows, Timelines, joined
 from memtrace._format.layout import LIVE
 from memtrace._read.events import Integers
 
+ROWS_IN_A_BUCKET = 4
 
-def rows_to_keep(time: Integers, size: Integers, bucket: int) -> Integers:
-    """Positions, in order. A bucket is so many nanoseconds; 0 keeps all."""
-    if not bucket or not len(time):
-        return np.arange(len(time))
-    starts = np.flatnonzero(np.diff(time // bucket, prepend=-1))
-    lengths = np.diff(starts, append=len(time))
-    kept = [starts + lengths - 1]
+
+class Buckets:
+    """Cuts a timeline by time and by count, so that both a burst and a long calm keep their shape.
+
+    Where the rows are few enough to keep, each has a bucket of its own. One also ends at each cut.
+    """
+
+    def __init__(self, count: int, rows: int, duration: int, cuts: Sequence[int] = ()) -> None:
+        self._width, self._cuts = 2 * duration // count + 1, np.sort(cuts)
+        self._length = 1 if rows <= ROWS_IN_A_BUCKET * count else 2 * rows // count
+        self._seen = 0
+
+    def of(self, time: Integers) -> Integers:
+        """The bucket of each of the next rows."""
+        self._seen += len(time)
+        by_count = np.arange(self._seen - len(time), self._seen) // self._length
+        return by_count + time // self._width + np.searchsorted(self._cuts, time)
+
+
+def rows_to_keep(bucket: Integers, size: Integers) -> Integers:
+    """Positions, in order."""
+    if not len(bucket):
+        return np.arange(0)
+    starts = np.flatnonzero(np.diff(bucket, prepend=-1))
+    lengths = np.diff(starts, append=len(bucket))
+    kept = [starts, starts + lengths - 1]
     for extreme in (np.maximum, np.minimum):
         matches = np.flatnonzero(size == np.repeat(extreme.reduceat(size, starts), lengths))
         kept.append(matches[np.searchsorted(matches, starts)])
     return np.unique(np.concatenate(kept))
 
 
-def bucket_for(analysis: Analysis, space: int, buckets: int) -> int:
-    """0 where all rows are few enough to show."""
-    few = analysis.accounts.of(LIVE, space).changes <= 2 * buckets
-    return 0 if few else analysis.recording.duration // buckets + 1
-
-
-def curves_of(analysis: Analysis, buckets: int, ledger: int = LIVE) -> dict[int, Rows]:
-    """By space."""
-    timelines = Timelines(analysis.accounts.spaces(), ledger)
-    batches: dict[int, list[Rows]] = {space: [] for space in analysis.accounts.spaces()}
+def curves_of(analysis: Analysis, count: int, ledger: int = LIVE) -> dict[int, Rows]:
+    """By space, in so many buckets."""
+    accounts, duration = analysis.accounts, analysis.recording.duration
+    spaces = accounts.spaces()
+    timelines = Timelines(spaces, ledger)
+    buckets = {s: Buckets(count, accounts.of(ledger, s).changes, duration) for s in spaces}
+    batches: dict[int, list[Rows]] = {space: [] for space in spaces}
     for events in analysis.reader.reread():
         for space, rows in timelines.rows(events):
-            bucket = bucket_for(analysis, space, buckets)
-            batches[space].append(rows.at(rows_to_keep(rows.time, rows.size, bucket)))
+            batches[space].append(rows.at(rows_to_keep(buckets[space].of(rows.time), rows.size)))
     return {space: joined(rows) for space, rows in batches.items()}
-
-
-def stacked_curves(
-    analysis: Analysis, space: int, lines: list[int], buckets: int
-) -> tuple[Integers, Integers]:
-    """Times, and at each the bytes of these lines, with all other lines in a last column."""
-    column_of_line = np.full(len(analysis.lines.frames), len(lines))
-    column_of_line[lines] = np.arange(len(lines))
-    column_of = column_of_line[analysis.lines.line_of]
-    bucket, timelines = bucket_for(analysis, space, buckets), Timelines([space])
-    times, levels = [np.zeros(1, np.int64)], [np.zeros((1, len(lines) + 1), np.int64)]
-    for events in analysis.reader.reread():
-        for _, at, rows in timelines.all_rows(events):
-            real = np.flatnonzero(~events.partial[at])
-            kept = real[rows_to_keep(rows.time[real], rows.size[real], bucket)]
-            steps = np.zeros((len(kept), len(lines) + 1), np.int64)
-            step = np.repeat(np.arange(len(kept)), np.diff(kept, prepend=-1))
-            cell = step * steps.shape[1] + column_of[events.id[at]]
-            np.add.at(steps.reshape(-1), cell, events.change(at))
-            times.append(rows.time[kept])
-            levels.append(levels[-1][-1] + np.cumsum(steps, axis=0))
-    return np.concatenate(times), np.concatenate(levels)

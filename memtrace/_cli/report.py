@@ -6,12 +6,13 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from memtrace._cli.progress_bar import progress_bar
-from memtrace._cli.shared import add_paths, latest_runs
+from memtrace._cli.shared import add_blame, add_paths, latest_runs
 from memtrace._errors import tell
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add_paths(parser)
+    add_blame(parser)
     parser.add_argument("-o", "--output", default="report.html", help="default: report.html")
 
 

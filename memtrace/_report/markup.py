@@ -7,18 +7,18 @@ import html
 from memtrace._report.layout import Section, Table
 from memtrace._writing import printable
 
+_NOTE_STYLE = "text-align:left;white-space:pre-wrap"
+
 
 def as_html(sections: list[Section]) -> str:
     blocks = []
     for section in sections:
         parts = (
-            _table_html(part) if isinstance(part, Table) else f"<p>{_escaped(part)}</p>"
+            _table_html(part) if isinstance(part, Table) else f"<p>{escaped(part)}</p>"
             for part in section.parts
         )
         kind = ' class="finding"' if section.is_finding else ""
-        blocks.append(
-            f"<section{kind}><h3>{_escaped(section.title)}</h3>{''.join(parts)}</section>"
-        )
+        blocks.append(f"<section{kind}><h3>{escaped(section.title)}</h3>{''.join(parts)}</section>")
     return "\n".join(blocks)
 
 
@@ -30,15 +30,14 @@ def _table_html(table: Table) -> str:
         tag = "th" if row < 0 else "td"
         rows.append(
             "".join(
-                f'<{tag} style="text-align:{side}">{_escaped(cell)}</{tag}>'
+                f'<{tag} style="text-align:{side}">{escaped(cell)}</{tag}>'
                 for side, cell in zip(sides, cells, strict=True)
             )
         )
-        if lines := "\n".join(map(_escaped, table.below.get(row, []))):
-            details = f"<details><summary>Stack</summary><pre>{lines}</pre></details>"
-            rows[-1] += f"<td>{details}</td>"
+        if lines := "\n".join(map(escaped, table.below.get(row, []))):
+            rows.append(f'<td colspan="{len(sides)}" style="{_NOTE_STYLE}">{lines}</td>')
     return "<table>" + "".join(f"<tr>{row}</tr>" for row in rows) + "</table>"
 
 
-def _escaped(text: str) -> str:
+def escaped(text: str) -> str:
     return html.escape(printable(text))

@@ -1,4 +1,4 @@
-"""A picture of the timelines: a panel for each space, on one time axis."""
+"""A picture of the timelines: a row for each space, and a column for each run."""
 
 from __future__ import annotations
 
@@ -9,16 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from memtrace._analysis.analysis import Analysis
-from memtrace._analysis.curves import curves_of
-from memtrace._analysis.regions import Visit, visits_of
-from memtrace._analysis.result import Result
+from memtrace._analysis.pictures.lanes import Stay, lanes_of
+from memtrace._analysis.pictures.panels import Panels
+from memtrace._analysis.pictures.steps import Curve, Span
 from memtrace._errors import MemtraceError, missing_extra
-from memtrace._format.layout import RESERVED
-from memtrace._jobs.curves import job_curves
 from memtrace._jobs.jobs import Job
-from memtrace._read.events import Integers
-from memtrace._report.job_summary import title_of
+from memtrace._jobs.members import Member
+from memtrace._jobs.pictures import Picture, pictures_of
+from memtrace._report.captions import driver_label, heading_of
 from memtrace._units import GIB, KIB, MIB, format_size
 from memtrace._writing import printable, whole_file
 
@@ -30,10 +28,13 @@ except ImportError:
 
 FORMATS = ("png", "svg", "pdf")
 MOST_RUNS = 3
-_BUCKETS = 1500
-_MOST_LANES = 4
 _BLUE, _ORANGE, _GREEN, _GREY, _RED = "#1f5fa8", "#e08e0b", "#2e8b57", "#777777", "#c0392b"
+_STEADY, _CHURN, _PURPLE = "#a9c6e4", "#e1ebf5", "#7b52a1"
 _REGION_COLOURS = ("#c6dbef", "#c7e9c0", "#fdd0a2", "#dadaeb", "#fcbba1", "#d9d9d9", "#f7f4b8")
+_LETTERS_IN_AN_INCH = 13
+_REGIONS, _DRIVER, _RSS = range(3)  # the rows that are no space
+
+Row = str | int
 
 
 def write(jobs: list[Job], path: Path) -> None:
@@ -45,147 +46,178 @@ def write(jobs: list[Job], path: Path) -> None:
 
 
 def picture_of(jobs: list[Job], kind: str, dpi: int = 120) -> bytes:
+    pictures, spaces = pictures_of(jobs)
+    views = [picture.view(spaces) for picture in pictures]
+    length, inches = max(stop - start for start, stop in views), 10 if len(jobs) == 1 else 7
+    columns = [
+        _Column(picture, (start, start + length), inches)
+        for picture, (start, _) in zip(pictures, views, strict=True)
+    ]
+    rows: list[Row] = [*spaces, _DRIVER, _RSS]
+    tops = {row: max(column.top(row) for column in columns) for row in rows}
+    heights: dict[Row, float] = {_REGIONS: 0.14 * max(len(column.lanes) for column in columns)}
+    heights |= {row: 1 if row in spaces else 0.55 * bool(top) for row, top in tops.items()}
+    heights = {row: height for row, height in heights.items() if height}
+
     # A name with dollar signs is not a formula.
     with rc_context({"text.parse_math": False, "text.usetex": False, "font.size": 9}):
-        panels = max(len(job.spaces) for job in jobs)
-        figure = Figure(figsize=(10 * len(jobs), 1.6 + 1.9 * panels), layout="constrained")
-        for part, job in zip(figure.subfigures(1, len(jobs), squeeze=False)[0], jobs, strict=True):
-            finished = all(member.recording.complete for member in job.members)
-            part.suptitle(printable(title_of(job)) + ("" if finished else " (incomplete)"))
-            if not job.spaces:
-                part.text(0.5, 0.5, "Nothing was allocated.", ha="center")
-            elif len(job.members) == 1:
-                _draw_process(part, job.members[0].result(), job.members[0].analysis())
-            else:
-                _draw_job(part, job)
-        picture = io.BytesIO()
-        figure.savefig(picture, format=kind, dpi=dpi)
-    return picture.getvalue()
+        size = (inches * len(jobs), 1.3 + 1.5 * sum(heights.values()) + 0.3 * len(heights))
+        figure = Figure(figsize=size, layout="constrained")
+        ratios = [0.001, *heights.values()]
+        grid = figure.subplots(len(ratios), len(jobs), squeeze=False, height_ratios=ratios)
+        for column, (heading, *panels) in zip(columns, grid.T, strict=True):
+            heading.set_title(printable(heading_of(column.picture)), fontsize=11)
+            heading.set_axis_off()
+            for row, axes in zip(heights, panels, strict=True):
+                column.draw(axes, row, tops.get(row, 0), is_last=axes is panels[-1])
+        if not heights:
+            figure.text(0.5, 0.4, "Nothing was allocated.", ha="center")
+        legend: dict[str, Any] = {}
+        for axes in figure.axes:
+            legend.update(zip(*axes.get_legend_handles_labels()[::-1], strict=True))
+        figure.legend(legend.values(), legend, loc="outside lower center", ncols=7, frameon=False)
+        file = io.BytesIO()
+        figure.savefig(file, format=kind, dpi=dpi)
+    return file.getvalue()
 
 
 class _Panel:
-    """One pair of axes, in a unit that suits its peak."""
+    """One pair of axes, in a unit that suits its top."""
 
-    def __init__(self, axes: Any, title: str, highest: int, end: int) -> None:
+    def __init__(self, axes: Any, top: int, view: Span, end: int) -> None:
         units = ((10 * GIB, GIB, "GiB"), (MIB, MIB, "MiB"), (0, KIB, "KiB"))
-        self._unit, name = next((unit, name) for least, unit, name in units if highest >= least)
-        self._axes, self._end = axes, end
-        axes.set_title(printable(title), loc="left", fontsize=10)
-        axes.set(ylabel=name, ylim=(0, 1.08 * max(highest, 1) / self._unit))
+        self._unit, name = next((unit, name) for least, unit, name in units if top >= least)
+        self.axes, self._view = axes, (view[0], max(min(view[1], end), view[0] + 1))
+        axes.set(ylabel=name, ylim=(0, 1.08 * max(top, 1) / self._unit))
         axes.spines[["top", "right"]].set_visible(False)
-        axes.margins(x=0.01)
         axes.grid(axis="y", alpha=0.25)
 
-    def steps(self, time: Integers, size: Integers, fill: bool = False, **style: Any) -> None:
-        if len(time):
-            x = np.concatenate([time[:1], time, [max(self._end, time[-1])]]) / 1e9
-            y = np.concatenate([[0], size, size[-1:]]) / self._unit
-            self._axes.step(x, y, where="post", **style)
-            if fill:
-                self._axes.fill_between(x, y, step="post", color=style["color"], alpha=0.15, lw=0)
+    def line(self, curve: Curve, **style: Any) -> None:
+        if curve.peak:
+            band = curve.band(self._view)
+            self.axes.step(band.time / 1e9, band.highest / self._unit, where="post", **style)
+
+    def area(self, curve: Curve) -> None:
+        band = curve.band(self._view)
+        x, steady, highest = band.time / 1e9, band.steady / self._unit, band.highest / self._unit
+        style = {"step": "post", "lw": 0}
+        self.axes.fill_between(x, steady, color=_STEADY, label="live", **style)
+        self.axes.fill_between(x, steady, highest, color=_CHURN, label="comes and goes", **style)
+        self.line(curve, color=_BLUE, lw=1)
 
 
-def _draw_process(figure: Any, result: Result, analysis: Analysis) -> None:
-    recording, end = analysis.recording, analysis.recording.duration
-    live, reserved = curves_of(analysis, _BUCKETS), curves_of(analysis, _BUCKETS, RESERVED)
-    start = min(int(rows.time.min(initial=end)) for rows in live.values())
-    lanes = _lanes(analysis)
-    heights = [0.14 * len(lanes)] * bool(lanes) + [1] * len(live) + [0.55] * bool(result.max_rss)
-    column = figure.subplots(len(heights), sharex=True, squeeze=False, height_ratios=heights)[:, 0]
-    panels = iter(column)
-    if lanes:
-        _draw_regions(next(panels), lanes, end - min(start, lanes[0][0].start))
+class _Column:
+    """One run. Of a job, the reserves and the driver's figure are those of the highest process."""
 
-    for (space, rows), held, axes in zip(
-        live.items(), result.spaces.values(), panels, strict=False
-    ):
-        title = f"{held.name}: peak {format_size(held.peak)}"
-        if held.names_lines:
-            title += f", top holder {held.at_peak[0].line.place[:60]}"
-        panel = _Panel(axes, title, (held.pool or held).peak, end)
-        panel.steps(*reserved[space][:2], label="reserved", color=_ORANGE, lw=2.2)
-        panel.steps(rows.time, rows.high_water, label="high water", color=_GREY, lw=1, ls="--")
-        panel.steps(rows.time, rows.size, fill=True, label="live", color=_BLUE, lw=1)
-        if recording.coarse_from is not None:
-            shade = {"color": _GREY, "alpha": 0.12, "lw": 0, "label": "coarse: peaks only"}
-            axes.axvspan(recording.coarse_from / 1e9, end / 1e9, **shade)
-        failures = [
-            failure.time / 1e9 for failure in result.failures.latest if failure.space == held.name
-        ]
-        if failures:
-            style = {"color": _RED, "ls": ":", "lw": 2, "label": "failed allocation"}
-            axes.vlines(failures, 0, 1, transform=axes.get_xaxis_transform(), **style)
+    def __init__(self, picture: Picture, view: Span, inches: int) -> None:
+        self.picture, self._view, self._inches = picture, view, inches
+        self._is_job = len(picture.job.members) > 1
+        self._outlier = outlier = picture.job.outlier
+        self._end = max(picture.start_of(m) + m.recording.duration for m in picture.panels)
+        if self._is_job and all(member.recording.complete for member in picture.panels):
+            self._end = view[1]
+        brief = (view[1] - view[0]) // 100
+        self.lanes = [] if self._is_job else lanes_of(outlier.analysis().reader, brief)
 
-    if result.max_rss:
-        time = np.concatenate([*(rows.time for rows in live.values()), [end]])
-        rss = np.concatenate([*(r.process_high_water for r in live.values()), [result.max_rss]])
-        title = f"Process max RSS: {format_size(result.max_rss)}"
-        panel = _Panel(column[-1], title, result.max_rss, end)
-        panel.steps(np.sort(time), np.sort(rss), label="process max RSS", color=_GREEN, lw=1.2)
-    _finish(figure, column, "seconds")
+    def top(self, row: Row) -> int:
+        """How high the row must reach. It is 0 where there is nothing to show."""
+        if isinstance(row, str):
+            of_users = (self.picture.panels[member] for member in self.picture.users(row))
+            return max((panels.top_of(row) for panels in of_users), default=0)
+        panels = self.picture.panels[self._outlier]
+        if row == _DRIVER:
+            return 0 if panels.driver_fits else panels.driver.peak
+        return 0 if self._is_job else panels.max_rss.peak
 
-
-def _lanes(analysis: Analysis) -> list[list[Visit]]:
-    """Visits too close together to tell apart are drawn as one."""
-    lanes: list[list[Visit]] = [[] for _ in range(_MOST_LANES)]
-    finest = analysis.recording.duration // 500
-    for visit in visits_of(analysis.reader):
-        if visit.lane >= _MOST_LANES:
-            continue
-        lane = lanes[visit.lane]
-        if lane and visit.end - lane[-1].start < finest:
-            lane[-1] = lane[-1]._replace(end=visit.end)
+    def draw(self, axes: Any, row: Row, top: int, is_last: bool) -> None:
+        axes.set_xlim(np.divide(self._view, 1e9))
+        axes.ticklabel_format(axis="x", useOffset=False)
+        axes.tick_params(labelbottom=is_last)
+        if is_last:
+            axes.set_xlabel("seconds" + " since the first process started" * self._is_job)
+        if row == _REGIONS:
+            title = self._draw_regions(axes)
+        elif isinstance(row, str):
+            title = self._draw_space(_Panel(axes, top, self._view, self._end), row)
         else:
-            lane.append(visit)
-    return [lane for lane in lanes if lane]
+            title = self._draw_other(_Panel(axes, top, self._view, self._end), row)
+        axes.set_title(printable(title)[: _LETTERS_IN_AN_INCH * self._inches], loc="left", size=10)
 
+    def _draw_space(self, panel: _Panel, space: str) -> str:
+        picture = self.picture
+        if not picture.users(space):
+            return f"{space}: not used"
+        highest = picture.highest(space)
+        panels = picture.panels[highest]
+        own = panels.by_name[space]
+        panel.line(picture.on_the_clock(highest, own.reserved), label="reserved", color=_ORANGE)
+        if panels.shows_driver_in(space):
+            self._draw_driver(panel, highest, panels)
+        for member in picture.users(space):
+            if failures := picture.panels[member].by_name[space].failures:
+                times = [(picture.start_of(member) + failure.time) / 1e9 for failure in failures]
+                style = {"color": _RED, "ls": ":", "lw": 2, "label": "failed allocation"}
+                panel.axes.vlines(times, 0, 1, transform=panel.axes.get_xaxis_transform(), **style)
+        if self._is_job:
+            return self._draw_processes(panel, space, highest)
 
-def _draw_regions(axes: Any, lanes: list[list[Visit]], span: int) -> None:
-    palette = itertools.cycle(_REGION_COLOURS)
-    colours = dict(
-        zip(dict.fromkeys(v.name for lane in lanes for v in lane), palette, strict=False)
-    )
-    for row, lane in enumerate(lanes):
-        bars = [(visit.start / 1e9, (visit.end - visit.start) / 1e9) for visit in lane]
-        axes.broken_barh(bars, (row + 0.05, 0.9), color=[colours[visit.name] for visit in lane])
-        for name, visits in itertools.groupby(lane, lambda visit: visit.name):
-            first, *rest = visits
-            stop = (rest or [first])[-1].end
-            room = int(130 * (stop - first.start) / max(span, 1))
-            if room >= min(len(name), 6):
-                middle = (first.start + stop) / 2e9
-                axes.text(middle, row + 0.5, printable(name)[:room], ha="center", va="center")
-    axes.set_title("Regions", loc="left", fontsize=10)
-    axes.set(ylim=(len(lanes), 0), yticks=[])
-    axes.margins(x=0.01)
-    axes.tick_params(bottom=False)
-    axes.spines[:].set_visible(False)
+        high_water = Curve(own.live.time, np.maximum.accumulate(own.live.size))
+        panel.line(high_water, label="high water", color=_GREY, lw=0.8, ls="--")
+        panel.area(own.live)
+        if (coarse_from := highest.recording.coarse_from) is not None:
+            shade = {"color": _GREY, "alpha": 0.12, "lw": 0, "label": "coarse: peaks only"}
+            panel.axes.axvspan(coarse_from / 1e9, self._end / 1e9, **shade)
+        title = f"{space}: peak {format_size(own.peak)}"
+        if own.holdings.names_lines:
+            title += f", top holder {own.holdings.at_peak[0].line.place}"
+        return title
 
-
-def _draw_job(figure: Any, job: Job) -> None:
-    curves = job_curves(job)
-    end = max(int(curve.time[-1]) for of_space in curves.values() for curve in of_space)
-    column = figure.subplots(len(job.spaces), sharex=True, squeeze=False)[:, 0]
-    for space, axes in zip(job.spaces, column, strict=True):
-        lowest, median, highest = (format_size(m.peaks[space]) for m in job.spreads[space])
-        outlier = job.spreads[space].highest
-        title = (
-            f"{space}: peaks from {lowest}, median {median}, to {highest} ({outlier.process.name})"
-        )
-        panel = _Panel(axes, title, outlier.peaks[space], end)
-        for curve in curves[space]:
+    def _draw_processes(self, panel: _Panel, space: str, highest: Member) -> str:
+        picture = self.picture
+        for member in picture.users(space):
             style: dict[str, Any] = {"label": "other processes", "color": _BLUE, "alpha": 0.6}
-            if curve.member is outlier:
+            if member is highest:
                 style = {"label": "process with the highest peak", "color": _RED, "zorder": 3}
-            panel.steps(curve.time, curve.size, lw=1.2, **style)
-    _finish(figure, column, "seconds since the first process started")
+            live = picture.panels[member].by_name[space].live
+            panel.line(picture.on_the_clock(member, live), lw=1.2, **style)
+        peak = (
+            f"{format_size(picture.panels[highest].by_name[space].peak)} ({highest.process.name})"
+        )
+        if space not in picture.job.spreads:
+            return f"{space}: peak {peak}"
+        lowest, median, _ = (format_size(m.peaks[space]) for m in picture.job.spreads[space])
+        return f"{space}: peaks from {lowest}, median {median}, to {peak}"
 
+    def _draw_other(self, panel: _Panel, row: int) -> str:
+        member, panels = self._outlier, self.picture.panels[self._outlier]
+        if row == _RSS:
+            panel.line(panels.max_rss, label="process max RSS", color=_GREEN, lw=1.2)
+            name, peak = "Process max RSS", panels.max_rss.peak
+        else:
+            self._draw_driver(panel, member, panels)
+            name, peak = "The driver's figure", panels.driver.peak
+        name += f" of {member.process.name}" * self._is_job
+        return f"{name}: {format_size(peak) if peak else 'not known'}"
 
-def _finish(figure: Any, column: Any, time_label: str) -> None:
-    column[-1].set_xlabel(time_label)
-    column[-1].ticklabel_format(axis="x", useOffset=False)
-    legend: dict[str, Any] = {}
-    for axes in column:
-        handles, labels = axes.get_legend_handles_labels()
-        legend.update(zip(labels, handles, strict=True))
-    figure.legend(legend.values(), legend, loc="outside lower center", ncols=6, frameon=False)
+    def _draw_driver(self, panel: _Panel, member: Member, panels: Panels) -> None:
+        curve = self.picture.on_the_clock(member, panels.driver)
+        panel.line(curve, label=driver_label(panels), color=_PURPLE, lw=1.2)
+
+    def _draw_regions(self, axes: Any) -> str:
+        names = dict.fromkeys(stay.name for lane in self.lanes for stay in lane)
+        colours = dict(zip(names, itertools.cycle(_REGION_COLOURS), strict=False))
+        for row, lane in enumerate(self.lanes):
+            bars = [(stay.start / 1e9, (stay.end - stay.start) / 1e9) for stay in lane]
+            axes.broken_barh(bars, (row + 0.05, 0.9), color=[colours[stay.name] for stay in lane])
+            for _, stays in itertools.groupby(lane, lambda stay: stay.name):
+                self._name_stays(axes, row, list(stays))
+        axes.set_ylim(max(len(self.lanes), 1), 0)
+        axes.set_axis_off()
+        return "Regions" if self.lanes else ""
+
+    def _name_stays(self, axes: Any, row: int, stays: list[Stay]) -> None:
+        (first, last), name = self._view, printable(stays[0].name)
+        start, end = max(stays[0].start, first), min(stays[-1].end, last)
+        room = _LETTERS_IN_AN_INCH * self._inches * (end - start) // (last - first)
+        if room >= min(len(name), 6):
+            axes.text((start + end) / 2e9, row + 0.5, name[:room], ha="center", va="center")

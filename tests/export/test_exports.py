@@ -115,7 +115,6 @@ def test_perfetto_copies(lab):
     ("package", "command"),
     [
         ("matplotlib", ["plot"]),
-        ("plotly", ["report"]),
         ("perfetto", ["export", "--to", "perfetto"]),
     ],
 )

@@ -1,83 +1,244 @@
 """The page, driven in Chromium."""
 
-import os
-import shutil
+import re
 
 import pytest
 from awkward import AWKWARD_FILE, PROGRAM, SCRIPT_TAG
-from lab import MIB
-from traces import TraceWriter
+from lab import MIB, TESTS
+from pytest import approx
+from scenes import write_blocks, write_mixed, write_ranks, write_stages
 
-SPIKE = """
-    import numpy as np
-    for step in range(30_000):
-        np.empty(50 << 20 if step == 12_345 else 1000 + step, "u1")
-"""
+import memtrace
 
-
-@pytest.fixture
-def open_report(lab):
-    pytest.importorskip("plotly")
-    playwright = pytest.importorskip("playwright.sync_api")
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("needs Chromium")
-    environment = {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"}
-    with playwright.sync_playwright() as driver:
-        browser = driver.chromium.launch(executable_path=chromium, env=environment)
-        page, requests, errors = browser.new_page(viewport={"width": 1200, "height": 1600}), [], []
-        page.on("request", lambda request: requests.append(request.url))
-        page.on("console", lambda message: message.type == "error" and errors.append(message.text))
-        page.on("pageerror", lambda error: errors.append(error))
-
-        def opened():
-            lab.memtrace("report", ".")
-            page.goto((lab.folder / "report.html").as_uri())
-            page.wait_for_selector("body[data-ready]")
-            return page
-
-        yield opened
-        browser.close()
-    assert requests == [(lab.folder / "report.html").as_uri()]
-    assert errors == []
+FORMAT_1 = TESTS / "release/format1"
 
 
-def test_the_report_keeps_names_as_text(lab, open_report):
+def test_findings_come_first_and_names_stay_text(lab, open_report):
     lab.trace(PROGRAM)
     page = open_report()
-    assert page.evaluate("window.hacked") is None
-    text = page.inner_text("body")
-    assert SCRIPT_TAG[:60] in text
-    assert 'first = np.empty(2 << 20, "u1")' in text
-    assert (
-        text.index("Out of memory")
-        < text.index("Host over time")
-        < text.index("who holds the peak")
+    assert page.tab.evaluate("window.hacked") is None
+    text = page.tab.inner_text("body")
+    assert text.index("Out of memory") < text.index("Host over time") < text.index("who holds the")
+    assert page.titles(".region") == [SCRIPT_TAG]
+    assert page.holders == {"job.py:3": 2 * MIB, f"{AWKWARD_FILE}:1": MIB}
+    assert (f"{AWKWARD_FILE}:1 in <module>", MIB) in page.flame
+    assert page.texts(".label")[0].endswith('job.py:3 first = np.empty(2 << 20, "u1")')
+
+    page.press("Failure")
+    assert page.moment.startswith("The failure to get")
+    assert page.holders == {f"{AWKWARD_FILE}:1": MIB}
+    assert page.span(".timeline .cursor")[0][0] == approx(page.span(".failure")[0][0], rel=0.01)
+
+
+def test_it_opens_calm_on_the_part_in_use(lab, open_report):
+    write_stages(lab.folder)
+    page = open_report()
+    assert page.texts(".spaces button") == ["Cuda 400.0 MiB"]
+    assert page.view() == approx((100, 110), abs=0.3)
+    assert page.moment == "The peak, at 102.00 s: 400.0 MiB live"
+    assert page.texts(".timeline .legend > span") == [
+        *("job.py:1", "job.py:3", "job.py:2"),
+        *("comes and goes", "reserved", "driver's figure"),
+    ]
+    corners = page.tab.eval_on_selector_all("path", "all => all.map(p => p.getAttribute('d'))")
+    assert max(path.count("V") for path in corners) < 12
+    page.press("Whole run")
+    assert page.view() == approx((0, 111), abs=0.3)
+
+
+def test_a_click_shows_that_moment(lab, open_report):
+    write_stages(lab.folder)
+    page = open_report()
+    page.point(105.5)
+    assert page.texts(".timeline .readout") == [
+        "105.50 s 150.0 MiB live 512.0 MiB reserved 900.0 MiB driver's figure"
+    ]
+    page.click(105.5)
+    assert page.moment == "At 105.50 s: 150.0 MiB live"
+    assert page.holders == {"job.py:1": 100 * MIB, "job.py:3": 50 * MIB, "job.py:9": 1024}
+    assert page.flame == [
+        ("all", 150 * MIB + 1024),
+        ("job.py:1 in main", 100 * MIB),
+        ("job.py:3 in main", 50 * MIB),
+    ]
+    page.tab.keyboard.press("ArrowRight")
+    assert page.moment == "At 106.00 s: 230.0 MiB live"
+    page.click(101, ".blocks")
+    assert page.holders == {"job.py:1": 100 * MIB, "job.py:9": 1024}
+    page.press("End")
+    assert page.moment == "The end of the trace, at 110.00 s: 100.0 MiB live"
+
+
+def test_a_drag_shows_the_peak_of_that_window(lab, open_report):
+    write_stages(lab.folder)
+    page = open_report()
+    page.drag(108, 104.5)
+    assert page.view() == page.view(".blocks") == approx((104.5, 108), abs=0.02)
+    assert re.fullmatch(
+        r"The peak from 104.\d+ s to 10[78].\d+ s, at 106.000 s: 230.0 MiB live", page.moment
     )
-    assert f"{AWKWARD_FILE}:1" in page.locator(".legendtext").all_text_contents()
-    assert any(AWKWARD_FILE in label for label in page.locator(".slicetext").all_text_contents())
+    assert page.holders["job.py:4"] == 80 * MIB
+    page.drag(105.9, 106.1)
+    page.drag(105.999, 106.005)
+    assert "job.py:4" in page.texts(".timeline .legend > span"), "churn is resolved from close by"
+    assert len(page.titles(".row:last-of-type .many")) == 0
+    page.tab.dblclick(".timeline .area")
+    assert page.view() == approx((100, 110), abs=0.3)
+    assert page.moment.startswith("The peak, at 102.00 s")
 
 
-def test_the_report_zooms_and_keeps_a_narrow_peak(lab, open_report):
-    lab.trace(SPIKE)
+def test_the_peak_of_a_window_is_exact_in_a_thinned_trace(lab, open_report):
+    lab.trace("""
+        import numpy as np
+        for step in range(100_000):
+            np.empty(50 << 20 if step == 12_345 else (4 << 20) + step * 7919 % 100_003, "u1")
+    """)
+    timeline, page = memtrace.read(lab.file()).timeline("Host"), open_report()
+    assert page.holders["job.py:3"] == 50 * MIB
+    start, end = timeline.time[-120_000], timeline.time[-1]
+    for _ in range(3):
+        page.drag(start + (end - start) / 3, end - (end - start) / 3)
+        start, end, _ = map(float, re.findall(r"([\d.]+) s", page.moment))
+        slack = (end - start) / 1000  # the times are rounded
+        least, most = (
+            timeline.size[(timeline.time >= start - more) & (timeline.time <= end + more)].max()
+            for more in (-slack, slack)
+        )
+        assert least <= page.flame[0][1] <= most
+
+
+def test_the_flame_graph_follows_calls_and_zooms(lab, open_report):
+    lab.trace("""
+        import numpy as np
+        def make(mib):
+            return np.empty(mib << 20, "u1")
+        def both():
+            return make(3), np.empty(1 << 20, "u1")
+        first = both()
+        second = make(2)
+    """)
     page = open_report()
-    chart = "document.querySelector('.chart')"
-    assert page.evaluate(f"Math.max(...{chart}.data[0].y)") == 50
-    assert page.evaluate(f"Math.max(...{chart}.data.find(d => d.line.width).y)") == 50
-    assert page.evaluate(f"{chart}.data[0].y.length") < 4000
-    start, stop = page.evaluate(f"{chart}.layout.xaxis.range")
-    box = page.locator(".nsewdrag").first.bounding_box()
-    page.mouse.move(box["x"] + 0.6 * box["width"], box["y"] + 50)
-    page.mouse.down()
-    page.mouse.move(box["x"] + 0.8 * box["width"], box["y"] + 52, steps=5)
-    page.mouse.up()
-    low, high = page.evaluate(f"{chart}.layout.xaxis.range")
-    assert (high - low) / (stop - start) == pytest.approx(0.2, abs=0.02)
+    assert page.holders["job.py:3"] == 5 * MIB
+    first = [
+        ("job.py:6 in <module>", 4 * MIB),
+        ("job.py:5 in both", 4 * MIB),
+        ("job.py:3 in make", 3 * MIB),
+    ]
+    second = [("job.py:7 in <module>", 2 * MIB), ("job.py:3 in make", 2 * MIB)]
+    assert page.flame[1:] == first + second
+    page.press("second = make(2)")
+    assert page.flame[1:] == second
+    page.tab.locator(".flame button").first.click()
+    assert page.flame[1:] == first + second
 
 
-def test_the_report_of_a_job(lab, open_report):
-    for rank in range(3):
-        with TraceWriter(lab.folder, pid=rank + 1, rank=rank, job="j") as trace:
-            trace.add("allocate", size=(1 + rank) * MIB, line=1)
+def test_blocks_have_names_and_shapes(lab, open_report):
+    lab.trace("""
+        import numpy as np
+        table = np.empty((4096, 4096), "f4")
+        history = [np.empty((1024, 1024), "f4") for _ in range(10)]
+    """)
     page = open_report()
-    assert page.locator(".legendtext").all_text_contents()[:3] == ["rank 0", "rank 1", "rank 2"]
-    assert "who holds the 3.0 MiB of rank 2" in page.inner_text("body")
+    assert [label.partition(" job.py")[0] for label in page.texts(".label")] == [
+        "table (4096, 4096) float32 64.0 MiB",
+        "history[*] (1024, 1024) float32 10 blocks of 4.0 MiB",
+    ]
+    assert (len(page.titles(".block")), page.titles(".idle")) == (11, [])
+
+
+def test_blocks_span_their_lives(lab, open_report):
+    write_stages(lab.folder)
+    page = open_report()
+    spans = [(100, 110), (102, 104), (105, 110)]
+    assert page.span(".block", ".blocks") == [approx(span, abs=0.02) for span in spans]
+    assert page.titles(".many") == ["2,000 blocks of up to 80.0 MiB, from 106.00 s to 110.00 s"]
+
+
+@pytest.mark.hostcuda
+@pytest.mark.usefixtures("launches")
+def test_idle_stretches_are_marked_where_all_uses_are_known(lab, open_report):
+    program = """
+        import cupy as cp, time; from launches import *
+        spare = cp.empty(64 << 20, "u1")
+        late = cp.empty(64 << 20, "u1")
+        early = ones(64)
+        hidden = ones(64); launch(hidden, stream=CAPTURING_STREAM)
+        time.sleep(0.5)
+        launch(late); time.sleep(0.5); launch(late)
+        time.sleep(0.5)
+    """
+    lab.trace(program, "--explain")
+    page = open_report()
+    idle = {}
+    for row, label in enumerate(page.texts(".label"), 1):
+        spans = page.span(f".row:nth-child({row}) .idle", ".blocks")
+        idle[label.split()[0]] = [(start, end) for start, end in spans if end - start > 0.4]
+    assert {name: len(spans) for name, spans in idle.items()} == {
+        "spare": 1,
+        "late": 2,
+        "early": 1,
+        "hidden": 0,
+    }
+    (_, first_use), (last_use, _) = idle["late"]
+    assert last_use - first_use > 0.45
+    assert page.titles(".block")[0].endswith("not used")
+    assert page.texts(".idle-hint")[0].startswith("Hatched")
+
+
+def test_a_mixed_job_opens_on_the_sum(lab, open_report):
+    write_mixed(lab.folder)
+    page = open_report()
+    assert page.texts(".spaces button") == [
+        "Gpu 350.0 MiB",
+        "Cuda 300.0 MiB",
+        "TorchCuda 200.0 MiB",
+    ]
+    assert page.holders == {"job.py:3": 200 * MIB, "job.py:2": 150 * MIB}
+    assert "driver's figure" in page.texts(".legend > span")
+    page.press("Cuda 300.0 MiB")
+    assert page.holders == {"job.py:1": 300 * MIB}
+    assert "driver's figure" not in page.texts(".legend > span")
+
+
+def test_each_rank_of_a_job_can_be_explored(lab, open_report):
+    write_ranks(lab.folder)
+    page = open_report()
+    assert page.texts(".processes .legend > span") == [f"rank {rank}" for rank in range(4)]
+    assert (page.texts(".title"), page.holders["job.py:2"]) == (
+        ["rank 2: Cuda over time"],
+        500 * MIB,
+    )
+    page.press("rank 3")
+    assert page.holders == {"job.py:1": 100 * MIB, "job.py:2": 13 * MIB}
+    page.drag(1.5, 2.5, ".processes")
+    assert page.view(".processes") == approx((1.5, 2.5), abs=0.01)
+
+
+def test_runs_share_their_scale_and_are_named(lab, open_report):
+    write_blocks(lab.folder / "before", [(1, 900, 1, 2)], 3)
+    write_blocks(lab.folder / "after", [(1, 100, 1, 2)], 3, start=2 * 10**18)
+    page = open_report("before", "after")
+    assert page.texts("h1") == ["after", "before"]
+    after, before = (page.texts(f"article:nth-of-type({n}) .level span") for n in (1, 2))
+    assert after == before and after[-1] == "800 MiB"
+
+
+@pytest.mark.parametrize(
+    "path",
+    [FORMAT_1 / f"{name}.memtrace" for name in ("whole", "killed", "coarse", "copies")]
+    + [FORMAT_1 / "whole-Cuda.memspace_usage", FORMAT_1 / "whole.mem_events"],
+    ids=lambda path: path.name,
+)
+def test_every_kind_of_file_opens_on_its_peak(lab, open_report, path):
+    spaces, page = lab.process(path)["spaces"], open_report(path)
+    for number, tab in enumerate(page.texts(".spaces button")):
+        page.tab.locator(".spaces button").nth(number).click()
+        assert page.titles(".moment") == [f"{spaces[tab.split()[0]]['peak_bytes']:,} bytes"]
+    assert (path.stem in ("coarse", "copies")) == (
+        "the trace is coarse" in page.texts(".coarse")[0]
+    )
+
+
+def test_a_run_without_allocations(lab, open_report):
+    write_blocks(lab.folder, [], 1)
+    assert "Nothing was allocated." in open_report().texts("body")[0]

@@ -1,0 +1,1 @@
+"""What the plot and the page draw. It takes further passes, so no other output asks for it."""

@@ -1,0 +1,105 @@
+"""Runs as the plot and the page draw them: processes on one clock, and runs on one scale."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import time
+from dataclasses import dataclass
+
+import numpy as np
+
+from memtrace._analysis.pictures.panels import Panels, names_to_show, panels_of, view_of
+from memtrace._analysis.pictures.steps import Curve, Span
+from memtrace._jobs.jobs import Job
+from memtrace._jobs.members import Member
+
+_MOST_PROCESSES = 32
+_BUCKETS, _LEAST_BUCKETS = 4000, 300  # for all processes together, and for each
+_LONGEST_NAME = 70
+
+
+@dataclass
+class Picture:
+    """One run."""
+
+    job: Job
+    name: str  # tells it from the runs beside it; empty if there are none
+    panels: dict[Member, Panels]
+
+    def users(self, space: str) -> list[Member]:
+        return [member for member, panels in self.panels.items() if space in panels.by_name]
+
+    def highest(self, space: str) -> Member:
+        return max(self.users(space), key=lambda m: self.panels[m].by_name[space].peak)
+
+    def start_of(self, member: Member) -> int:
+        return (member.process.start or 0) - self.job.start
+
+    def on_the_clock(self, member: Member, curve: Curve) -> Curve:
+        """Since the first process started. A process that finished gave its memory back."""
+        if member.recording.complete and len(self.job.members) > 1:
+            curve = Curve.joined([curve, Curve(*np.array([[member.recording.duration], [0]]))])
+        return Curve(curve.time + self.start_of(member), curve.size)
+
+    def view(self, spaces: list[str]) -> Span:
+        """When any of these is in use."""
+        spans = [
+            self.start_of(member)
+            + np.array(self.panels[member].by_name[space].in_use(member.recording.duration))
+            for space in spaces
+            for member in self.users(space)
+        ]
+        end = max(self.start_of(member) + member.recording.duration for member in self.panels)
+        return view_of([(int(start), int(stop)) for start, stop in spans] or [(0, end)])
+
+
+def pictures_of(jobs: list[Job]) -> tuple[list[Picture], list[str]]:
+    """A picture of each run, and the spaces that all of them show."""
+    notable = [job.spreads[space].highest for job in jobs for space in job.spaces]
+    spaces = names_to_show(member.result() for member in notable)
+    pictures = []
+    for job, name in zip(jobs, _names(jobs), strict=True):
+        members = _sample(job)
+        buckets = max(_BUCKETS // len(members), _LEAST_BUCKETS)
+        results = {member: member.result() for member in members}
+        panels = {m: panels_of(m.analysis(), results[m], spaces, buckets) for m in members}
+        pictures.append(Picture(job, name, panels))
+    return pictures, spaces
+
+
+def _sample(job: Job) -> list[Member]:
+    """Of a large job: the lowest, median and highest, and an even sample of the rest."""
+    notable = {job.outlier, *(member for spread in job.spreads.values() for member in spread)}
+    every = -(-len(job.members) // _MOST_PROCESSES)
+    return [m for number, m in enumerate(job.members) if number % every == 0 or m in notable]
+
+
+def _names(jobs: list[Job]) -> list[str]:
+    """By folder, or else by command, or else by when and as whom each run began."""
+    if len(jobs) == 1:
+        return [""]
+    firsts = [job.members[0] for job in jobs]
+    paths = [member.recording.paths[0].absolute().parent.parts for member in firsts]
+    folders = [os.path.join(*parts) for parts in _from_difference(paths)]
+    words = [tuple(member.process.command[1:]) for member in firsts]
+    commands = [shlex.join(command) for command in words]
+    if max(map(len, commands)) > _LONGEST_NAME:
+        commands = [shlex.join(end)[:_LONGEST_NAME] for end in _from_difference(words, context=1)]
+    facts = [told for told in (folders, commands) if len(set(told)) > 1]
+    for names in facts:
+        if len(set(names)) == len(jobs) and all(names):
+            return names
+    facts += [[_clock_time(m.process.start) for m in firsts], [m.recording.stem for m in firsts]]
+    return [", ".join(filter(None, of_run)) for of_run in zip(*facts, strict=True)]
+
+
+def _from_difference(series: list[tuple[str, ...]], context: int = 0) -> list[tuple[str, ...]]:
+    """Each without the start that all share, but for so many words of it, and never emptied."""
+    alike = [len(set(column)) == 1 for column in zip(*series, strict=False)]
+    shared = min([*alike, False].index(False) - context, len(alike) - 1)
+    return [words[max(shared, 0) :] for words in series]
+
+
+def _clock_time(start: int | None) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(start // 10**9)) if start else ""

@@ -1,0 +1,54 @@
+// The largest blocks as bars over time, in the rows of _analysis/pictures/bars.py.
+
+const BAR_PIXELS = 10, MOST_ROW_PIXELS = 60;
+
+// Says whether any idle stretch is in view.
+function drawBlocks(chart, history, view) {
+  const rows = history.rows.map(row => rowOf(row, history.colourOf(row.line), view)).filter(Boolean);
+  chart.draw(view, rows);
+  return rows.some(row => row.querySelector(".idle"));
+}
+
+function rowOf(row, background, view) {
+  const fields = Object.entries(row.blocks), lanes = [];
+  row.blocks.lane.forEach((lane, at) => {
+    (lanes[lane] ??= []).push(Object.fromEntries(fields.map(([name, values]) => [name, values[at]])));
+  });
+  const isBrief = bar => bar.end - bar.start < 2 * BRIEF * (view[1] - view[0]) / COLUMNS;
+  const areChurn = (one, next, gap) => gap < 2 * BRIEF && isBrief(one) && isBrief(next);
+  const inView = lanes.map(lane => barsInView(lane, view, areChurn)).filter(lane => lane.length);
+  if (!inView.length) return null;
+
+  const pixels = Math.min(Math.round(BAR_PIXELS * Math.sqrt(inView.length)), MOST_ROW_PIXELS);
+  const step = pixels / inView.length, height = `${Math.max(step > 3 ? step - 1 : step, 1)}px`;
+  const bars = inView.flatMap((lane, number) => lane.flatMap(bar => {
+    const placed = ({start, end}) => ({...extent(view, start, end), bottom: `${number * step}px`, height});
+    const style = {...placed(bar), background}, title = titleOf(bar, view);
+    const idle = idleStretches(bar).filter(({start, end}) =>
+      Math.min(end, view[1]) - Math.max(start, view[0]) > 3 * (view[1] - view[0]) / COLUMNS);
+    return [element(bar.count > 1 ? "div.bar.many" : "div.bar.block", {title, style}),
+            ...idle.map(stretch => element("div.bar.idle", {style: placed(stretch)}))];
+  }));
+  return element("div.row", {}, labelOf(row), element("div.lanes", {style: {height: `${pixels}px`}}, ...bars));
+}
+
+function idleStretches({start, end, busyFrom, busyTo, count}) {
+  const stretches = count > 1 ? [] : [{start, end: busyFrom}, {start: busyTo, end}];
+  return stretches.filter(idle => idle.end > idle.start);
+}
+
+function labelOf({name, array, place, source, blocks}) {
+  const count = blocks.count.reduce((sum, more) => sum + more), most = Math.max(...blocks.size);
+  const size = (Math.min(...blocks.size) < most ? "up to " : "") + formatSize(most);
+  const sizes = count > 1 ? `${counted(count, "block")} of ${size}` : size;
+  const words = [["b", name], ["span", array], ["span", sizes], ["span", place], ["span.faint", source]];
+  return element("div.label", {}, ...words.flatMap(([tag, text]) => text ? [element(tag, {}, text), " "] : []));
+}
+
+function titleOf(bar, view) {
+  const between = ({start, end}) => `from ${formatTime(start, view)} to ${formatTime(end, view)}`;
+  if (bar.count > 1) return `${counted(bar.count, "block")} of up to ${formatSize(bar.size)}, ${between(bar)}`;
+  const isUnused = bar.busyTo === bar.start && bar.end > bar.start;
+  const idle = isUnused ? ["not used"] : idleStretches(bar).map(part => `idle ${between(part)}`);
+  return [`${formatSize(bar.size)}, ${between(bar)}`, ...idle].join("\n");
+}

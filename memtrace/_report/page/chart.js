@@ -1,0 +1,124 @@
+// What all charts over time share: their axes, the cursor, and what the pointer does.
+
+const CLICK_PIXELS = 2;  // to each side: what a click covers, and what a drag must exceed
+
+class Chart {
+  // `on` hears of a click (its time, and the time that it covers), a drag and a double click.
+  constructor(node, on) {
+    const [area, legend, cursor, selection, readout] =
+      ["area", "legend", "cursor", "selection", "readout"].map(name => element(`div.${name}`));
+    Object.assign(this, {node, on, area, legend, cursor, selection, readout, start: null});
+    cursor.hidden = selection.hidden = readout.hidden = true;
+    node.append(area, legend);
+    area.onpointerdown = event => this.#press(event);
+    area.onpointermove = event => this.#move(event);
+    area.onpointerup = event => this.#release(event);
+    area.onpointerleave = area.onpointercancel = () => this.#rest();
+    area.ondblclick = on.back;
+  }
+
+  // `tell` gives the words for the time under the pointer.
+  draw(view, contents, legend = [], tell = null) {
+    Object.assign(this, {view, tell});
+    const ticks = ticksWithin(view[0] / SECOND, view[1] / SECOND, 8).map(({value, text}) => element(
+      "div.tick", {style: {left: percent(partOf(view, value * SECOND))}}, element("span", {}, `${text} s`)));
+    this.area.replaceChildren(...contents, ...ticks, this.cursor, this.selection, this.readout);
+    this.legend.replaceChildren(...legend.map(([mark, name]) => element("span", {}, mark, " ", name)));
+  }
+
+  mark(time) {
+    const part = partOf(this.view, time);
+    this.cursor.hidden = part < 0 || part > 1;
+    this.cursor.style.left = percent(part);
+  }
+
+  #pointer({clientX}) {
+    const {left, width} = this.area.getBoundingClientRect(), [from, to] = this.view;
+    const part = Math.min(Math.max((clientX - left) / width, 0), 1);
+    const time = from + part * (to - from), reach = CLICK_PIXELS * (to - from) / width;
+    const isDrag = this.start !== null && Math.abs(time - this.start) > 2 * reach;
+    return {part, time, reach, dragged: isDrag && [this.start, time].sort((a, b) => a - b)};
+  }
+
+  #press(event) {
+    if (event.button) return;
+    this.start = this.#pointer(event).time;
+    this.area.setPointerCapture(event.pointerId);
+  }
+
+  #move(event) {
+    const {part, time, reach, dragged} = this.#pointer(event);
+    this.selection.hidden = !dragged;
+    if (dragged) Object.assign(this.selection.style, extent(this.view, ...dragged));
+    this.readout.hidden = !this.tell;
+    this.readout.textContent = this.tell?.(time, reach);
+    const side = part < 0.7 ? "14px" : "calc(-100% - 14px)";
+    Object.assign(this.readout.style, {left: percent(part), transform: `translateX(${side})`});
+  }
+
+  #release(event) {
+    if (this.start === null) return;
+    const {time, reach, dragged} = this.#pointer(event);
+    this.#rest();
+    if (dragged) this.on.drag([dragged[0], Math.max(dragged[1], dragged[0] + 10)]);
+    else this.on.click(time, reach);
+  }
+
+  #rest() {
+    this.start = null;
+    this.selection.hidden = this.readout.hidden = true;
+  }
+}
+
+function partOf([from, to], time) {
+  return (time - from) / (to - from);
+}
+
+// The style of an element that spans what is in view of this time.
+function extent(view, start, end) {
+  const [left, right] = [Math.max(partOf(view, start), 0), Math.min(partOf(view, end), 1)];
+  return {left: percent(left), width: percent(right - left)};
+}
+
+// About so many round numbers.
+function ticksWithin(low, high, count) {
+  const rough = (high - low) / count, power = Math.floor(Math.log10(rough));
+  const step = [1, 2, 5, 10].map(digit => digit * 10 ** power).find(size => size * 1.3 >= rough);
+  const first = Math.ceil(low / step), digits = Math.max(-Math.floor(Math.log10(step) + 1e-9), 0);
+  return Array.from({length: Math.floor(high / step) - first + 1}, (_, at) => (first + at) * step)
+    .map(value => ({value, text: value.toFixed(digits)}));
+}
+
+// Curves, each with its `columns`, drawn in order on one scale. One that `fills` reaches down to 0.
+// They stop at `end`, which is a part of the view.
+function plotOf(curves, top, pixels, end = 1) {
+  const [unit, name] = unitFor(top), height = 1.05 * Math.max(top, 1);
+  const levels = ticksWithin(0, height / unit, 5).map(({value, text}) => element(
+    "div.level", {style: {bottom: percent(value * unit / height)}}, element("span", {}, `${text} ${name}`)));
+  const paths = curves.map(({columns, colour, name, fills, width = 1.5}) => {
+    const y = size => COLUMNS * (1 - size / height), x = column => column * end;
+    const steps = columns.map((size, at) => size === columns[at - 1] ? "" : `H${x(at)}V${y(size)}`);
+    const d = `M0 ${y(fills ? 0 : columns[0])}${steps.join("")}H${x(COLUMNS)}${fills ? `V${y(0)}Z` : ""}`;
+    const paint = fills ? {fill: colour} : {fill: "none", stroke: colour, "stroke-width": width};
+    return svgElement("path", {d, ...paint}, svgElement("title", {}, name));
+  });
+  const picture = svgElement("svg", {viewBox: `0 0 ${COLUMNS} ${COLUMNS}`, preserveAspectRatio: "none"}, ...paths);
+  return element("div.plot", {style: {height: `${pixels}px`}}, ...levels, picture);
+}
+
+// The bars of one lane that are in view. Neighbours become one if they `belong` together.
+function barsInView(bars, [from, to], belong) {
+  const joined = [], column = (to - from) / COLUMNS;
+  let previous;
+  for (const bar of bars.filter(({start, end}) => end >= from && start <= to)) {
+    const last = joined.at(-1);
+    if (last && belong(previous, bar, (bar.start - last.end) / column)) {
+      const [end, size] = [Math.max(last.end, bar.end), Math.max(last.size, bar.size)];
+      Object.assign(last, {end, size, count: last.count + bar.count});
+    } else {
+      joined.push({...bar});
+    }
+    previous = bar;
+  }
+  return joined;
+}

@@ -1,0 +1,77 @@
+// Look-ups in one space's history, which _analysis/pictures/moments.py has made.
+
+const COLOURS = ["#6f9bc9", "#f2a65e", "#7fbf7b", "#c394bb", "#e88a87",
+                 "#86c5c1", "#e6cd63", "#b09580", "#f4b6c8"];
+const OTHER_COLOUR = "#b9c0c7";
+
+function runningSums(counts) {
+  let sum = 0;
+  return [0, ...counts.map(count => (sum += count))];
+}
+
+class SpaceHistory {
+  constructor(data) {
+    Object.assign(this, data);
+    this.frames = data.frames.map(([place, name, source]) => ({place, name, source}));
+    this.firstChanges = runningSums(data.changeCounts);
+    this.firstFrames = runningSums(data.depths);
+    this.layerSizes = this.#layerSizes();
+  }
+
+  colourOf(line) {
+    return COLOURS[this.layers.indexOf(line)] ?? OTHER_COLOUR;
+  }
+
+  blamedFrame(holder) {
+    return this.frames[this.blamedFrames[holder]];
+  }
+
+  // Outermost first.
+  framesOf(holder) {
+    const numbers = this.stackFrames.slice(this.firstFrames[holder], this.firstFrames[holder + 1]);
+    return numbers.reverse().map(number => this.frames[number]);
+  }
+
+  // Each holder that has any bytes at this moment, with them.
+  heldAt(moment) {
+    const held = new Float64Array(this.lines.length);
+    for (let at = 0; at < this.firstChanges[moment + 1]; at++) {
+      held[this.changeHolders[at]] += this.changeBytes[at];
+    }
+    return [...held.entries()].filter(([, bytes]) => bytes > 0);
+  }
+
+  // A window that ends within a bucket is widened to all of it, since only then is its peak known.
+  peakWithin([from, to]) {
+    let [first, last] = [from, to].map(time => Math.max(positionAt(this.time, time), 0));
+    if (this.isWithinBucket[first]) {
+      while (this.isWithinBucket[first - 1]) first--;
+      from = this.time[first];
+    }
+    while (this.isWithinBucket[last]) to = this.time[++last];
+    let moment = first;
+    for (let at = first; at <= last; at++) if (this.size[at] > this.size[moment]) moment = at;
+    return {moment, time: Math.max(this.time[moment], from), window: [from, to]};
+  }
+
+  // The highest moment under a pointer that covers so much time to each side.
+  near(time, reach) {
+    const {moment} = this.peakWithin([time - reach, time + reach]);
+    const lasts = moment === positionAt(this.time, time) && !this.isWithinBucket[moment];
+    return {moment, time: lasts ? time : this.time[moment]};
+  }
+
+  // The bytes of each layer at each moment, and last those of all other lines.
+  #layerSizes() {
+    const rest = this.layers.length, held = Array(rest + 1).fill(0);
+    const layerOf = this.lines.map(line => (this.layers.indexOf(line) + rest + 1) % (rest + 1));
+    const sizes = held.map(() => new Float64Array(this.time.length));
+    this.time.forEach((_, moment) => {
+      for (let at = this.firstChanges[moment]; at < this.firstChanges[moment + 1]; at++) {
+        held[layerOf[this.changeHolders[at]]] += this.changeBytes[at];
+      }
+      held.forEach((bytes, layer) => (sizes[layer][moment] = bytes));
+    });
+    return sizes;
+  }
+}

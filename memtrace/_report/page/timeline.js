@@ -1,0 +1,90 @@
+// The timeline of one process: what stays in layers by line, and what comes and goes above them.
+
+const REGION_COLOURS = ["#dce8f4", "#dcefd8", "#fbe5cd", "#e6e3f1", "#f9dcd3", "#f4f1c9"];
+const INK = "#1c2833", CHURN_COLOUR = "#e4e8ec";
+const PLOT_PIXELS = 240, LANE_PIXELS = 20;
+
+// `leastTop` is the scale that the view shares with other processes and runs, or 0.
+function drawTimeline(chart, process, history, view, leastTop) {
+  const drawn = [view[0], Math.max(Math.min(view[1], process.duration), view[0] + 1)];
+  const {reserved, driver, failures} = history, highest = envelope(history, drawn);
+  const others = [reserved && {...reserved, name: "reserved", colour: "#e08e0b"},
+                  driver && {...driver, colour: "#7b52a1"}].filter(Boolean);
+  const lines = others.filter(curve => curve.fits !== false)
+    .map(curve => ({...curve, columns: envelope(curve, drawn)}));
+  const layers = layersOf(history, highest, drawn);
+  const outline = {name: "live", columns: highest, colour: "#4a5a6a", width: 1};
+  const top = Math.max(leastTop, ...highest, ...lines.flatMap(line => line.columns));
+  const marks = failures.filter(({time}) => view[0] <= time && time <= view[1])
+    .map(({time}) => element("div.failure", {style: {left: percent(partOf(view, time))}}));
+
+  const legend = [
+    ...layers.filter(layer => layer.shows).map(({colour, name}) => [swatch(colour), name]),
+    ...lines.map(({colour, name}) => [swatch(colour, "stroke"), name]),
+  ];
+  if (driver?.fits === false) legend.push(["", `${driver.name}: up to ${formatSize(driver.peak)}, off the scale`]);
+  if (marks.length) legend.push([swatch("#c0392b", "stroke"), "failed allocation"]);
+  const tell = (pointed, reach) => {
+    const {moment, time} = history.near(Math.min(pointed, process.duration), reach);
+    const sizes = others.map(curve => `${formatSize(sizeAt(curve, time))} ${curve.name}`);
+    return [formatTime(time, view), `${formatSize(history.size[moment])} live`, ...sizes].join("\n");
+  };
+  const curves = [...layers.reverse(), ...lines, outline];
+  const plot = plotOf(curves, top, PLOT_PIXELS, partOf(view, drawn[1]));
+  chart.draw(view, [regionLanes(process.regions, view), plot, ...marks], legend, tell);
+}
+
+function sizeAt({time, size}, when) {
+  return size[positionAt(time, when)] ?? 0;
+}
+
+// From the bottom up. The columns of each are the height of its upper edge.
+function layersOf(history, highest, view) {
+  const least = Math.max(...highest) / 100, rest = history.layers.length ? "other lines" : "live";
+  let below = highest.map(() => 0);
+  const layer = (name, colour, columns) => {
+    const shows = columns.filter((size, at) => size - below[at] > least).length > BRIEF;
+    below = columns;
+    return {name, colour, columns, shows, fills: true};
+  };
+  const steady = steadyParts(history.time, history.layerSizes, view).map((sizes, number) => {
+    const line = history.layers[number];
+    const name = line ? history.blamedFrame(history.lines.indexOf(line)).place : rest;
+    const columns = sizes.map((size, at) => Math.min(below[at] + size, highest[at]));
+    return layer(name, history.colourOf(line), columns);
+  });
+  return [...steady, layer("comes and goes", CHURN_COLOUR, highest)];
+}
+
+function regionLanes(lanes, view) {
+  const names = [...new Set(lanes.flat().map(stay => stay.name))];
+  const areOneRun = (one, next, gap) => gap < 4 && one.name === next.name;
+  const bars = lanes.flatMap((stays, lane) =>
+    barsInView(stays, view, areOneRun).map(({name, start, end, count}) => {
+      const title = count > 1 ? `${name} (${counted(count, "visit")})` : name;
+      const background = REGION_COLOURS[names.indexOf(name) % REGION_COLOURS.length];
+      const style = {...extent(view, start, end), top: `${lane * LANE_PIXELS}px`, height: "18px", background};
+      return element("div.bar.region", {title, style}, end - start > (view[1] - view[0]) / 40 ? title : "");
+    }));
+  return element("div.lanes", {style: {height: `${lanes.length * LANE_PIXELS}px`}}, ...bars);
+}
+
+// The processes of a job on one clock, the chosen one in front.
+function drawProcesses(chart, space, chosen, view) {
+  const isFew = space.processes.length <= COLOURS.length;
+  const curves = space.processes.map((process, at) => ({
+    ...process,
+    columns: envelope(process, view),
+    ...(process.stem === chosen.stem ? {colour: INK, width: 2} : {colour: isFew ? COLOURS[at] : OTHER_COLOUR}),
+  }));
+  const named = curves.filter(curve => isFew || curve.colour === INK);
+  const legend = named.map(({colour, name}) => [swatch(colour, "stroke"), name]);
+  if (!isFew) legend.push([swatch(OTHER_COLOUR, "stroke"), "other processes"]);
+  const tell = time => {
+    const column = Math.min(Math.floor(partOf(view, time) * COLUMNS), COLUMNS - 1);
+    const sizes = named.map(({name, columns}) => `${name}: up to ${formatSize(columns[column])}`);
+    return [formatTime(time, view), ...sizes].join("\n");
+  };
+  curves.sort((one, other) => (one.colour === INK) - (other.colour === INK));
+  chart.draw(view, [plotOf(curves, space.peak, 160)], legend, tell);
+}

@@ -1,0 +1,85 @@
+"""The page in Chromium, read and handled as a person would."""
+
+import os
+import shutil
+from contextlib import contextmanager
+
+import pytest
+
+
+@contextmanager
+def chromium():
+    playwright = pytest.importorskip("playwright.sync_api")
+    if not (path := shutil.which("chromium")):
+        pytest.skip("needs Chromium")
+    environment = {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"}
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=path, env=environment)
+
+
+class Page:
+    def __init__(self, tab):
+        self.tab = tab
+
+    def texts(self, selector):
+        return [" ".join(text.split()) for text in self.tab.locator(selector).all_inner_texts()]
+
+    def titles(self, selector):
+        return [part.get_attribute("title") for part in self.tab.locator(selector).all()]
+
+    def press(self, name):
+        self.tab.get_by_role("button", name=name).first.click()
+
+    @property
+    def moment(self):
+        return self.texts(".moment")[0]
+
+    @property
+    def holders(self):
+        """Exact bytes by place."""
+        sizes = (int(title.split()[0].replace(",", "")) for title in self.titles(".holders .size"))
+        return dict(zip(self.texts(".holders .place"), sizes, strict=True))
+
+    @property
+    def flame(self):
+        """Each frame, such as "job.py:3 in main", with its exact bytes. Callers come first."""
+        frames = (title.splitlines() for title in self.titles(".flame button"))
+        return [(lines[0], int(lines[-1].split()[0].replace(",", ""))) for lines in frames]
+
+    def view(self, chart=".timeline"):
+        """In seconds."""
+        return self.span(f"{chart} .area", chart)[0]
+
+    def span(self, selector, chart=".timeline"):
+        """The seconds that each of these elements covers, read off the chart's axis."""
+        x, seconds, scale = self._axis(chart)
+        boxes = (part.bounding_box() for part in self.tab.locator(selector).all())
+        return [
+            tuple(seconds + (edge - x) / scale for edge in (box["x"], box["x"] + box["width"]))
+            for box in boxes
+        ]
+
+    def point(self, time, chart=".timeline"):
+        area = self.tab.locator(f"{chart} .area").first
+        area.scroll_into_view_if_needed()
+        (x, seconds, scale), box = self._axis(chart), area.bounding_box()
+        self.tab.mouse.move(x + (time - seconds) * scale, box["y"] + box["height"] - 8, steps=2)
+
+    def click(self, time, chart=".timeline"):
+        self.point(time, chart)
+        self.tab.mouse.down()
+        self.tab.mouse.up()
+
+    def drag(self, start, end, chart=".timeline"):
+        self.point(start, chart)
+        self.tab.mouse.down()
+        self.point(end, chart)
+        self.tab.mouse.up()
+
+    def _axis(self, chart):
+        ticks = self.tab.locator(chart).first.locator(".tick")
+        (x, first), (other_x, last) = (
+            (tick.bounding_box()["x"], float(tick.text_content().split()[0]))
+            for tick in (ticks.first, ticks.last)
+        )
+        return x, first, (other_x - x) / (last - first)
