@@ -1,0 +1,99 @@
+"""What looking at the heap costs: one look, a heap ten times as large, and the solver."""
+
+import importlib.util
+import os
+import statistics
+import subprocess
+import sys
+import time
+
+from solver import SAMPLE
+from tables import print_table, spread
+
+ROUNDS = 9
+
+PRELUDE = """
+import gc, time
+import numpy as np
+from memtrace._record import _core, session
+
+def seconds(work):
+    started = time.thread_time()
+    work()
+    return time.thread_time() - started
+
+def look():
+    assert _core.heap_look(session.running[0].recorder)
+
+arrays = [np.empty(1 << 20) for _ in range(100)]
+"""
+
+BESIDE_THE_COLLECTOR = """
+import torch
+gc.collect()
+for _ in range({rounds}):
+    print(seconds(gc.collect), seconds(look))
+"""
+
+# Each record is four containers, and one in a hundred has an array.
+GROWING = """
+class Record:
+    def __init__(self, number, before):
+        self.before, self.tags = before, {{"items": [number, (self,)]}}
+        self.array = None if number % 100 else np.empty(16)
+
+def look_at(count):
+    records = [None]
+    for number in range(count):
+        records.append(Record(number, records[-1]))
+    time_taken = seconds(look)
+    del records
+    gc.collect()
+    return time_taken
+
+gc.disable()
+for _ in range({rounds}):
+    print(look_at(50_000), look_at(500_000))
+"""
+
+# Explain also follows uses and copies, which have a benchmark of their own.
+LOOKS_ALONE = """
+import runpy, sys
+if sys.argv.pop(1) == "looks":
+    import memtrace
+    from memtrace._record.sources import cupti, uses
+    cupti.is_wanted = uses.is_wanted = lambda settings: False
+    with memtrace.trace(explain=True):
+        runpy.run_path({sample!r}, run_name="__main__")
+else:
+    runpy.run_path({sample!r}, run_name="__main__")
+"""
+
+
+def run(folder, has_gpu):
+    def pairs(program):
+        environment = {**os.environ, "MEMTRACE": "1", "MEMTRACE_QUIET": "1"}
+        command = [sys.executable, "-c", PRELUDE + program.format(rounds=ROUNDS)]
+        output = subprocess.check_output(command, cwd=folder, env=environment, text=True)
+        return [[float(word) for word in line.split()] for line in output.splitlines()]
+
+    def solver(way):
+        command = [sys.executable, "-c", LOOKS_ALONE.format(sample=str(SAMPLE)), way]
+        started = time.perf_counter()
+        flags = [] if has_gpu else ["--cpu", "--size=512"]
+        subprocess.run([*command, *flags], cwd=folder, check=True, capture_output=True)
+        return time.perf_counter() - started
+
+    def row(work, pairs):
+        times = (f"{1000 * statistics.median(side):.1f}" for side in zip(*pairs, strict=True))
+        ratios = [second / first for first, second in pairs]
+        return [work, *times, f"{statistics.median(ratios):.2f} ± {spread(ratios):.2f}"]
+
+    rows = [row("A look at 200,000 and at 2,000,000 objects, CPU time", pairs(GROWING))]
+    if importlib.util.find_spec("torch"):
+        work = "`gc.collect()` and a look, with PyTorch imported, CPU time"
+        rows.append(row(work, pairs(BESIDE_THE_COLLECTOR)))
+    solver("untraced")  # compiles the kernels
+    runs = [(solver("untraced"), solver("looks")) for _ in range(ROUNDS)]
+    rows.append(row("solver.py, untraced and with the looks of explain", runs))
+    print_table("Looking at the heap: milliseconds", ["Work", "First", "Second", "Ratio"], rows)
