@@ -4,11 +4,13 @@
 
 /* Nodes are found through a map of the address space, made page by page. Unlike a hash table it
  * keeps neighbours together, so a large heap costs no more for each object than a small one. */
-#define PAGE_BITS 14
+#define PAGE_BITS 13
 #define CELL_BITS 5 /* no object that is a node has fewer than 32 bytes */
 #define CELLS (1 << (PAGE_BITS - CELL_BITS))
-#define RECENT_PAGES 4096
+#define RECENT_PAGES 16384
+#define USUAL_NODES 60000
 #define LOOK_AHEAD 8
+#define QUEUE_LENGTH 256
 
 Nodes nodes;
 Indices edges;
@@ -27,6 +29,19 @@ typedef struct {
 } Stranger;
 
 static VECTOR(Stranger) strangers;
+static VECTOR(PyObject *) borrowed; /* once for each edge that is not in the object's count */
+
+/* Most of a look's time would go to waiting for the objects that are referred to. So references
+ * wait here while those are fetched from memory. */
+static struct {
+    PyObject *targets[QUEUE_LENGTH];
+    size_t count;
+    uint32_t source;
+} queue;
+
+/* In the queue, it begins the references of the next node. */
+static PyObject next_node = {.ob_type = &PyBaseObject_Type};
+#define NEXT_NODE (&next_node)
 
 static inline uint32_t *cell_of(const void *address)
 {
@@ -48,7 +63,7 @@ uint32_t graph_find(const void *address)
     return cell && NODE(*cell)->object == address ? *cell : 0;
 }
 
-uint32_t graph_add(PyObject *object)
+ALWAYS_INLINE uint32_t add_node(PyObject *object)
 {
     uint32_t *cell = cell_of(object);
     if (RARELY(!cell)) {
@@ -65,21 +80,37 @@ uint32_t graph_add(PyObject *object)
     return *cell;
 }
 
+uint32_t graph_add(PyObject *object)
+{
+    return add_node(object);
+}
+
 uint32_t graph_add_frame(RawFrame *frame, Sort sort)
 {
     return PUSH(nodes, (Node){(PyObject *)frame, .sort = sort});
 }
 
+/* A quarter of a typical heap is these, which lead only to a module or to a type made in C. */
+static inline bool is_dead_end(PyObject *object)
+{
+    PyTypeObject *type = Py_TYPE(object);
+    if (type == &_PyWeakref_RefType)
+        return !((PyWeakReference *)object)->wr_callback;
+    return type == &PyWrapperDescr_Type || type == &PyMethodDescr_Type;
+}
+
 static void add_tracked(PyObject *object)
 {
-    if (Py_REFCNT(object) > 0)
-        graph_add(object);
+    if (Py_REFCNT(object) > 0 && !is_dead_end(object))
+        add_node(object);
 }
 
 void graph_begin(void)
 {
     sorts_forget();
     memset(recent_pages, 0, sizeof recent_pages);
+    if (!HAS_ROOM(nodes, USUAL_NODES) || !HAS_ROOM(cells, 16 * USUAL_NODES))
+        longjmp(abandon_look, 1);
     PUSH(nodes, (Node){0});
     each_tracked_object(add_tracked);
 }
@@ -91,26 +122,50 @@ static bool may_hide_arrays(PyObject *object)
     return PyDict_CheckExact(object) || PyTuple_CheckExact(object);
 }
 
-static int add_edge(PyObject *target, void *Py_UNUSED(context))
+static inline void add_edge(PyObject *target)
 {
-    Sort sort = target ? sort_of(target) : ATOM;
-    if (sort == ATOM)
-        return 0;
     const uint32_t *cell = cell_of(target);
     uint32_t node = cell ? *cell : 0;
     if (!node) {
+        Sort sort = sort_of(target);
         bool is_whole = may_hide_arrays(target) || sort == NUMPY_ARRAY || sort == CUPY_ARRAY ||
                         !PyType_IS_GC(Py_TYPE(target));
         if (!is_whole || Py_REFCNT(target) < 1)
-            return 0;
-        if (!HAS_ROOM(strangers, 1))
-            return -1;
+            return;
         strangers.items[strangers.count++] = (Stranger){target, (uint32_t)edges.count};
     }
-    if (!HAS_ROOM(edges, 1))
-        return -1;
     edges.items[edges.count++] = node;
+}
+
+/* Fails, as a tp_traverse expects, with -1. */
+static int empty_queue(void)
+{
+    if (!HAS_ROOM(edges, QUEUE_LENGTH) || !HAS_ROOM(strangers, QUEUE_LENGTH))
+        return -1;
+    size_t count = 0;
+    for (size_t at = 0; at < queue.count; at++) { /* without a branch, which would be a guess */
+        PyObject *target = queue.targets[count] = queue.targets[at];
+        count += (sort_of(target) != ATOM) | (target == NEXT_NODE);
+    }
+    for (size_t at = 0; at < count; at++)
+        if (queue.targets[at] != NEXT_NODE)
+            add_edge(queue.targets[at]);
+        else
+            NODE(++queue.source)->first_edge = (uint32_t)edges.count;
+    queue.count = 0;
     return 0;
+}
+
+static inline int enqueue(PyObject *target)
+{
+    __builtin_prefetch(target);
+    queue.targets[queue.count++] = target;
+    return queue.count == QUEUE_LENGTH ? empty_queue() : 0;
+}
+
+static int visit(PyObject *target, void *Py_UNUSED(context))
+{
+    return target ? enqueue(target) : 0;
 }
 
 static int traverse_frame(RawFrame *frame, Sort sort)
@@ -120,34 +175,56 @@ static int traverse_frame(RawFrame *frame, Sort sort)
     int end = sort == VARIABLES ? variables : is_exact ? slots : 0;
     for (int index = sort == VARIABLES ? 0 : variables; index < end; index++) {
         PyObject *value = frame_slot(frame, index, &is_borrowed);
-        size_t before = edges.count;
-        if (add_edge(value, NULL))
+        if (visit(value, NULL))
             return -1;
-        if (is_borrowed && edges.count > before) {
-            uint32_t node = graph_add(value);
-            NODE(node)->unseen++;
-        }
+        if (is_borrowed && value)
+            PUSH(borrowed, value);
     }
-    return sort == VARIABLES ? add_edge(frame_namespace(frame), NULL) : 0;
+    return sort == VARIABLES ? visit(frame_namespace(frame), NULL) : 0;
+}
+
+/* Functions are the most common objects, and half of their references are to strings and code. */
+static int traverse_function(const PyFunctionObject *function)
+{
+    return visit(function->func_globals, NULL) || visit(function->func_defaults, NULL) ||
+           visit(function->func_kwdefaults, NULL) || visit(function->func_closure, NULL) ||
+           visit(function->func_dict, NULL) || visit(function->func_annotations, NULL);
 }
 
 static int traverse(PyObject *object, Sort sort)
 {
     if (sort == VARIABLES || sort == OPERANDS)
         return traverse_frame((RawFrame *)object, sort);
-    if (sort == NUMPY_ARRAY && numpy_traverse(object, add_edge, NULL))
+    if (sort == NUMPY_ARRAY && numpy_traverse(object, visit, NULL))
         return -1;
     PyTypeObject *type = Py_TYPE(object);
-    return PyType_IS_GC(type) && type->tp_traverse ? type->tp_traverse(object, add_edge, NULL) : 0;
+    if (type == &PyFunction_Type)
+        return traverse_function((PyFunctionObject *)object);
+    return PyType_IS_GC(type) && type->tp_traverse ? type->tp_traverse(object, visit, NULL) : 0;
+}
+
+static inline void fetch_ahead(uint32_t index)
+{
+    if (index + 2 * LOOK_AHEAD >= nodes.count)
+        return;
+    const char *far = (const char *)NODE(index + 2 * LOOK_AHEAD)->object;
+    __builtin_prefetch(far);
+    __builtin_prefetch(far + 64);
+    const Node *near = NODE(index + LOOK_AHEAD);
+    if (near->sort == CONTAINER && PyDict_CheckExact(near->object)) {
+        const char *keys = (const char *)((PyDictObject *)near->object)->ma_keys;
+        __builtin_prefetch(keys);
+        __builtin_prefetch(keys + 64);
+    }
 }
 
 void graph_connect(void)
 {
+    queue.count = queue.source = 0;
     for (uint32_t index = 1; index < nodes.count; index++) {
-        if (index + LOOK_AHEAD < nodes.count)
-            __builtin_prefetch(NODE(index + LOOK_AHEAD)->object);
-        NODE(index)->first_edge = (uint32_t)edges.count;
-        if (traverse(NODE(index)->object, NODE(index)->sort))
+        fetch_ahead(index);
+        if (enqueue(NEXT_NODE) || traverse(NODE(index)->object, NODE(index)->sort) ||
+            (index + 1 == nodes.count && empty_queue()))
             longjmp(abandon_look, 1);
         EACH (stranger, strangers)
             edges.items[stranger->edge] = graph_add(stranger->object);
@@ -156,4 +233,6 @@ void graph_connect(void)
     PUSH(nodes, (Node){.first_edge = (uint32_t)edges.count});
     EACH (target, edges)
         NODE(*target)->unseen--;
+    EACH (object, borrowed)
+        NODE(graph_find(*object))->unseen++;
 }

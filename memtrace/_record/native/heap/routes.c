@@ -56,18 +56,22 @@ static bool is_side_way(const Node *node, const Node *part)
 
 static void mark_side_ways(void)
 {
-    EACH_NODE (index)
-        EACH_EDGE (edge, index) {
-            Node *part = NODE(edges.items[edge]);
-            if (!part->wanted || part->parent == index || !is_side_way(NODE(index), part))
-                continue;
-            if (!NODE(index)->origin || part->other_parents >= MOST_PARENTS) {
-                part->other_parents = MOST_PARENTS + 1;
-            } else if (!NODE(index)->wanted) {
-                part->other_parents++;
-                mark_way(index, ON_SIDE_WAY, part->route);
-            }
+    uint32_t index = 1;
+    for (uint32_t edge = 0; edge < edges.count; edge++) {
+        Node *part = NODE(edges.items[edge]);
+        if (!part->wanted)
+            continue;
+        while (NODE(index + 1)->first_edge <= edge)
+            index++;
+        if (part->parent == index || !is_side_way(NODE(index), part))
+            continue;
+        if (!NODE(index)->origin || part->other_parents >= MOST_PARENTS) {
+            part->other_parents = MOST_PARENTS + 1;
+        } else if (!NODE(index)->wanted) {
+            part->other_parents++;
+            mark_way(index, ON_SIDE_WAY, part->route);
         }
+    }
 }
 
 static void link_route(uint32_t target, Label label)

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #define FIRST_BYTES ((size_t)256 << 10)
+#define HUGE_PAGE ((size_t)2 << 20)
 #define LARGEST_BYTES ((size_t)16 << 30) /* so that indices fit in 32 bits */
 #define MOST_VARIABLES 32
 
@@ -29,6 +30,8 @@ bool vector_grow(Vector *vector, size_t bytes)
                                        MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (items == MAP_FAILED)
         return false;
+    if (mapped >= HUGE_PAGE) /* faults on small pages would be a third of a look's time */
+        madvise(items, mapped, MADV_HUGEPAGE);
     if (!vector->items)
         vectors[vector_count++] = vector;
     vector->items = items;
