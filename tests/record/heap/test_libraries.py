@@ -55,6 +55,8 @@ def test_tensors_have_keepers_and_shapes_and_no_mode_hears_of_it(lab, device):
         leaf.grad = new(6, 1 << 20)
         halves = new(7, 1 << 20).view(torch.bfloat16)
         storage = new(8, 1 << 20).untyped_storage()
+        saved = new(10, 1 << 20)
+        loss = (saved * torch.ones(1, device="{device}", requires_grad=True)).sum()
         gc.disable()
         loop = [new(9, 1 << 20)[0]]
         loop.append(loop)
@@ -73,6 +75,7 @@ def test_tensors_have_keepers_and_shapes_and_no_mode_hears_of_it(lab, device):
         ("garbage", "list → list", "9,1048576", "float32"),
     ]
     assert look.of_kib(20 * KIB).view_bytes == str(4 << 20)
+    assert [look.of_kib(mib * KIB).also for mib in (16, 20, 28, 40)] == [[], [], [], [("?",)]]
     assert result.stdout == ""
 
 

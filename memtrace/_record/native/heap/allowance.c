@@ -5,20 +5,14 @@
 /* A look may start while less than this has been spent: a sum, and a share of the time so far. */
 static const struct {
     unsigned milliseconds, percent;
-} limits[ALLOWANCE_COUNT][NEED_DOUBLING + 1] = {
-    [FOR_PEAKS] = {[NEED_EXACTNESS] = {120, 1},
-                   [NEED_NEW_BLOCKS] = {300, 3},
-                   [NEED_GROWTH] = {3000, 10},
-                   [NEED_DOUBLING] = {3000, 100}},
-    [FOR_SMALL_PEAKS] = {[NEED_EXACTNESS] = {30, 0},
-                         [NEED_NEW_BLOCKS] = {30, 0},
-                         [NEED_GROWTH] = {100, 0},
-                         [NEED_DOUBLING] = {100, 1}},
-    [FOR_FAILURES] = {[NEED_EXACTNESS] = {100, 1}, [NEED_NEW_BLOCKS] = {3000, 10}},
+} allowances[NEED_COUNT] = {
+    [FOR_DOUBLING] = {10000, 100},  [FOR_GROWTH] = {10000, 20},   [FOR_NEW_BLOCKS] = {1000, 4},
+    [FOR_ANY_HIGH] = {100, 1},      [FOR_SMALL_DOUBLING] = {80, 0}, [FOR_SMALL_HIGH] = {40, 0},
+    [FOR_NEW_FAILURE] = {3000, 10}, [FOR_ANY_FAILURE] = {100, 1},
 };
 
-bool allowance_permits(Allowance allowance, Need need, uint64_t spent, uint64_t elapsed)
+bool allowance_permits(Need need, uint64_t spent, uint64_t elapsed)
 {
-    return spent < limits[allowance][need].milliseconds * MILLISECOND +
-                       elapsed / 100 * limits[allowance][need].percent;
+    return spent <
+           allowances[need].milliseconds * MILLISECOND + elapsed / 100 * allowances[need].percent;
 }

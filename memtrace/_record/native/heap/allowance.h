@@ -1,20 +1,22 @@
-/* The time that looks may take. The more a look is needed, the longer it stays affordable. */
+/* The time that looks may take. Each need has an allowance of its own, so that the looks that are
+ * merely nice to have cannot use up the time of those that a summary depends on. */
 #pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
 
 typedef enum {
-    NEED_NONE,
-    NEED_EXACTNESS,  /* any new high */
-    NEED_NEW_BLOCKS, /* a tenth of the level came after the last look */
-    NEED_GROWTH,     /* the level has grown by a twelfth */
-    NEED_DOUBLING,
+    NO_NEED,
+    FOR_DOUBLING,   /* of a space's level since the last look */
+    FOR_GROWTH,     /* by a twentieth */
+    FOR_NEW_BLOCKS, /* a twentieth of a new high came after the last look */
+    FOR_ANY_HIGH,
+    FOR_SMALL_DOUBLING, /* these two are for peaks below 1 MiB */
+    FOR_SMALL_HIGH,
+    FOR_NEW_FAILURE, /* the first of its stack */
+    FOR_ANY_FAILURE,
+    NEED_COUNT
 } Need;
 
-/* Levels below 1 MiB and failures have allowances of their own, so they cannot use up the main one.
- */
-typedef enum { FOR_PEAKS, FOR_SMALL_PEAKS, FOR_FAILURES, ALLOWANCE_COUNT } Allowance;
-
-/* All times are nanoseconds. `elapsed` is the age of the trace. */
-bool allowance_permits(Allowance allowance, Need need, uint64_t spent, uint64_t elapsed);
+/* Both times are nanoseconds. `elapsed` is the age of the trace. */
+bool allowance_permits(Need need, uint64_t spent, uint64_t elapsed);

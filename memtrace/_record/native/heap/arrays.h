@@ -12,6 +12,9 @@ typedef struct {
     const char *dtype; /* NULL if it has no shape and dtype to show */
     uint16_t bits;     /* if not 0, they end the dtype's name */
     uint16_t dimensions;
+    /* For PyTorch: the C++ tensor, and the counts of references to it and to its storage. */
+    const void *tensor;
+    uint32_t tensor_references, storage_references;
 } Array;
 
 /* False if the object is not yet complete. */

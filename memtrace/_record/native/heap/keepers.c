@@ -188,11 +188,29 @@ static uint64_t bytes_covered(const Block *block)
     return covered;
 }
 
+/* Whether PyTorch counts more references than the holders make, as when autograd has saved it. */
+static bool is_held_by_pytorch(const Block *block)
+{
+    static Table seen;
+    int64_t storage_references = 0, unexplained = 0;
+    EACH_HOLDER (holder, block) {
+        const Array *array = &holder->array;
+        if (!array->storage_references)
+            continue;
+        storage_references = array->storage_references;
+        unexplained--;
+        uint64_t pair[] = {block->key, (uintptr_t)array->tensor};
+        if (array->tensor && !scratch_entry(&seen, hash_bytes(pair, sizeof pair))->id++)
+            unexplained += (int64_t)array->tensor_references - 1; /* less its own, to the storage */
+    }
+    return storage_references + unexplained > 0;
+}
+
 /* What the running call has taken hold of is let go when it returns, and is not worth a path. */
 static void find_others(const Block *block, PathId best, Keeper *keeper)
 {
     bool is_in_use = false;
-    uint8_t doubts = 0;
+    uint8_t doubts = is_held_by_pytorch(block) ? HELD_OTHERWISE : 0;
     EACH_HOLDER (holder, block) {
         Standing standing = standing_of(holder);
         doubts |= standing == GARBAGE && holder->role != AS_POINTER ? HELD_OTHERWISE : 0;

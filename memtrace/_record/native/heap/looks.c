@@ -23,11 +23,11 @@ typedef struct {
 typedef struct Schedule {
     Recorder *recorder;
     struct Schedule *next;
-    _Atomic uint64_t spent[ALLOWANCE_COUNT];
+    _Atomic uint64_t spent[NEED_COUNT];
     Levels levels[SPACE_COUNT];
     struct Due {
         Asking asking; /* without bytes if no look is due */
-        Allowance allowance;
+        Need need;
         Space space;
     } due, followed;
     Statement statement; /* of the followed allocation */
@@ -47,10 +47,10 @@ static bool can_look_here(void)
     return !looks_are_barred && thread_holds_gil() && heap_is_whole();
 }
 
-static bool is_affordable(const Schedule *schedule, Allowance allowance, Need need)
+static bool is_affordable(const Schedule *schedule, Need need)
 {
     uint64_t elapsed = recorder_time(schedule->recorder);
-    return allowance_permits(allowance, need, schedule->spent[allowance], elapsed);
+    return allowance_permits(need, schedule->spent[need], elapsed);
 }
 
 /* Time in which the thread did not run is not the look's. */
@@ -58,7 +58,7 @@ static Loose pay_for_look(Schedule *schedule, Look reason, struct Due due, const
 {
     uint64_t start = read_clock(CLOCK_THREAD_CPUTIME_ID);
     Loose loose = look_and_write(schedule->recorder, reason, due.asking, to_beat);
-    schedule->spent[due.allowance] += read_clock(CLOCK_THREAD_CPUTIME_ID) - start;
+    schedule->spent[due.need] += read_clock(CLOCK_THREAD_CPUTIME_ID) - start;
     return loose;
 }
 
@@ -81,12 +81,15 @@ static Need need_at(Recorder *recorder, Levels *levels, const Fields *block)
     /* Once the peak is mended, a lower one takes its place, and its blocks need names too. */
     bool is_new_line = 2 * level > levels->high && 16 * (int64_t)block->size > level &&
                        is_first_time(recorder, block->id + 1);
+    bool has_doubled = level >= 2 * levels->looked;
+    if (levels->high < SMALL_BYTES)
+        return !is_high ? NO_NEED : has_doubled ? FOR_SMALL_DOUBLING : FOR_SMALL_HIGH;
     if (!is_high)
-        return is_new_line ? NEED_EXACTNESS : NEED_NONE;
-    return level >= 2 * levels->looked              ? NEED_DOUBLING
-           : 12 * (level - levels->looked) >= level ? NEED_GROWTH
-           : 10 * levels->taken >= level            ? NEED_NEW_BLOCKS
-                                                    : NEED_EXACTNESS;
+        return is_new_line ? FOR_ANY_HIGH : NO_NEED;
+    return has_doubled                              ? FOR_DOUBLING
+           : 20 * (level - levels->looked) >= level ? FOR_GROWTH
+           : 20 * levels->taken >= level            ? FOR_NEW_BLOCKS
+                                                    : FOR_ANY_HIGH;
 }
 
 static void on_recorded(Recorder *recorder, uint64_t key, const Fields *block)
@@ -94,12 +97,10 @@ static void on_recorded(Recorder *recorder, uint64_t key, const Fields *block)
     EACH_SCHEDULE (schedule) {
         if (schedule->recorder != recorder || !recorder->explain)
             continue;
-        Levels *levels = &schedule->levels[block->space];
-        Need need = need_at(recorder, levels, block);
-        Allowance allowance = levels->high < SMALL_BYTES ? FOR_SMALL_PEAKS : FOR_PEAKS;
-        if (need && is_affordable(schedule, allowance, need) &&
+        Need need = need_at(recorder, &schedule->levels[block->space], block);
+        if (need && is_affordable(schedule, need) &&
             coarse_admits(recorder, KIND_LOOK)) {
-            schedule->due = (struct Due){{key, block->size, 0}, allowance, block->space};
+            schedule->due = (struct Due){{key, block->size, 0}, need, block->space};
             is_any_due = true;
         }
     }
@@ -119,7 +120,7 @@ static void look_at_peak(Schedule *schedule)
     if (!due.asking.bytes)
         return;
     schedule->loose = pay_for_look(schedule, LOOK_PEAK, due, NULL);
-    bool matters = levels.looked == levels.high && due.allowance == FOR_PEAKS &&
+    bool matters = levels.looked == levels.high && levels.high >= SMALL_BYTES &&
                    10 * schedule->loose.temporary[due.space] > (uint64_t)levels.high;
     if (matters) {
         schedule->followed = due;
@@ -139,8 +140,8 @@ static void follow_up(Schedule *schedule, bool has_moved)
     if (!is_at_peak || !has_moved || !statement_is_over(&schedule->statement))
         return;
     schedule->polls_left = 0;
-    if (is_affordable(schedule, FOR_PEAKS, NEED_NEW_BLOCKS))
-        pay_for_look(schedule, LOOK_PEAK, (struct Due){.allowance = FOR_PEAKS}, &schedule->loose);
+    if (is_affordable(schedule, FOR_NEW_BLOCKS))
+        pay_for_look(schedule, LOOK_PEAK, (struct Due){.need = FOR_NEW_BLOCKS}, &schedule->loose);
 }
 
 static int between_bytecodes(void *unused);
@@ -210,9 +211,9 @@ static void on_failed(Space space, int Py_UNUSED(device), uint64_t size)
         bool is_recorded = coarse_admits(recorder, KIND_WANTED); /* as often as the failure */
         bool is_new = is_first_time(recorder, frames_key(DEPTH_LIMIT, space));
         recorders_unlock();
-        if (is_recorded &&
-            is_affordable(schedule, FOR_FAILURES, is_new ? NEED_NEW_BLOCKS : NEED_EXACTNESS))
-            pay_for_look(schedule, LOOK_FAILURE, (struct Due){{0, size, 0}, FOR_FAILURES, space},
+        Need need = is_new ? FOR_NEW_FAILURE : FOR_ANY_FAILURE;
+ if (is_recorded && is_affordable(schedule, need))
+            pay_for_look(schedule, LOOK_FAILURE, (struct Due){{0, size, 0}, need, space},
                          NULL);
     }
 }

@@ -41,11 +41,18 @@ static const char *pointer_at(const void *object, Py_ssize_t offset)
     return object ? *(const char *const *)((const char *)object + offset) : NULL;
 }
 
+/* In both kinds of object, the count follows the pointer to the virtual functions. */
+static uint32_t references_to(const char *object)
+{
+    return *(const uint32_t *)(object + sizeof(void *));
+}
+
 static bool read_storage(const char *storage, Array *array)
 {
     uint64_t data = (uintptr_t)pointer_at(storage, offsets.data);
     uint64_t size = (uintptr_t)pointer_at(storage, offsets.size);
     *array = (Array){.storage = data, .start = data, .bytes = size, .whole = size};
+    array->storage_references = data ? references_to(storage) : 0;
     return data;
 }
 
@@ -53,6 +60,8 @@ static bool read_tensor(Tensor tensor, Array *array)
 {
     if (!read_storage(pointer_at(tensor, offsets.storage), array))
         return false;
+    array->tensor = tensor;
+    array->tensor_references = references_to(tensor);
     const Geometry *geometry = (const Geometry *)(tensor + offsets.geometry);
     unsigned item_bytes = geometry->dtype < DTYPE_COUNT ? dtypes[geometry->dtype].size : 0;
     if (!item_bytes)
