@@ -31,8 +31,6 @@ def applied(source, savings):
             assert release and "caller" not in text, text
             last = int(release["last"] or release["line"] or release["used"])
             first = int(release["first"] or last)
-            while statements[first - 1].count(")") > statements[first - 1].count("("):
-                first -= 1
             lines[last - 1].append(indented(first, release["code"]))
             lines[last - 1][1:] = sorted(
                 lines[last - 1][1:], key=lambda s: len(s.lstrip()) - len(s)
@@ -43,10 +41,17 @@ def applied(source, savings):
     return "".join(f"{line}\n" for group in lines for line in group)
 
 
+def put_aside(lab):
+    """Moves the files of a run out of the way of the next."""
+    (lab.folder / "before").mkdir()
+    for path in [lab.file(), *lab.files("*.memspace_usage")]:
+        path.rename(lab.folder / "before" / path.name)
+
+
 def check_advice(lab, process, *flags):
     """Applies the savings to job.py. The program must print the same, and peak as predicted."""
     output, savings = lab.result.stdout, process["savings"]
-    lab.file().rename(lab.folder / "before.trace")
+    put_aside(lab)
     after = lab.trace(applied((lab.folder / "job.py").read_text(), savings), *flags)
     assert lab.result.stdout == output
     for space, predicted in {s["space"]: s["peak_after_bytes"] for s in savings}.items():

@@ -14,7 +14,6 @@ from memtrace._analysis.savings.scene import Keeper, Proposal, Scene
 from memtrace._analysis.savings.source import MODULE, Function
 from memtrace._read.events import Integers
 
-_BLOCK_NAMES = {"loop": "loop", "if": "if", "with": "with", "try": "try"}
 
 
 @dataclass
@@ -67,11 +66,14 @@ def _parts(scene: Scene) -> Iterator[_Part]:
 
 
 def _keepers(scene: Scene, group: Integers) -> set[Keeper]:
-    """What was seen to keep the blocks, after their last use if any look came then."""
+    """What was seen to keep the blocks, after their last use, or else as late as possible."""
     seen = scene.sightings_from(scene.blocks["stack"][group[0]])
     own = seen[np.isin(seen["block"], group)]
     late = own[own["point"] >= scene.history.after_use[own["block"]]]
-    described = scene.described(late if len(late) else own if len(own) else seen)
+    if not len(late):
+        newest_first = (own if len(own) else seen)[::-1]
+        late = newest_first[np.unique(newest_first["block"], return_index=True)[1]]
+    described = scene.described(late)
     described = [about for about in described if about.cause != "temporary"]
     if any(about.cause != "variable" for about in described):
         return set()
@@ -93,7 +95,7 @@ def _proposal(scene: Scene, parts: list[_Part]) -> Proposal:
         if is_used
         else f"{name} ({line.place}) is never used"
     )
-    text += f": {_deletion(variables, function)} {_place(release, is_used)}"
+    text += f": {_deletion(variables, function)} {_place(release, is_named=is_used)}"
     if scene.blocks["on_side_stream"][blocks].any():
         text += ", once the stream that uses it has finished"
     callers = {(v.text, site.frame.place): 0 for p in parts for v, site in p.release.callers}
@@ -122,12 +124,11 @@ def _deletion(variables: list[Variable], function: Function) -> str:
     return start * bool(undeclared) + "set " * (not deleted) + "; ".join(statements)
 
 
-def _place(release: Release, is_used: bool) -> str:
+def _place(release: Release, is_named: bool) -> str:
     after, site = release.after, release.site
-    if kind := _BLOCK_NAMES.get(after.kind):
+    if after.first < after.last:
+        kind = after.kind if after.kind in ("loop", "if", "with", "try") else "statement"
         return f"after the {kind} that spans lines {after.first} to {after.last}"
     if after is not site.statement:
         return f"after line {after.last}, which still refers to it"
-    if is_used and after.last == site.frame.line:
-        return "after that line"
-    return f"after line {after.last}" + ", where that statement ends" * (after.first < after.last)
+    return "after that line" if is_named else f"after line {after.last}"

@@ -93,7 +93,7 @@ class History:
         self._keep(is_escape & (events.address == 0), blind_points=next_point)
         self._keep(events.kind == Kind.FAILURE, failure_points=next_point)
         self._keep(events.kind == Kind.FAILURE, failure_times=events.time)
-        self._keep(is_look, look_points=next_point - (events.id == Look.PEAK))
+        self._keep(is_look, look_points=next_point, look_reasons=events.id)
         self._keep(seen, block=block, description=events.id)
         self._keep(seen, count=np.where(is_sum, events.address, 1))
         self._keep(seen, look=self._looks + np.cumsum(is_look))
@@ -122,7 +122,10 @@ class History:
         self.sightings = np.zeros(np.count_nonzero(is_whole), SIGHTING)
         for name in ("block", "count", "description"):
             self.sightings[name] = column[name][is_whole]
-        self.sightings["point"] = column["look_points"][column["look"][is_whole]]
+        # The first look at a peak is made inside the allocation. Any other comes after that point.
+        points = column["look_points"]
+        points = points - ((column["look_reasons"] == Look.PEAK) & (np.diff(points, prepend=0) > 0))
+        self.sightings["point"] = points[column["look"][is_whole]]
 
     def _make_room(self, count: int) -> None:
         if count > len(self.blocks):

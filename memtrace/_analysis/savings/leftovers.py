@@ -14,7 +14,7 @@ import numpy as np
 from memtrace._analysis.savings.replay import Change
 from memtrace._analysis.savings.scene import Description, Proposal, Scene
 from memtrace._format.layout import HOST
-from memtrace._read.events import Integers
+from memtrace._read.events import Integers, Mask
 from memtrace._read.frames import Frame
 from memtrace._units import format_size
 
@@ -33,23 +33,16 @@ def proposals(scene: Scene) -> Iterator[Proposal]:
         blocks, end = (np.concatenate(column) for column in zip(*lives, strict=True))
         change = Change(blocks, scene.replay.start[blocks], end)
         about = next(iter(by_stack.values()))
-        path = about.keepers[0].path
         if not len(blocks):
             continue
+        text = f"garbage keeps what {line.place} makes: break the cycle {about.keepers[0].path}"
         if cause == "view":
             rounding = 1 if scene.history.space == HOST else _ROUNDING
             change.copy_size = -(-about.view_bytes // rounding) * rounding
-            size = format_size(int(scene.replay.size[blocks].max()))
             text = (
-                f"{path} keeps {size} from {line.place} for a view of"
+                f"{about.keepers[0].path} keeps {format_size(int(scene.replay.size[blocks].max()))}"
+                f" from {line.place} for {'each' if len(blocks) > 1 else 'a'} view of"
                 f" {format_size(about.view_bytes)}: keep a .copy() of the view instead"
-            )
-            if len(blocks) > 1:
-                text = text.replace(" for a view of", " for each view of")
-        else:
-            text = (
-                f"the arrays of {line.place} are garbage that waits for the collector:"
-                f" break the cycle {path}"
             )
         yield Proposal(change, cause, line, None, text)
 
@@ -62,36 +55,46 @@ def _is_the_users(scene: Scene, about: Description) -> bool:
 
 
 def _shortened(scene: Scene, stack: int, cause: str) -> tuple[Integers, Integers]:
-    """The blocks of a stack, and the point from which each is left over.
-
-    An age is a number of younger blocks of the stack, and of points since the youngest of those.
-    """
+    """The blocks of a stack, and the point from which each is left over."""
     blocks = np.flatnonzero(scene.blocks["stack"] == stack)
     start, end = scene.replay.start[blocks], scene.replay.end[blocks]
-    seen = scene.sightings_from(stack)
-    causes = {number: scene.descriptions[number].cause for number in set(seen["description"])}
-    is_left = np.isin(seen["description"], [number for number in causes if causes[number] == cause])
-    index = np.searchsorted(blocks, seen["block"])
-    for at in np.flatnonzero(seen["block"] < 0):  # a sum: take it for the oldest
-        live = np.flatnonzero((start <= seen["point"][at]) & (seen["point"][at] < end))
-        index[at] = live[: seen["count"][at]].max(initial=-1) if is_left[at] else -1
-    is_known = (index >= 0) & (index < len(blocks))
-    index, points, is_left = index[is_known], seen["point"][is_known], is_left[is_known]
+    index, points, is_left = _sightings(scene, stack, blocks, cause)
     if not is_left.any():
         return blocks[:0], end[:0]
 
-    newest = np.searchsorted(start, points[is_left], "right") - 1
-    ages = newest - index[is_left], points[is_left] - start[newest]
-    younger, offset = (int(age[np.lexsort(ages[::-1])[0]]) for age in ages)
+    # An age counts the younger blocks of the stack, and then the points since the youngest.
+    newest = np.searchsorted(start, points, "right") - 1
+    ages = (newest - index) << 32 | (points - start[newest])
+    too_young = ages[~is_left & np.isin(index, index[is_left])].max(initial=-1)
+    age = ages[is_left & (ages > too_young)].min(initial=ages[is_left].max())
+    younger, offset = divmod(int(age), 1 << 32)
     births = np.append(start, np.full(younger + 2, len(scene.replay.levels)))
     left_from = np.minimum(births[younger:-2] + offset, births[younger + 1 : -1])
-    np.minimum.at(left_from, index[is_left], points[is_left])
     if cause == "garbage":
         left_from = np.maximum(left_from, scene.history.after_use[blocks])
-    left_from = np.maximum(left_from, start + 1)
     # A block that was seen otherwise at that age, such as the best so far, is no leftover.
-    is_other = ~is_left & (points >= left_from[index])
-    left_from[index[is_other]] = end[index[is_other]]
-    np.minimum.at(left_from, index[is_left], np.maximum(points, start[index] + 1)[is_left])
+    others = index[~is_left & (points >= left_from[index])]
+    left_from[others] = end[others]
+    np.minimum.at(left_from, index[is_left], points[is_left])
+    left_from = np.maximum(left_from, start + 1)
     gains = left_from < end
     return blocks[gains], left_from[gains]
+
+
+def _sightings(
+    scene: Scene, stack: int, blocks: Integers, cause: str
+) -> tuple[Integers, Integers, Mask]:
+    """For each: its place among the blocks, its point, and whether it found the block left over.
+
+    A temporary says nothing, since it may be in a list that is still being built.
+    """
+    seen = scene.sightings_from(stack)
+    causes = np.array([scene.descriptions[number].cause for number in seen["description"]], str)
+    seen, is_left = seen[causes != "temporary"], causes[causes != "temporary"] == cause
+    start, end = scene.replay.start[blocks], scene.blocks["end"][blocks]
+    index = np.searchsorted(blocks, seen["block"])
+    for at in np.flatnonzero(seen["block"] < 0):  # a sum, which is taken to be of the oldest
+        live = np.flatnonzero((start <= seen["point"][at]) & (seen["point"][at] <= end))
+        index[at] = live[: seen["count"][at]].max(initial=-1) if is_left[at] else -1
+    is_known = (index >= 0) & (index < len(blocks))
+    return index[is_known], seen["point"][is_known].astype(np.int64), is_left[is_known]

@@ -39,7 +39,7 @@ class Releases:
         self, source: Source, used: tuple[Frame, ...], made: tuple[Frame, ...], keepers: set[Keeper]
     ) -> None:
         self._source, self._used, self._made = source, used, made
-        self._keepers = sorted(keepers, key=lambda keeper: (len(keeper.path), keeper))
+        self._keepers = sorted(keepers, key=lambda k: ("*" not in k.path, len(k.path), k))
         self._sites = [source.site(frame) for frame in used]
 
     def __iter__(self) -> Iterator[Release]:

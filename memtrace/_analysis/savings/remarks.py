@@ -42,7 +42,8 @@ def on_temporaries(scene: Scene, changes: Sequence[Change]) -> Iterator[str]:
         return
 
     parts: dict[str, int] = {}
-    for block in _largest(scene, temporaries, _MOST_LISTED):
+    sizeable = temporaries[replay.size[temporaries] >= replay.size[temporaries].max() // 16]
+    for block in _largest(scene, sizeable, _MOST_LISTED):
         stack, about = scene.lines.stacks[scene.blocks["stack"][block]], seen.get(block)
         part = f"{format_size(int(replay.size[block]))} for {stack.line.expression or 'that line'}"
         details = [about.array if about else "", f"inside {stack.call}" if stack.call else ""]

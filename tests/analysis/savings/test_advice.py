@@ -1,0 +1,326 @@
+"""The sentences for dead, unused and early arrays. Each is applied, and the peak measured again.
+
+The kernels are those of launches.py. `ones(n)` and `compute(..., mib=n)` make n MiB.
+"""
+
+import textwrap
+
+import pytest
+from advice import check_advice
+from lab import MIB
+
+pytestmark = [pytest.mark.hostcuda, pytest.mark.usefixtures("launches")]
+
+START = "import cupy as cp; from launches import CAPTURING_STREAM, compute, launch, ones, table_of"
+
+
+def explain(lab, source, **options):
+    """The program's first line is line 2."""
+    return lab.trace(START + textwrap.dedent(source), "--explain", **options)
+
+
+def texts(process):
+    return [saving["text"] for saving in process["savings"]]
+
+
+def test_the_stages_of_a_pipeline(lab):
+    process = explain(
+        lab,
+        """
+        def calibrate(n):
+            output = cp.empty(n << 20, "u1")
+            scratch = cp.empty(n << 20, "u1")
+            weights = ones(n)
+            counts = ones(n)
+            weighted = compute(counts, weights)
+            offset = compute(weighted)
+            corrected = compute(offset, weights)
+            launch(corrected, output)
+            return output
+        launch(calibrate(16))
+        """,
+    )
+    assert [
+        (s["cause"], s["line"], s["used_at"] and s["used_at"]["line"], s["peak_after_bytes"] // MIB)
+        for s in process["savings"]
+    ] == [
+        ("unused", 4, None, 96),
+        ("dead", 6, 7, 80),
+        ("dead", 7, 8, 64),
+        ("early", 3, 10, 64),
+        ("dead", 5, 9, 48),
+        ("dead", 8, 9, 48),
+    ]
+    assert {(s["space"], s["bytes"]) for s in process["savings"]} == {("Cuda", 16 * MIB)}
+    for text in (" ".join(lab.result.stderr.split()), lab.text()):
+        assert "Cuda peak 112.0 MiB. These changes bring it to 48.0 MiB" in text
+        assert "-16.0 MiB 96.0 MiB scratch (job.py:4) is never used" in text
+        assert "80.0 MiB counts is last used at job.py:7: del counts after that line" in text
+        assert "with next 64.0 MiB output (job.py:3) is not needed before job.py:10" in text
+    check_advice(lab, process)
+
+
+ADVISED = {
+    "each pass of a loop": (
+        """
+        for step in range(5):
+            chunk = ones(16)
+            part = compute(chunk)
+            compute(part, mib=32)
+            del part
+        """,
+        ["chunk is last used at job.py:4: del chunk after that line"],
+    ),
+    "needed by the next pass": (
+        """
+        table = ones(16)
+        for step in range(3):
+            compute(table, mib=1)
+        ones(64)
+        """,
+        ["table is last used at job.py:4: del table after the loop that spans lines 3 to 4"],
+    ),
+    "a loop on one line": (
+        """
+        table = ones(16)
+        for step in range(3): launch(table)
+        ones(64)
+        """,
+        ["table is last used at job.py:3: del table after that line"],
+    ),
+    "a long statement": (
+        """
+        raw = ones(16)
+        print(len(str(
+            launch(raw)
+        )))
+        ones(64)
+        """,
+        ["raw is last used at job.py:4: del raw after the statement that spans lines 3 to 5"],
+    ),
+    "its shape is read": (
+        """
+        raw = ones(16)
+        launch(raw)
+        print(raw.shape)
+        ones(64)
+        """,
+        ["raw is last used at job.py:3: del raw after line 4, which still refers to it"],
+    ),
+    "deleted further down": (
+        """
+        raw = ones(16)
+        launch(raw)
+        ones(64)
+        del raw
+        """,
+        ["raw is last used at job.py:3: set raw = None after that line"],
+    ),
+    "two names": (
+        """
+        raw = ones(16)
+        half = raw[: 8 << 20]
+        launch(half)
+        ones(64)
+        """,
+        ["raw is last used at job.py:4: del raw, half after that line"],
+    ),
+    "a list": (
+        """
+        parts = [ones(4) for _ in range(8)]
+        for part in parts:
+            launch(part)
+        ones(64)
+        """,
+        ["parts is last used at job.py:4: del parts, part after the loop that spans lines 3 to 4"],
+    ),
+    "an item": (
+        """
+        stages = {"raw": ones(16), "dark": ones(2)}
+        launch(stages["raw"])
+        compute(stages["dark"], mib=64)
+        """,
+        ["stages['raw'] is last used at job.py:3: del stages['raw'] after that line"],
+    ),
+    "an attribute in each step": (
+        """
+        class Model:
+            def step(self):
+                self.work = ones(16)
+                launch(self.work)
+                ones(64)
+        model = Model()
+        for _ in range(3):
+            model.step()
+        """,
+        ["self.work is last used at job.py:5: set self.work = None after that line"],
+    ),
+    "used in a helper": (
+        """
+        def smooth(image):
+            return compute(image, mib=1)
+        def main():
+            raw = ones(16)
+            small = smooth(raw)
+            compute(small, mib=64)
+        main()
+        """,
+        ["raw is last used at job.py:6: del raw after that line"],
+    ),
+    "a global in a function": (
+        """
+        raw = ones(16)
+        def main():
+            launch(raw)
+            ones(64)
+        main()
+        """,
+        [
+            "raw is last used at job.py:4: put global raw at the top of main, and del raw after that line"
+        ],
+    ),
+    "joined through a table": (
+        """
+        parts = [ones(4) for _ in range(8)]
+        launch(table_of(*parts), name="cupy_concatenate")
+        ones(64)
+        """,
+        ["parts is last used at job.py:3: del parts after that line"],
+    ),
+    "a second peak": (
+        """
+        def first():
+            a = ones(40)
+            ones(50)
+        def second():
+            b = ones(30)
+            ones(45)
+        first()
+        second()
+        """,
+        [
+            "a is last used at job.py:3: del a after that line",
+            "b is last used at job.py:6: del b after that line",
+        ],
+    ),
+    "made before a loop": (
+        """
+        total = cp.zeros(16 << 20, "u1")
+        ones(64)
+        for _ in range(3):
+            launch(total)
+        """,
+        ["total (job.py:2) is not needed before job.py:4: move it down to just above that line"],
+    ),
+    "an unused attribute": (
+        """
+        def buffer():
+            return cp.zeros(16 << 20, "u1")
+        class Model:
+            def __init__(self):
+                self.spare = buffer()
+        models = [Model(), Model()]
+        ones(64)
+        """,
+        ["self.spare (job.py:6) is never used"],
+    ),
+}
+
+
+@pytest.mark.parametrize("case", ADVISED)
+def test_advice_that_is_valid_where_it_is_put(lab, case):
+    source, expected = ADVISED[case]
+    process = explain(lab, source)
+    assert texts(process) == expected
+    check_advice(lab, process)
+
+
+def test_the_caller_holds_it_too(lab):
+    process = explain(
+        lab,
+        """
+        def enlarge(image):
+            small = compute(image, mib=1)
+            return compute(small, mib=64)
+        def main():
+            raw = ones(16)
+            launch(enlarge(raw))
+        main()
+        """,
+    )
+    assert texts(process) == [
+        "image is last used at job.py:3: del image after that line. The caller holds it too, as raw: at job.py:7, pass it without keeping it"
+    ]
+    assert process["savings"][0]["peak_after_bytes"] == 65 * MIB
+
+
+def test_a_stream_of_its_own_must_finish_first(lab):
+    process = explain(lab, "\nx = ones(16)\nlaunch(x, stream=99)\nones(64)")
+    assert texts(process) == [
+        "x is last used at job.py:3: del x after that line, once the stream that uses it has finished"
+    ]
+
+
+# In each, x is alive and idle at the peak.
+NOT_ADVISED = {
+    "used later": "x = ones(16)\nPEAK\nlaunch(x)",
+    "shape read later": "x = ones(16)\nPEAK\nprint(f'{x.shape}')",
+    "untaken branch": "x = ones(16)\nPEAK\nif not cp:\n    launch(x)",
+    "handler": "x = ones(16)\ntry:\n    PEAK\nexcept OSError:\n    launch(x)",
+    "left early": "x = ones(16)\nPEAK\nif cp:\n    raise SystemExit(0)\nlaunch(x)",
+    "next pass": "x = ones(16)\nfor i in range(2):\n    if i == 0:\n        launch(x)\n    PEAK",
+    "function": "def size():\n    return x.size\ndef show():\n    print(size())\nx = ones(16)\nPEAK\nshow()",
+    "lambda": "x = ones(16)\nsize = lambda: x.size\nPEAK\nsize()",
+    "closure": "def main():\n    def size():\n        return x.size\n    x = ones(16)\n    PEAK\n    size()\nmain()",
+    "eval": "x = ones(16)\nPEAK\neval('x.size')",
+    "address": "x = ones(16)\naddress = x.data.ptr\nPEAK",
+    "graph": "x = ones(16)\nlaunch(x, stream=CAPTURING_STREAM)\nPEAK",
+    "graph in a list": "x = [ones(16),\n     ones(1)]\nlaunch(x[1], stream=CAPTURING_STREAM)\nPEAK",
+    "table": "x = ones(16)\ntable = table_of(x)\nPEAK\nlaunch(table)",
+    "unreadable kernel": "x = ones(16)\nlaunch(1, name=None)\nPEAK",
+    "managed": "x = cp.ndarray(16 << 20, 'u1', cp.cuda.malloc_managed(16 << 20))\nPEAK",
+    "caller needs it": "def f(x):\n    launch(x)\n    PEAK\ny = ones(16)\nf(y)\nprint(y.size)",
+    "method": "class A:\n    def size(self):\n        return self.x.size\na = A()\na.x = ones(16)\nPEAK\na.size()",
+    "caught failure": "x = ones(16)\nPEAK\ntry:\n    ones(1 << 20)\nexcept MemoryError:\n    pass",
+    "size changes": "n = 16 << 20\nx = cp.empty(n, 'u1')\nn += 1\nPEAK\nlaunch(x)",
+    "little gain": "x = ones(1)\nPEAK",
+}
+
+
+@pytest.mark.parametrize("case", NOT_ADVISED)
+def test_no_advice_where_it_could_be_wrong_or_gains_little(lab, case):
+    assert explain(lab, "\n" + NOT_ADVISED[case].replace("PEAK", "ones(64)"))["savings"] == []
+
+
+@pytest.mark.parametrize(
+    ("ending", "status"),
+    [("ones(1 << 20)", 1), ("1 / 0", 1), ("import os; os.kill(os.getpid(), 9)", None)],
+)
+def test_a_run_that_ends_early_gets_only_idle_times(lab, ending, status):
+    source = f"\nimport time\nx = ones(16)\ntime.sleep(0.2)\ny = ones(64)\n{ending}"
+    assert explain(lab, source, status=status)["savings"] == []
+    assert "x (job.py:3, 16.0 MiB) had been idle for " in lab.text()
+
+
+def test_what_outlives_a_scope_is_not_dead(lab):
+    source = """
+        import memtrace
+        def stage():
+            inner = ones(16)
+            ones(64)
+        with memtrace.trace(explain=True):
+            outer = ones(16)
+            stage()
+        """
+    lab.python(lab.write(START + textwrap.dedent(source)))
+    assert texts(lab.process()) == ["inner is last used at job.py:4: del inner after that line"]
+
+
+def test_a_file_that_was_edited_during_the_run_gets_no_advice(lab):
+    assert texts(explain(lab, "\nx = ones(16)\nones(64)\nopen(__file__, 'a').write('\\n')")) == []
+
+
+def test_a_coarse_trace_says_that_it_gives_up(lab):
+    source = "\nx = ones(16)\nfor _ in range(20000):\n    ones(1)\nones(64)"
+    assert texts(explain(lab, source, env={"MEMTRACE_MAX_SIZE": "1MiB"})) == []
+    assert "No changes were looked for: the trace turned coarse" in lab.text()

@@ -1,0 +1,114 @@
+"""Savings and remarks that need only the looks at the heap, here with NumPy's memory."""
+
+import pytest
+from advice import put_aside
+from lab import MIB
+
+CYCLES = """
+    import gc, numpy as np
+    class Solver:
+        def __init__(self):
+            self.state = np.empty(16 << 20, "u1")
+            self.on_step = self.log
+        def log(self):
+            pass
+    gc.disable()
+    for case in range(12):
+        {}
+    """
+ROWS = """
+    import numpy as np
+    def top_row():
+        frame = np.empty((1024, 4096), "f4")
+        return frame[0]
+    rows = [top_row() for _ in range(16)]
+    """
+HISTORY = """
+    import numpy as np
+    def solve():
+        history = []
+        for _ in range(50):
+            image = np.empty((1024, 1024), "f4")
+            history.append(image[512])
+    solve()
+    """
+
+
+def check(lab, source, old, new, cause):
+    """The one saving, after checking it against the program with `old` replaced."""
+    (saving,) = lab.trace(source, "--explain")["savings"]
+    assert (saving["space"], saving["cause"], saving["used_at"]) == ("Host", cause, None)
+    assert saving["line"] == lab.line("np.empty")
+    put_aside(lab)
+    measured = lab.trace(source.replace(old, new))["spaces"]["Host"]["peak_bytes"]
+    assert saving["peak_after_bytes"] == pytest.approx(measured, rel=0.02)
+    return saving
+
+
+@pytest.mark.parametrize(("body", "at_once"), [("Solver().on_step()", 1), ("solver = Solver()", 2)])
+def test_garbage(lab, body, at_once):
+    saving = check(
+        lab,
+        CYCLES.format(body),
+        "self.on_step = self.log",
+        "Solver.on_step = Solver.log",
+        "garbage",
+    )
+    assert saving["bytes"] == (12 - at_once) * 16 * MIB
+    assert "break the cycle Solver" in saving["text"]
+
+
+def test_views_of_arrays_that_have_no_other_name(lab):
+    saving = check(lab, ROWS, "frame[0]", "frame[0].copy()", "view")
+    assert saving["text"] == (
+        "rows[*] keeps 16.0 MiB from job.py:3 for each view of 16.0 KiB: keep a .copy() of the view instead"
+    )
+
+
+def test_views_of_arrays_that_keep_their_name_for_a_pass(lab):
+    saving = check(lab, HISTORY, "image[512]", "image[512].copy()", "view")
+    assert saving["peak_after_bytes"] == pytest.approx(8 * MIB + 50 * 4096, abs=8192)
+
+
+def test_host_memory_is_never_dead(lab):
+    source = "import numpy as np\nx = np.empty(16 << 20, 'u1')\ny = np.empty(64 << 20, 'u1')"
+    assert lab.trace(source, "--explain")["savings"] == []
+    assert "Host peak 80.0 MiB." not in lab.text()
+
+
+def test_a_peak_of_temporaries(lab):
+    source = """
+        import numpy as np
+        points = np.ones((1024, 3), "f4")
+        nearest = np.sort(points[:, None] - points[None], axis=0)[1].copy()
+        """
+    assert lab.trace(source, "--explain")["savings"] == []
+    assert (
+        "24.0 MiB are the temporaries or workspace of job.py:3: 12.0 MiB for points[:, None] - points[None]"
+        " ((1024, 1024, 3) float32); 12.0 MiB for np.sort(points[:, None] - points[None], axis=0)"
+        " ((1024, 1024, 3) float32, inside numpy.sort)."
+    ) in lab.text()
+
+
+DOUBLE = """
+    import numpy as np
+    image = np.ones((2048, 2048), "f4")
+    window = np.hanning(2048)
+    tapered = {}
+    power = tapered * tapered
+    """
+
+
+@pytest.mark.parametrize("flags", [(), ("--explain",)])
+def test_double_precision_among_single_is_a_question(lab, flags):
+    assert lab.trace(DOUBLE.format("image * window"), *flags)["savings"] == []
+    assert (
+        "Is double precision meant at job.py:4? image (job.py:2) is float32, but this line makes"
+        " (2048, 2048) float64, since window (job.py:3) is float64."
+    ) in lab.text()
+
+
+@pytest.mark.parametrize("value", ["image.astype(np.float64)", "image * image"])
+def test_no_question_where_the_precision_is_plain(lab, value):
+    lab.trace(DOUBLE.format(value), "--explain")
+    assert "double precision" not in lab.text()

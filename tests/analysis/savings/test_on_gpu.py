@@ -1,0 +1,232 @@
+"""Real kernels: the uses that each library makes are seen, and the advice gives what it predicts."""
+
+import importlib.util
+import textwrap
+
+import pytest
+from advice import check_advice
+from lab import MIB, SAMPLES
+
+pytestmark = pytest.mark.gpu
+
+START = "import cupy as cp\n"
+
+
+def told(process):
+    return {
+        (s["cause"], s["line"], s["used_at"] and s["used_at"]["line"]) for s in process["savings"]
+    }
+
+
+def test_the_stages_of_a_pipeline(lab):
+    process = lab.trace(
+        """
+        import cupy as cp
+        def calibrate(n):
+            output = cp.empty(n, "f4")
+            scratch = cp.empty(n, "f4")
+            weights = cp.ones(n, "f4")
+            counts = cp.ones(n, "f4")
+            weighted = counts * weights
+            offset = weighted + 1
+            corrected = offset * weights
+            cp.sqrt(corrected, out=output)
+            return output
+        print(calibrate(64 << 20)[:2].get())
+        """,
+        "--explain",
+    )
+    assert process["spaces"]["Cuda"]["peak_bytes"] == 1792 * MIB
+    assert told(process) == {
+        ("unused", 4, None),
+        ("dead", 6, 7),
+        ("dead", 7, 8),
+        ("dead", 8, 9),
+        ("dead", 5, 9),
+        ("early", 3, 10),
+    }
+    assert process["savings"][-1]["peak_after_bytes"] == 768 * MIB
+    assert "Cuda peak 1792.0 MiB. These changes bring it to 768.0 MiB" in lab.result.stderr
+    check_advice(lab, process)
+
+
+HIDDEN = {
+    "table": ('x = [cp.ones(1 << 20, "f4") for _ in range(20)]', "cp.concatenate(x)"),
+    "download": ('x = cp.ones(16 << 20, "f4")', "x.get()"),
+    "strided download": ('x = cp.ones((4096, 4096), "f4")', "x[:, :5].get()"),
+    "memset": ('x = cp.ones(16 << 20, "f4")', "x.fill(0)"),
+    "graph": (
+        """
+x = cp.ones(16 << 20, "f4")
+x += 1
+with cp.cuda.Stream(non_blocking=True) as stream:
+    stream.begin_capture()
+    x += 1
+    graph = stream.end_capture()""",
+        "graph.launch(stream); stream.synchronize()",
+    ),
+    "texture": (
+        """
+from cupy.cuda import runtime, texture
+x = cp.ones(16 << 20, "f4")
+channel = texture.ChannelFormatDescriptor(32, 0, 0, 0, runtime.cudaChannelFormatKindFloat)
+resource = texture.ResourceDescriptor(runtime.cudaResourceTypeLinear, arr=x, chDesc=channel, sizeInBytes=x.nbytes)
+texels = texture.TextureObject(resource, texture.TextureDescriptor())""",
+        "",
+    ),
+    "address as a number": (
+        """
+def address(array):
+    return array.data.ptr
+x = cp.ones(16 << 20, "f4")
+table = cp.zeros(4, "u8")
+table[1] = address(x)""",
+        "table.sum()",
+    ),
+    "another process": (
+        """
+def export(array):
+    return cp.cuda.runtime.ipcGetMemHandle(array.data.ptr)
+x = cp.ones(16 << 20, "f4")
+handle = export(x)""",
+        "",
+    ),
+    "thread": (
+        'import threading\nx = cp.ones(16 << 20, "f4")\nthread = threading.Thread(target=x.sum)',
+        "thread.start(); thread.join()",
+    ),
+    "managed": (
+        'with cp.cuda.using_allocator(cp.cuda.malloc_managed):\n    x = cp.ones(4 << 20, "f4")',
+        "",
+    ),
+}
+
+
+@pytest.mark.parametrize("way", HIDDEN)
+def test_an_array_that_is_needed_after_the_peak_is_not_dead(lab, way):
+    before, after = HIDDEN[way]
+    peak = 'control = cp.ones(16 << 20, "f4")\ncontrol += 1\ncp.ones(128 << 20, "f4")'
+    process = lab.trace(f"{START}{before}\n{peak}\n{after}\n", "--explain")
+    assert told(process) == {("dead", lab.line("control ="), lab.line("control +="))}
+
+
+SPACES = {"with PyTorch": {"Cuda", "TorchCuda"}, "Numba": {"NumbaCuda"}}
+PROGRAMS = {
+    "fft": """
+        def spectrum(n):
+            signal = cp.sin(cp.arange(n * n, dtype="f4")).reshape(n, n)
+            window = cp.outer(cp.hanning(n), cp.hanning(n)).astype("f4")
+            tapered = signal * window
+            modes = cp.fft.fft2(tapered)
+            power = cp.abs(modes) ** 2
+            smooth = cp.fft.ifft2(power)
+            return float(smooth.real.max())
+        print(spectrum(4096))
+        """,
+    "sparse": """
+        import cupyx.scipy.sparse as sparse
+        n = 4_000_000
+        rows = cp.arange(4 * n, dtype="i4") // 4
+        columns = (rows + cp.arange(4 * n, dtype="i4") % 4) % n
+        values = cp.full(4 * n, 0.25)
+        triples = sparse.coo_matrix((values, (rows, columns)), shape=(n, n), copy=True)
+        matrix = triples.tocsr()
+        x = cp.arange(n, dtype="f8")
+        for step in range(5):
+            x = matrix @ x
+        basis = cp.outer(x, cp.ones(24))
+        print(round(float(basis.max())))
+        """,
+    "linear algebra": """
+        def fit(m, n):
+            coefficients = cp.zeros((n, m))
+            design = cp.random.default_rng(1).standard_normal((m, n))
+            centred = design - design.mean(axis=0)
+            gram = centred.T @ centred
+            factor = cp.linalg.cholesky(gram)
+            solved = cp.linalg.solve(factor, centred.T)
+            cp.multiply(solved, 2, out=coefficients)
+            return float(cp.abs(coefficients).max())
+        print(f"{fit(16384, 1024):.9f}")
+        """,
+    "image filters": """
+        from cupyx.scipy import ndimage
+        def edges(frames):
+            total = 0.0
+            for seed in range(frames):
+                image = cp.random.default_rng(seed).random((4096, 4096), dtype="f4")
+                blurred = ndimage.gaussian_filter(image, 2)
+                across = ndimage.sobel(blurred, 0)
+                down = ndimage.sobel(blurred, 1)
+                strength = cp.hypot(across, down)
+                total += float(ndimage.maximum_filter(strength, 3).max())
+            return total
+        print(edges(4))
+        """,
+    "with PyTorch": """
+        import torch
+        def classify(n):
+            raw = cp.linspace(0, 1, n * 1024, dtype="f4").reshape(n, 1024)
+            scaled = raw * 2
+            features = cp.sqrt(scaled)
+            inputs = torch.from_dlpack(features)
+            weights = torch.ones(1024, 1024, device="cuda")
+            hidden = inputs @ weights
+            active = torch.relu(hidden)
+            scores = torch.softmax(active, 1)
+            wide = torch.cat([scores, scores])
+            return float(wide.max())
+        print(classify(32768))
+        """,
+    "Numba": """
+        import numpy
+        numpy.row_stack = numpy.vstack
+        from numba import cuda
+        @cuda.jit
+        def increment(source, target):
+            target[cuda.grid(1)] = source[cuda.grid(1)] + 1
+        def chain(n):
+            first = cuda.to_device(numpy.zeros(n, "f4"))
+            second = cuda.device_array(n, "f4")
+            increment[n // 256, 256](first, second)
+            third = cuda.device_array(n, "f4")
+            increment[n // 256, 256](second, third)
+            return third.copy_to_host().max()
+        print(chain(16 << 20))
+        """,
+}
+
+
+@pytest.mark.parametrize("kind", PROGRAMS)
+def test_the_advice_gives_the_predicted_peak_and_the_same_result(lab, kind):
+    needs = {"with PyTorch": "torch", "Numba": "numba_cuda"}.get(kind)
+    if needs and not importlib.util.find_spec(needs):
+        pytest.skip(f"needs {needs}")
+    process = lab.trace(START + textwrap.dedent(PROGRAMS[kind]), "--explain")
+    peaks = {saving["space"]: saving["peak_after_bytes"] for saving in process["savings"]}
+    assert peaks.keys() == SPACES.get(kind, {"Cuda"})
+    assert all(peak < 0.85 * process["spaces"][name]["peak_bytes"] for name, peak in peaks.items())
+    check_advice(lab, process)
+
+
+def test_the_solver_gets_only_advice_that_holds(lab):
+    source = (SAMPLES / "solver.py").read_text().replace("default=12", "default=2")
+    process = lab.trace(source.replace("default=4096", "default=2048"), "--explain")
+    assert process["warnings"] == []
+    assert "temporaries or workspace" not in lab.result.stderr
+    assert [saving["text"].split()[0] for saving in process["savings"]] == ["image"]
+    check_advice(lab, process)
+
+
+def test_a_peak_of_temporaries(lab):
+    process = lab.trace(
+        """
+        import cupy as cp
+        points = cp.ones((4096, 3), "f4")
+        distances = ((points[:, None] - points[None]) ** 2).sum(-1)
+        print(distances.max(), points.max())
+        """,
+        "--explain",
+    )
+    assert process["savings"] == []
+    assert "192.0 MiB for points[:, None] - points[None] ((4096, 4096, 3) float32)" in lab.text()
