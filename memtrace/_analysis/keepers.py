@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,7 +17,21 @@ from memtrace._read.reader import Reader
 
 Shape = tuple[int, ...]
 
+TIMES = "\N{MULTIPLICATION SIGN}"
+
 _SOON = 10_000  # events
+
+
+def array_of(shape: Shape | None, dtype: str | None) -> str:
+    return " ".join(filter(None, [None if shape is None else str(shape), dtype]))
+
+
+class Keeper(NamedTuple):
+    """A path that keeps a block, and where it starts. The path `?` stands for unseen ones."""
+
+    path: str
+    function: str
+    file: str
 
 
 @dataclass(frozen=True)
@@ -31,6 +46,11 @@ class Description:
     shape: Shape | None
     dtype: str | None
     view_bytes: int
+    also: tuple[Keeper, ...]
+
+    @property
+    def keepers(self) -> tuple[Keeper, ...]:
+        return (Keeper(self.path, self.function, self.file), *self.also) if self.path else ()
 
 
 def parse_description(keys: list[tuple[str, str]]) -> Description:
@@ -48,6 +68,7 @@ def parse_description(keys: list[tuple[str, str]]) -> Description:
         shape=tuple(map(int, lengths)) if has_shape else None,
         dtype=facts.get("dtype") or None,
         view_bytes=int(view_bytes) if _is_number(view_bytes) else 0,
+        also=tuple(Keeper(*f"{also}\t\t".split("\t")[:3]) for key, also in keys if key == "also"),
     )
 
 

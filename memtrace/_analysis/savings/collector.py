@@ -6,12 +6,13 @@ from collections import defaultdict
 
 import numpy as np
 
+from memtrace._analysis.keepers import Description, parse_description
 from memtrace._analysis.lines import Lines
 from memtrace._analysis.savings import dead, leftovers, premature, remarks
 from memtrace._analysis.savings.findings import Saving, Savings
 from memtrace._analysis.savings.history import MOST_BLOCKS, History
 from memtrace._analysis.savings.precision import question_on
-from memtrace._analysis.savings.scene import Description, Scene
+from memtrace._analysis.savings.scene import Scene
 from memtrace._analysis.savings.source import Source
 from memtrace._format.layout import Kind, Look
 from memtrace._read.events import Events
@@ -45,7 +46,7 @@ class SavingsCollector:
         recording, stack_count = self._reader.recording, len(self._lines.stacks)
         described = {
             number: about
-            for number, about in enumerate(map(Description.of, self._reader.descriptions), 1)
+            for number, about in enumerate(map(parse_description, self._reader.descriptions), 1)
             if about.stack < stack_count
         }
         found = {}

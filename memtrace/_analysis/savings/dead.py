@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from memtrace._analysis.keepers import Keeper
 from memtrace._analysis.savings.liveness import Variable
 from memtrace._analysis.savings.releases import Release, Releases, releasable_part
 from memtrace._analysis.savings.replay import Change
-from memtrace._analysis.savings.scene import Keeper, Proposal, Scene
+from memtrace._analysis.savings.scene import Proposal, Scene
 from memtrace._analysis.savings.source import MODULE, Function
 from memtrace._read.events import Integers
-
 
 
 @dataclass

@@ -11,9 +11,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from memtrace._analysis.keepers import Description
 from memtrace._analysis.savings.replay import Change
-from memtrace._analysis.savings.scene import Description, Proposal, Scene
-from memtrace._format.layout import HOST
+from memtrace._analysis.savings.scene import Proposal, Scene
+from memtrace._format.layout import HOST, TORCH_CUDA
 from memtrace._read.events import Integers, Mask
 from memtrace._read.frames import Frame
 from memtrace._units import format_size
@@ -35,23 +36,27 @@ def proposals(scene: Scene) -> Iterator[Proposal]:
         about = next(iter(by_stack.values()))
         if not len(blocks):
             continue
-        text = f"garbage keeps what {line.place} makes: break the cycle {about.keepers[0].path}"
+        text = (
+            f"garbage keeps what {line.place} makes: break the cycle {about.path},"
+            " or call gc.collect() each time that it is dropped"
+        )
         if cause == "view":
+            copy = ".clone()" if scene.history.space == TORCH_CUDA else ".copy()"
             rounding = 1 if scene.history.space == HOST else _ROUNDING
             change.copy_size = -(-about.view_bytes // rounding) * rounding
             text = (
-                f"{about.keepers[0].path} keeps {format_size(int(scene.replay.size[blocks].max()))}"
+                f"{about.path} keeps {format_size(int(scene.replay.size[blocks].max()))}"
                 f" from {line.place} for {'each' if len(blocks) > 1 else 'a'} view of"
-                f" {format_size(about.view_bytes)}: keep a .copy() of the view instead"
+                f" {format_size(about.view_bytes)}: keep a {copy} of the view instead"
             )
         yield Proposal(change, cause, line, None, text)
 
 
 def _is_the_users(scene: Scene, about: Description) -> bool:
     """Views in a library's own variables are not the user's to copy."""
-    if not about.keepers or about.stack >= len(scene.lines.stacks):
+    if not about.path or about.stack >= len(scene.lines.stacks):
         return False
-    return about.cause == "garbage" or not Frame(about.keepers[0].file).package
+    return about.cause == "garbage" or not Frame(about.file).package
 
 
 def _shortened(scene: Scene, stack: int, cause: str) -> tuple[Integers, Integers]:

@@ -59,10 +59,16 @@ class Variable:
         return walk.is_live_after_mark
 
     def is_needed_after(self, sites: Sequence[Site | None]) -> bool:
-        """Whether it is live once any of these running statements has ended."""
+        """Whether it is live after any of these running statements, or in the body of one."""
         return any(
-            site and self.is_live_after(site.function, site.statement, False) for site in sites
+            self.is_live_after(site.function, site.statement, False)
+            or any(map(self.is_read_by, list(site.statement.walk())[1:]))
+            for site in filter(None, sites)
         )
+
+    def is_named_by(self, statement: Statement) -> bool:
+        """Whether the statement reads it itself, and not only through a function."""
+        return self._with_readers(self.chain, set()).is_read_by(statement)
 
     @cached_property
     def is_pinned(self) -> bool:
@@ -100,16 +106,16 @@ class Variable:
             is_shadowed = len(self.chain) == 1 and self.text in function.locals
             if name in known or not words & function.words or (is_shadowed and not known):
                 continue
-            seen_as = self._as_hidden(known) if is_shadowed else self
+            # A function with a local of that name can reach the global only through others.
+            seen_as = self._with_readers(("?",), known) if is_shadowed else self
             if _Walk(seen_as).live_before(function.body, False, _Exits()):
                 new.add(name)
         return new
 
-    def _as_hidden(self, readers: set[str]) -> Variable:
-        """The same, for a function that can reach it only through others."""
-        hidden = Variable(self.source, ("?",), None)
-        hidden._readers = readers
-        return hidden
+    def _with_readers(self, chain: Chain, readers: set[str]) -> Variable:
+        variable = Variable(self.source, chain, self.local_to)
+        variable._readers = readers
+        return variable
 
     def _is_reached_by(self, read: Chain) -> bool:
         chain = self.chain

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 
+from memtrace._analysis.keepers import Description, array_of
 from memtrace._analysis.lines import Lines
-from memtrace._analysis.savings.scene import Description
 from memtrace._units import MIB
 
 _DOUBLE = ("float64", "complex128")
@@ -29,10 +29,10 @@ def question_on(seen: list[tuple[Description, int]], lines: Lines, peak: int) ->
 
     def named(about: Description) -> str:
         place = lines.stacks[about.stack].line.place
-        return f"{about.keepers[0].path} ({place})" if about.keepers else place
+        return f"{about.path} ({place})" if about.path else place
 
     def is_operand(about: Description) -> bool:
-        names = re.findall(r"\w+", about.keepers[0].path) if about.keepers else []
+        names = re.findall(r"\w+", about.path) if about.path else []
         return bool(names) and names[-1] in re.findall(r"\w+", line.source)
 
     single = next(filter(is_operand, singles), singles[-1])
@@ -40,5 +40,6 @@ def question_on(seen: list[tuple[Description, int]], lines: Lines, peak: int) ->
     because = f", since {named(causes[0])} is {causes[0].dtype}" if causes else ""
     return (
         f"Is double precision meant at {line.place}? {named(single)} is {single.dtype}, but this"
-        f" line makes {double.array}{because}. Single precision would halve it."
+        f" line makes {array_of(double.shape, double.dtype)}{because}."
+        " Single precision would halve it."
     )

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from memtrace._analysis.keepers import Keeper
 from memtrace._analysis.savings.liveness import Variable
-from memtrace._analysis.savings.scene import Keeper
 from memtrace._analysis.savings.source import MODULE, Chain, Function, Site, Source, chain_of
 from memtrace._format.outline import Statement
 from memtrace._read.frames import Frame
@@ -119,7 +119,7 @@ class Releases:
     def _passed_by(self, depth: int, chain: Chain) -> tuple[Variable, Site] | None:
         """A caller's variable, if the caller passes it on and has no more need of it."""
         site = self._sites[depth]
-        if not site or chain[0] not in site.statement.reads:
+        if not site or site.statement.blocks or chain[0] not in site.statement.reads:
             return None
         is_local = chain[0] in site.function.locals
         variable = Variable(self._source, chain, site.function if is_local else None)
@@ -128,9 +128,11 @@ class Releases:
         return None if is_needed or self._must_stay(variable, depth) else (variable, site)
 
     def _must_stay(self, variable: Variable, depth: int) -> bool:
-        outlives_frame = not variable.local_to
-        return variable.is_pinned or (
-            outlives_frame and variable.is_needed_after(self._sites[depth + 1 :])
+        callers = [] if variable.local_to else list(filter(None, self._sites[depth + 1 :]))
+        return (
+            variable.is_pinned
+            or variable.is_needed_after(callers)
+            or any(variable.is_named_by(site.statement) for site in callers)
         )
 
 

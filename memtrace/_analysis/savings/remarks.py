@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from memtrace._analysis.keepers import TIMES, Description, array_of
+from memtrace._analysis.lines import Stack
 from memtrace._analysis.savings.history import NEVER
 from memtrace._analysis.savings.replay import Change
-from memtrace._analysis.savings.scene import Description, Scene
+from memtrace._analysis.savings.scene import Scene
 from memtrace._read.events import NANOSECOND, Integers
 from memtrace._units import MIB, format_seconds, format_size
 
@@ -20,41 +23,62 @@ def on_temporaries(scene: Scene, changes: Sequence[Change]) -> Iterator[str]:
     """Says so if one statement makes much of the peak that is left, and drops it again."""
     levels, replay = scene.replay.levels_with(changes), scene.replay
     top = int(levels.argmax())
-    line = scene.line(scene.history.stacks[top])
-    if not line.line:
-        return
-    site = scene.source.site(line)
-    span = (site.statement.first, site.statement.last) if site else (line.line, line.line)
-    within = scene.is_within(line, *span)
-    begin = int(np.flatnonzero(~within[scene.history.stacks[:top]]).max(initial=-1)) + 1
-    over = int(scene.first_outside(within, np.array([top]))[0])
-    made = np.flatnonzero((replay.start >= begin) & (replay.start <= top) & (replay.end > top))
-    seen = {block: _about(scene, block) for block in _largest(scene, made, 100)}
-    causes = {block: about.cause for block, about in seen.items() if about}
-    # What is dropped after the statement's last point may be its result, unless it is older.
-    is_result = (replay.end[made] >= over) & (made == np.flatnonzero(replay.start < over)[-1])
-    is_kept = np.isin(made, [block for block in causes if causes[block] in ("garbage", "view")])
-    is_workspace = np.isin(made, [block for block in causes if causes[block] == "cache"])
-    is_dropped = (scene.blocks["end"][made] <= over) & ~is_result & ~is_kept
-    temporaries = made[is_dropped | is_workspace]
-    size, peak = int(replay.size[temporaries].sum()), int(levels[top])
+    line, peak = scene.line(scene.history.stacks[top]), int(levels[top])
+    made, temporaries = _made_by_statement(scene, top)
+    size = int(replay.size[temporaries].sum())
     if size < max(peak / 4, _LEAST_TEMPORARIES) or replay.size[made].sum() < peak * 0.4:
         return
 
     parts: dict[str, int] = {}
     sizeable = temporaries[replay.size[temporaries] >= replay.size[temporaries].max() // 16]
     for block in _largest(scene, sizeable, _MOST_LISTED):
-        stack, about = scene.lines.stacks[scene.blocks["stack"][block]], seen.get(block)
+        stack, about = scene.lines.stacks[scene.blocks["stack"][block]], _about(scene, block)
         part = f"{format_size(int(replay.size[block]))} for {stack.line.expression or 'that line'}"
-        details = [about.array if about else "", f"inside {stack.call}" if stack.call else ""]
+        details = [
+            array_of(about.shape, about.dtype) if about else "",
+            f"inside {stack.call}" if stack.call else "",
+        ]
         part += f" ({', '.join(filter(None, details))})" if any(details) else ""
         parts[part] = parts.get(part, 0) + 1
-    listed = "; ".join(f"{count} x " * (count > 1) + part for part, count in parts.items())
+    listed = "; ".join(f"{count} {TIMES} " * (count > 1) + part for part, count in parts.items())
     which = f"Of the {format_size(peak)} that remain" if changes else "Of that peak"
     yield (
         f"{which}, {format_size(size)} are the temporaries or workspace of {line.place}: {listed}."
         " Freeing arrays sooner does not help there: work in pieces or in place."
     )
+
+
+def _made_by_statement(scene: Scene, top: int) -> tuple[Integers, Integers]:
+    """The blocks live at a point that the running statement made, and the temporaries of those."""
+    replay, stacks = scene.replay, scene.history.stacks
+    line = scene.line(stacks[top])
+    if not line.line:
+        return np.zeros(0, np.int64), np.zeros(0, np.int64)
+    site = scene.source.site(line)
+    span = (site.statement.first, site.statement.last) if site else (line.line, line.line)
+    within = scene.is_within(line, *span)
+    begin = int(np.flatnonzero(~within[stacks[:top]]).max(initial=-1)) + 1
+    over = int(scene.first_outside(within, np.array([top]))[0])
+    made = np.flatnonzero((replay.start >= begin) & (replay.start <= top) & (replay.end > top))
+
+    def is_temporary(block: int) -> bool:
+        about, stack = _about(scene, block), scene.lines.stacks[scene.blocks["stack"][block]]
+        if about and about.cause != "temporary":
+            return about.cause == "cache" and bool(stack.call)  # such as an FFT plan's work area
+        is_repeated = (
+            np.count_nonzero(scene.blocks["stack"][made] == scene.blocks["stack"][block]) > 1
+        )
+        # What is dropped after the statement's last point may be its result, unless it is older.
+        is_result = replay.end[block] >= over and block == np.flatnonzero(replay.start < over)[-1]
+        is_dropped = scene.blocks["end"][block] <= over and not is_result
+        return bool(is_dropped and not (is_repeated and _is_rerun(stack)))
+
+    return made, np.array(list(filter(is_temporary, _largest(scene, made, 50))), np.int64)
+
+
+def _is_rerun(stack: Stack) -> bool:
+    """Whether the stack may come round by a loop of the user's, and not within one library call."""
+    return any(re.search(r"\bfor\b", frame.source) for frame in stack.frames if not frame.package)
 
 
 def on_idle_blocks(scene: Scene, duration: int) -> Iterator[str]:
@@ -69,7 +93,7 @@ def on_idle_blocks(scene: Scene, duration: int) -> Iterator[str]:
     idle = np.flatnonzero(is_live & is_known & is_idle & (blocks["size"] >= 2 * scene.least))
     for block in _largest(scene, idle, _MOST_LISTED):
         about, line = _about(scene, block), scene.line(blocks["stack"][block])
-        name = about.keepers[0].path if about and about.keepers else "An array"
+        name = about.path if about and about.path else "An array"
         seconds = format_seconds((time - int(blocks["use_time"][block])) * NANOSECOND)
         yield (
             f"{name} ({line.place}, {format_size(int(blocks['size'][block]))}) had been idle for"

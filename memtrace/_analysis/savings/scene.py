@@ -6,10 +6,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
+from memtrace._analysis.keepers import Description
 from memtrace._analysis.lines import Lines
 from memtrace._analysis.savings.history import NEVER, History, any_between
 from memtrace._analysis.savings.replay import Change
@@ -21,44 +21,6 @@ from memtrace._read.process import Process
 from memtrace._units import MIB
 
 _MOST_GROUPS = 300  # for each rule: only the largest are considered
-
-
-class Keeper(NamedTuple):
-    """A path that keeps a block, and where it starts. A global has no function."""
-
-    path: str
-    function: str
-    file: str
-
-
-@dataclass
-class Description:
-    """What a look at the heap says of some blocks."""
-
-    stack: int
-    cause: str
-    keepers: list[Keeper]  # the shortest first
-    shape: str  # such as (8, 8), or empty
-    dtype: str
-    view_bytes: int
-
-    @classmethod
-    def of(cls, pairs: list[tuple[str, str]]) -> Description:
-        keys = defaultdict(str, pairs)
-        keepers = [Keeper(keys["path"], keys["function"], keys["file"])] if keys["path"] else []
-        keepers += [Keeper(*f"{also}\t\t".split("\t")[:3]) for key, also in pairs if key == "also"]
-        lengths = keys["shape"].split(",")
-        shape = f"({', '.join(lengths)}{',' * (len(lengths) == 1)})" if keys["shape"] else ""
-        stack, view_bytes = (_number(keys[key]) for key in ("stack", "view_bytes"))
-        return cls(stack, keys["cause"], keepers, shape, keys["dtype"], view_bytes)
-
-    @property
-    def array(self) -> str:
-        return f"{self.shape} {self.dtype}".strip()
-
-
-def _number(text: str) -> int:
-    return int(text) if text.isdecimal() and len(text) < 14 else 0
 
 
 @dataclass

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from memtrace._analysis.keepers import Kept, Shape
+from memtrace._analysis.keepers import TIMES, Kept, array_of
 from memtrace._report.layout import Table
 from memtrace._units import counted, format_size
-
-TIMES = "\N{MULTIPLICATION SIGN}"
 
 _REMEDIES = {
     "view": "A view keeps its whole array alive. Keep a {copy} of the part that you need.",
@@ -22,10 +20,6 @@ _REMEDIES = {
     " function.",
     "variable": "Drop what is no longer needed, or keep only a number or a copy on disk.",
 }
-
-
-def array_of(shape: Shape | None, dtype: str | None) -> str:
-    return " ".join(filter(None, [None if shape is None else str(shape), dtype]))
 
 
 def arrays_of(kept: Kept) -> str:

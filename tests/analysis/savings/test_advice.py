@@ -281,6 +281,8 @@ NOT_ADVISED = {
     "managed": "x = cp.ndarray(16 << 20, 'u1', cp.cuda.malloc_managed(16 << 20))\nPEAK",
     "caller needs it": "def f(x):\n    launch(x)\n    PEAK\ny = ones(16)\nf(y)\nprint(y.size)",
     "method": "class A:\n    def size(self):\n        return self.x.size\na = A()\na.x = ones(16)\nPEAK\na.size()",
+    "caller's statement": "x = ones(16)\ndef f():\n    launch(x)\n    PEAK\nprint(f(), x.size)",
+    "caller's body": "x = ones(16)\ndef f():\n    launch(x)\n    PEAK\nif not f():\n    print(x.size)",
     "caught failure": "x = ones(16)\nPEAK\ntry:\n    ones(1 << 20)\nexcept MemoryError:\n    pass",
     "size changes": "n = 16 << 20\nx = cp.empty(n, 'u1')\nn += 1\nPEAK\nlaunch(x)",
     "little gain": "x = ones(1)\nPEAK",

@@ -90,6 +90,20 @@ def test_a_peak_of_temporaries(lab):
     ) in lab.text()
 
 
+def test_arrays_that_a_comprehension_gathers_are_no_temporaries(lab):
+    source = """
+        import numpy as np
+        def buffer(mib):
+            return np.empty(mib << 20, "u1")
+        def main():
+            first = buffer(32)
+            rest = [buffer(16) for _ in range(4)]
+        main()
+        """
+    lab.trace(source, "--explain")
+    assert "temporaries or workspace" not in lab.text()
+
+
 DOUBLE = """
     import numpy as np
     image = np.ones((2048, 2048), "f4")
