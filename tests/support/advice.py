@@ -6,7 +6,7 @@ import shutil
 from lab import SUPPORT, compile_library
 
 _RELEASE = re.compile(
-    r"(?:job\.py:(?P<used>\d+)|never used): (?:put (?P<declare>global \w+) at the top of"
+    r"job\.py:(?P<used>\d+)(?:\) is never used)?: (?:put (?P<declare>global \w+) at the top of"
     r" (?P<function>\w+), and )?(?:set )?(?P<code>.*) after (?:that line|line (?P<line>\d+)"
     r"|the \w+ that spans lines (?P<first>\d+) to (?P<last>\d+))"
 )

@@ -93,9 +93,9 @@ def _proposal(scene: Scene, parts: list[_Part]) -> Proposal:
     text = (
         f"{name} is last used at {frame.place}"
         if is_used
-        else f"{name} ({line.place}) is never used"
+        else f"{name} ({frame.place}) is never used"
     )
-    text += f": {_deletion(variables, function)} {_place(release, is_named=is_used)}"
+    text += f": {_deletion(variables, function)} {_place(release)}"
     if scene.blocks["on_side_stream"][blocks].any():
         text += ", once the stream that uses it has finished"
     callers = {(v.text, site.frame.place): 0 for p in parts for v, site in p.release.callers}
@@ -124,11 +124,11 @@ def _deletion(variables: list[Variable], function: Function) -> str:
     return start * bool(undeclared) + "set " * (not deleted) + "; ".join(statements)
 
 
-def _place(release: Release, is_named: bool) -> str:
+def _place(release: Release) -> str:
     after, site = release.after, release.site
     if after.first < after.last:
         kind = after.kind if after.kind in ("loop", "if", "with", "try") else "statement"
         return f"after the {kind} that spans lines {after.first} to {after.last}"
     if after is not site.statement:
         return f"after line {after.last}, which still refers to it"
-    return "after that line" if is_named else f"after line {after.last}"
+    return "after that line"

@@ -14,10 +14,10 @@ from memtrace._analysis.savings.source import Site, chain_of
 from memtrace._format.outline import Statement
 from memtrace._read.events import Integers
 
-# Calls that only make an array, so that they can be moved or dropped. The second kind reads data.
-_SHAPING = ("empty", "zeros", "ones", "full", "device_array", "ndarray", "eye", "identity")
-_COPYING = ("asarray", "array", "to_device", "tensor", "arange", "linspace")
-_MUTATORS = {".append", ".extend", ".insert", ".pop", ".remove", ".clear", ".add", ".update"}
+# Calls that do nothing but make an array. One that holds no data yet can also be made later.
+_BLANK = ("empty", "zeros", "device_array", "ndarray")
+_FILLED = ("ones", "full", "eye", "identity", "arange", "linspace", "asarray", "array", "to_device")
+_MUTATORS = {".append", ".extend", ".insert", ".pop", ".remove", ".clear", ".update"}
 
 
 def proposals(scene: Scene) -> Iterator[Proposal]:
@@ -37,7 +37,12 @@ def proposals(scene: Scene) -> Iterator[Proposal]:
 
 def _maker(statement: Statement) -> str:
     called = statement.name.rpartition(".")[2].removeprefix("new_").removesuffix("_like")
-    return called if "." in statement.name and called in _SHAPING + _COPYING else ""
+    return called if "." in statement.name and called in _BLANK + _FILLED else ""
+
+
+def _is_blank(scene: Scene, stack: int) -> bool:
+    innermost = next(filter(None, map(scene.source.site, scene.frames(stack))))
+    return _maker(innermost.statement) in _BLANK
 
 
 def _assignment(scene: Scene, stack: int) -> Site | None:
@@ -90,7 +95,9 @@ def _proposal(scene: Scene, site: Site, group: Integers) -> Proposal | None:
     passed = list(takewhile(leaves_alone, site.following))
     uses = [stack for stack in blocks["early_stacks"].flat if stack > 0 and not within[stack]]
     overlap = start[group[1:]] < scene.replay.end[group[:-1]]  # the last pass's block would stay
-    if not uses or len(passed) in (0, len(site.following)) or overlap.any():
+    if not (uses and _is_blank(scene, blocks["stack"][0])):
+        return None
+    if len(passed) in (0, len(site.following)) or overlap.any():
         return None
     target = site.following[len(passed)]
     skipped = scene.is_within(site.frame, statement.first, passed[-1].last)
@@ -106,16 +113,11 @@ def _proposal(scene: Scene, site: Site, group: Integers) -> Proposal | None:
 
 def _can_pass(moved: Statement, passed: Sequence[Statement]) -> bool:
     """Whether the assignment is sure to run below these statements, and makes the same array."""
-    module = chain_of(moved.name)[0]
     inputs = {chain_of(read)[0] for read in moved.reads}
     for statement in passed:
+        jumps = ("return", "jumps", *(() if statement.kind == "loop" else ("break", "continue")))
         for part in statement.walk(False):
-            reads, binds = ([chain_of(text) for text in f] for f in (part.reads, part.binds))
-            touched = [c for c in reads if _maker(moved) not in _SHAPING or c[-1] in _MUTATORS]
-            if part.kind in ("return", "jumps") or (
-                part.kind in ("break", "continue") and statement.kind != "loop"
-            ):
-                return False
-            if inputs & {c[0] for c in binds} or (inputs - {module}) & {c[0] for c in touched}:
+            changed = [*part.binds, *(r for r in part.reads if chain_of(r)[-1] in _MUTATORS)]
+            if part.kind in jumps or inputs & {chain_of(chain)[0] for chain in changed}:
                 return False
     return True

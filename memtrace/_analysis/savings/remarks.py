@@ -62,9 +62,10 @@ def _made_by_statement(scene: Scene, top: int) -> tuple[Integers, Integers]:
     made = np.flatnonzero((replay.start >= begin) & (replay.start <= top) & (replay.end > top))
 
     def is_temporary(block: int) -> bool:
-        about, stack = _about(scene, block), scene.lines.stacks[scene.blocks["stack"][block]]
-        if about and about.cause != "temporary":
-            return about.cause == "cache" and bool(stack.call)  # such as an FFT plan's work area
+        number = scene.blocks["stack"][block]
+        stack, described = scene.lines.stacks[number], scene.described(scene.sightings_from(number))
+        if kept := [about for about in described if about.cause != "temporary"]:
+            return all("plan_cache" in (about.path or "") for about in kept)  # an FFT's work area
         is_repeated = (
             np.count_nonzero(scene.blocks["stack"][made] == scene.blocks["stack"][block]) > 1
         )
