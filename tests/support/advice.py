@@ -20,8 +20,9 @@ def applied(source, savings):
         return re.match(" *", statements[number - 1])[0] + code
 
     for text in (saving["text"] for saving in savings):
-        if unused := re.search(r":(\d+)\) is never used$", text):
-            lines[int(unused[1]) - 1][0] = indented(int(unused[1]), "pass")
+        if unused := re.search(r":(\d+)\) is never used(: assign None.*)?$", text):
+            code = f"{text.split()[0]} = None" if unused[2] else "pass"
+            lines[int(unused[1]) - 1][0] = indented(int(unused[1]), code)
         elif early := re.search(r":(\d+)\) is not needed before job\.py:(\d+)", text):
             origin, target = map(int, early.groups())
             lines[origin - 1][0] = ""

@@ -12,7 +12,7 @@ from memtrace._analysis.savings import dead, leftovers, premature, remarks
 from memtrace._analysis.savings.findings import Saving, Savings
 from memtrace._analysis.savings.history import MOST_BLOCKS, History
 from memtrace._analysis.savings.precision import question_on
-from memtrace._analysis.savings.scene import Scene
+from memtrace._analysis.savings.scene import Proposal, Scene
 from memtrace._analysis.savings.source import Source
 from memtrace._format.layout import Kind, Look
 from memtrace._read.events import Events
@@ -83,16 +83,7 @@ class SavingsCollector:
             return
         rules = (premature, dead, leftovers)
         proposals = {p.change: p for rule in rules for p in rule.proposals(scene)}
-        for moved in (proposal for proposal in proposals.values() if proposal.needs):
-            needed_until = {(file, name): line for file, name, line in moved.needs}
-            moved.change.excludes = {
-                other.change
-                for other in proposals.values()
-                if any(
-                    line <= needed_until.get((file, name), 0) for file, name, line in other.deletes
-                )
-            }
-
+        _find_conflicts(list(proposals.values()))
         plan = scene.replay.plan(list(proposals), scene.least)
         for change, peak in plan:
             told, size = proposals[change], scene.replay.most_freed_by(change)
@@ -111,3 +102,18 @@ class SavingsCollector:
                 return None
         history.close()
         return history
+
+
+def _find_conflicts(proposals: list[Proposal]) -> None:
+    """A statement cannot move below a `del` of what it reads, nor vanish above one of its array."""
+    for one in proposals:
+        needed_until = {(file, name): line for file, name, line in one.needs}
+        for other in proposals if one.needs or (one.cause == "unused" and not one.deletes) else ():
+            is_crossed = any(
+                line <= needed_until.get((f, name), 0) for f, name, line in other.deletes
+            )
+            is_unmade = (
+                one.cause == "unused" and np.isin(one.change.blocks, other.change.blocks).any()
+            )
+            if other.deletes and (is_crossed or is_unmade):
+                one.change.excludes.add(other.change)

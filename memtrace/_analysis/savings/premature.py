@@ -75,6 +75,10 @@ def _proposal(scene: Scene, site: Site, group: Integers) -> Proposal | None:
     blocks = scene.blocks[group]
     subject = f"{variable.text} ({site.frame.place})"
     line = scene.line(blocks["stack"][0])
+    # Without the assignment, an earlier value of the variable would stay.
+    reach = next((around for around in site.enclosing if around.kind == "loop"), statement).last
+    others = (s for s in function.statements() if s is not statement and s.first <= reach)
+    replaces = any(s.kind != "del" and variable.is_bound_by(s) for s in others)
 
     is_only_filled = within[blocks["use_stack"]] | (blocks["use_stack"] < 0)
     if is_only_filled.all() and scene.finished_with[group].all():
@@ -84,10 +88,12 @@ def _proposal(scene: Scene, site: Site, group: Integers) -> Proposal | None:
             for frame in scene.frames(stack)[scene.frames(stack).index(site.frame) + 1 :]
         ]
         is_read = variable.is_needed_after([site] if is_local else [site, *outer])
-        if is_read or variable.is_deleted_in(function):
+        if is_read:
             return None
+        needs_binding = replaces or variable.is_deleted_in(function)
+        text = f"{subject} is never used" + ": assign None there instead" * needs_binding
         change = Change(group, start[group], start[group])
-        return Proposal(change, "unused", line, None, f"{subject} is never used")
+        return Proposal(change, "unused", line, None, text)
 
     def leaves_alone(other: Statement) -> bool:
         return not any(variable.is_read_by(s) or variable.is_bound_by(s) for s in other.walk(False))
@@ -95,7 +101,7 @@ def _proposal(scene: Scene, site: Site, group: Integers) -> Proposal | None:
     passed = list(takewhile(leaves_alone, site.following))
     uses = [stack for stack in blocks["early_stacks"].flat if stack > 0 and not within[stack]]
     overlap = start[group[1:]] < scene.replay.end[group[:-1]]  # the last pass's block would stay
-    if not (uses and _is_blank(scene, blocks["stack"][0])):
+    if replaces or not (uses and _is_blank(scene, blocks["stack"][0])):
         return None
     if len(passed) in (0, len(site.following)) or overlap.any():
         return None
