@@ -7,10 +7,11 @@ from collections.abc import Iterator
 
 from memtrace._analysis.advice.pools import LIBRARIES
 from memtrace._analysis.failures import Failure
+from memtrace._analysis.keepers import array_of
 from memtrace._analysis.result import Result
 from memtrace._report.layout import Section, Table
 from memtrace._report.sections.holder_table import Detail, holder_table, shortened
-from memtrace._report.sections.keepers import array_of, not_looked_at, remedies_for
+from memtrace._report.sections.keepers import not_looked_at, remedies_for
 from memtrace._units import MIB, counted, format_size
 
 
