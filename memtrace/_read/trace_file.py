@@ -81,7 +81,8 @@ class TraceFile(Reader):
         count = BATCH_EVENTS
         while count == BATCH_EVENTS:
             next(steps, None)
-            narrow, wide = np.empty((4, count), np.uint8), np.empty((4, count), np.int64)
+            # Columns that are a power of two apart would compete for the same lines of the cache.
+            narrow, wide = (np.empty((4, count + 136), kind)[:, :count] for kind in ("u1", "i8"))
             kind, space, device, partial = narrow
             time, size, number, address = wide
             events = Events(kind, space, device, time, size, number, address, partial.view(bool))

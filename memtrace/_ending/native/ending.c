@@ -12,7 +12,7 @@
 #include "_record/native/core/clock.h"
 #include "signals.h"
 
-#define BATCH_EVENTS 2048
+#define BATCH_EVENTS 4000
 #define POLL_MICROSECONDS 500
 
 /* All the memory that one trace needs, but for a buffer for each space. */

@@ -1,59 +1,46 @@
 /* Prints numbers as printf would, with integers alone. Each function returns the new end, and may
- * overwrite up to 8 bytes past it. */
+ * overwrite up to 24 bytes past it. */
 #pragma once
 
 #include <stdint.h>
 #include <string.h>
+
+/* For each number below 1,000: its three digits, and a fourth byte so that they are one word. */
+extern char triples[1000][4];
+
+char *put_large(char *out, uint64_t value);
 
 static inline uint64_t magnitude(int64_t value)
 {
     return value < 0 ? -(uint64_t)value : (uint64_t)value;
 }
 
-/* The eight digits of a number below 10^8, one in each byte, the first in the lowest. All lanes of
- * the word are divided at once: by 100 and then by 10, each as a multiplication and a shift. */
-static inline uint64_t eight_digits(uint32_t value)
+/* "%03u" */
+static inline char *put_triple(char *out, uint64_t value)
 {
-    uint64_t fours = value / 10000 | (uint64_t)(value % 10000) << 32;
-    uint64_t hundreds = fours * 10486 >> 20 & 0x0000007F0000007F;
-    uint64_t twos = hundreds | (fours - 100 * hundreds) << 16;
-    uint64_t tens = twos * 103 >> 10 & 0x000F000F000F000F;
-    return tens | (twos - 10 * tens) << 8;
-}
-
-static inline char *put_last_digits(char *out, uint64_t digits, int count)
-{
-    digits = (digits | 0x3030303030303030) >> (64 - 8 * count);
-    memcpy(out, &digits, sizeof digits);
-    return out + count;
-}
-
-/* "%u" of a number below 10^8 */
-static inline char *put_small(char *out, uint32_t value)
-{
-    uint64_t digits = eight_digits(value);
-    return put_last_digits(out, digits, 8 - __builtin_ctzll(digits | UINT64_C(1) << 56) / 8);
+    memcpy(out, triples[value], 4);
+    return out + 3;
 }
 
 /* "%lu" */
 static inline char *put_whole(char *out, uint64_t value)
 {
-    const uint64_t group = 100000000;
-    if (value < group)
-        return put_small(out, (uint32_t)value);
-    uint64_t high = value / group;
-    if (high < group)
-        out = put_small(out, (uint32_t)high);
-    else
-        out = put_last_digits(put_small(out, (uint32_t)(high / group)),
-                              eight_digits((uint32_t)(high % group)), 8);
-    return put_last_digits(out, eight_digits((uint32_t)(value % group)), 8);
+    if (value >= 1000)
+        return put_large(out, value);
+    /* Branches, which are foreseen, let the next row start before this one's length is known. */
+    if (value >= 100)
+        return put_triple(out, value);
+    if (value >= 10)
+        return (char *)memcpy(out, triples[value] + 1, 2) + 2;
+    *out = (char)('0' + value);
+    return out + 1;
 }
 
 static inline char *put_sign(char *out, int64_t value)
 {
-    *out = '-';
-    return out + (value < 0);
+    if (value < 0)
+        *out++ = '-';
+    return out;
 }
 
 /* "%ld" */
@@ -62,32 +49,48 @@ static inline char *put_signed(char *out, int64_t value)
     return put_whole(put_sign(out, value), magnitude(value));
 }
 
-/* "%.6f" of the seconds */
-static inline char *put_seconds(char *out, int64_t nanoseconds)
-{
-    uint64_t microseconds = (magnitude(nanoseconds) + 500) / 1000;
-    out = put_whole(put_sign(out, nanoseconds), microseconds / 1000000);
-    *out++ = '.';
-    return put_last_digits(out, eight_digits((uint32_t)(microseconds % 1000000)), 6);
-}
-
-/* "%.9f" of the seconds */
-static inline char *put_exact_seconds(char *out, int64_t nanoseconds)
-{
-    uint32_t fraction = (uint32_t)(magnitude(nanoseconds) % 1000000000);
-    out = put_whole(put_sign(out, nanoseconds), magnitude(nanoseconds) / 1000000000);
-    *out++ = '.';
-    *out++ = (char)('0' + fraction / 100000000);
-    return put_last_digits(out, eight_digits(fraction % 100000000), 8);
-}
-
 /* "%.1f" of the bytes in MiB. A tie goes to the even digit. */
 static inline char *put_mebibytes(char *out, int64_t bytes)
 {
-    __uint128_t scaled = (__uint128_t)magnitude(bytes) * 10;
-    uint64_t tenths = (uint64_t)((scaled + (1 << 19) - 1 + (scaled >> 20 & 1)) >> 20);
-    out = put_whole(put_sign(out, bytes), tenths / 10);
+    const uint64_t half = 1 << 19;
+    uint64_t whole = magnitude(bytes) >> 20, rest = magnitude(bytes) % (2 * half) * 10;
+    uint64_t tenths = (rest + half - 1 + (rest >> 20 & 1)) >> 20;
+    out = put_whole(put_sign(out, bytes), whole + (tenths == 10));
     *out++ = '.';
-    *out++ = (char)('0' + tenths % 10);
+    *out++ = "01234567890"[tenths];
     return out;
+}
+
+/* The text of the latest time up to its milliseconds, which most rows share. Starts as zeros. */
+typedef struct {
+    uint64_t start, length; /* in nanoseconds and in bytes */
+    char text[24];
+} Millisecond;
+
+void millisecond_move(Millisecond *latest, uint64_t nanoseconds);
+
+/* Prints the milliseconds, and leaves the nanoseconds beyond them. */
+static inline char *put_millisecond(char *out, Millisecond *latest, uint64_t *nanoseconds)
+{
+    if (*nanoseconds - latest->start >= 1000000 || !latest->length)
+        millisecond_move(latest, *nanoseconds);
+    *nanoseconds -= latest->start;
+    memcpy(out, latest->text, sizeof latest->text);
+    return out + latest->length;
+}
+
+/* "%.6f" of the seconds */
+static inline char *put_seconds(char *out, Millisecond *latest, int64_t nanoseconds)
+{
+    uint64_t rest = magnitude(nanoseconds) + 500;
+    out = put_millisecond(put_sign(out, nanoseconds), latest, &rest);
+    return put_triple(out, (uint32_t)rest / 1000);
+}
+
+/* "%.9f" of the seconds */
+static inline char *put_exact_seconds(char *out, Millisecond *latest, int64_t nanoseconds)
+{
+    uint64_t rest = magnitude(nanoseconds);
+    out = put_millisecond(put_sign(out, nanoseconds), latest, &rest);
+    return put_triple(put_triple(out, (uint32_t)rest / 1000), (uint32_t)rest % 1000);
 }

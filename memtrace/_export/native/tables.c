@@ -32,18 +32,22 @@ static inline char *put_cell(char *out, int64_t value)
 bool table_write_csv(Table *table, const Batch *batch, Labels labels)
 {
     const Batch columns = *batch;
+    Millisecond latest = {0};
     Levels *levels = &table->levels;
     for (size_t at = 0; at < columns.count; at++) {
-        if (!levels_follow(levels, &columns, at))
+        follow_rss(levels, &columns, at);
+        if (!is_row(&columns, at))
             continue;
         uint8_t space = columns.space[at];
-        char *out = put_exact_seconds(draft_end(table->draft), columns.time[at]);
+        Level *level = &levels->spaces[space];
+        level_add(level, change_of(&columns, at));
+        char *out = put_exact_seconds(draft_end(table->draft), &latest, columns.time[at]);
         if (!(out = put_label(table->draft, out, labels.spaces, space)))
             return false;
         out = put_cell(out, columns.device[at]);
         out = put_cell(out, change_of(&columns, at));
-        out = put_cell(out, levels->size[space]);
-        out = put_cell(out, levels->high_water[space]);
+        out = put_cell(out, level->size);
+        out = put_cell(out, level->high_water);
         out = put_cell(out, levels->rss);
         if (!(out = put_label(table->draft, out, labels.stacks, columns.id[at])))
             return false;
@@ -130,10 +134,11 @@ static char *put_exit(Table *table, char *out, int64_t visit, int64_t region, La
 bool table_write_events(Table *table, const Batch *batch, Labels labels)
 {
     const Batch columns = *batch;
+    Millisecond latest = {0};
     for (size_t at = 0; at < columns.count; at++) {
-        char *out = put_seconds(draft_end(table->draft), columns.time[at]);
+        char *out = put_seconds(draft_end(table->draft), &latest, columns.time[at]);
         uint8_t kind = columns.kind[at];
-        if (kind == KIND_ALLOCATE || kind == KIND_FREE)
+        if (is_row(&columns, at))
             out = put_block(table, out, &columns, at, labels);
         else if (kind == KIND_REGION_ENTER)
             out = put_entry(table, out, columns.address[at], columns.id[at], labels);

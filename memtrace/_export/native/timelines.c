@@ -3,8 +3,6 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "digits.h"
-
 bool timelines_add(Timelines *timelines, uint8_t space, const char *name, const char *path)
 {
     Timeline *timeline = &timelines->spaces[space];
@@ -27,7 +25,8 @@ static bool begin(Timeline *timeline)
     return true;
 }
 
-static void renew_ending(Timeline *timeline, int64_t high_water, int64_t rss)
+/* Returns its length. */
+static size_t renew_ending(Timeline *timeline, int64_t high_water, int64_t rss)
 {
     char *out = timeline->ending;
     *out++ = ' ';
@@ -35,7 +34,7 @@ static void renew_ending(Timeline *timeline, int64_t high_water, int64_t rss)
     *out++ = ' ';
     out = put_mebibytes(out, timeline->rss = rss);
     *out++ = '\n';
-    timeline->ending_length = (size_t)(out - timeline->ending);
+    return timeline->ending_length = (size_t)(out - timeline->ending);
 }
 
 /* Returns the first errno among the drafts. */
@@ -50,26 +49,48 @@ static int first_error(Timelines *timelines, int (*step)(Draft *), const char **
     return 0;
 }
 
+/* Prints the rows of a space from `at` on, until an event of another kind or space comes, or the
+ * buffer is full. Returns where it stopped. What it needs for each row stays in registers. */
+static size_t write_rows(Timeline *timeline, Levels *levels, const Batch *batch, size_t at)
+{
+    const Batch columns = *batch;
+    const uint8_t space = columns.space[at];
+    Level level = levels->spaces[space];
+    if (level.high_water != timeline->high_water || levels->rss != timeline->rss)
+        renew_ending(timeline, level.high_water, levels->rss);
+    char *out = draft_end(timeline->draft);
+    const char *full = timeline->draft->buffer + DRAFT_BUFFER_BYTES;
+    size_t ending_length = timeline->ending_length;
+    for (; at < columns.count && out < full && is_row(&columns, at) && columns.space[at] == space;
+         at++) {
+        int64_t time = columns.time[at];
+        if (level_add(&level, change_of(&columns, at)))
+            ending_length = renew_ending(timeline, level.high_water, levels->rss);
+        if (columns.partial[at])
+            continue;
+        out = put_seconds(out, &timeline->latest, time);
+        *out++ = ' ';
+        out = put_mebibytes(out, level.size);
+        memcpy(out, timeline->ending, ENDING_BYTES);
+        out += ending_length;
+    }
+    levels->spaces[space] = level;
+    draft_extend_to(timeline->draft, out);
+    return at;
+}
+
 int timelines_write(Timelines *timelines, const Batch *batch, const char **failed)
 {
-    const Batch columns = *batch; /* a copy, which no store to the text can change */
-    Levels *levels = &timelines->levels;
-    for (size_t at = 0; at < columns.count; at++) {
-        uint8_t space = columns.space[at];
-        Timeline *timeline = &timelines->spaces[space];
-        if (!levels_follow(levels, &columns, at) || columns.partial[at] || !timeline->path)
-            continue;
-        if (!timeline->draft && !begin(timeline)) {
+    for (size_t at = 0; at < batch->count;) {
+        Timeline *timeline = &timelines->spaces[batch->space[at]];
+        if (!is_row(batch, at) || !timeline->path) {
+            follow_rss(&timelines->levels, batch, at++);
+        } else if (timeline->draft || begin(timeline)) {
+            at = write_rows(timeline, &timelines->levels, batch, at);
+        } else {
             *failed = timeline->path;
             return ENOMEM;
         }
-        if (levels->high_water[space] != timeline->high_water || levels->rss != timeline->rss)
-            renew_ending(timeline, levels->high_water[space], levels->rss);
-        char *out = put_seconds(draft_end(timeline->draft), columns.time[at]);
-        *out++ = ' ';
-        out = put_mebibytes(out, levels->size[space]);
-        memcpy(out, timeline->ending, ENDING_BYTES);
-        draft_extend_to(timeline->draft, out + timeline->ending_length);
     }
     return first_error(timelines, NULL, failed);
 }

@@ -1,15 +1,17 @@
 /* Writes a process's .memspace_usage files. It needs no Python. */
 #pragma once
 
+#include "digits.h"
 #include "draft.h"
 #include "levels.h"
 
-#define ENDING_BYTES 64
+#define ENDING_BYTES 48
 
 /* The file of one space. */
 typedef struct {
     char *name, *path; /* NULL for a space that is not written */
     Draft *draft;      /* NULL until its first row */
+    Millisecond latest;
     /* The last two columns seldom change, so their text is kept. */
     int64_t high_water, rss;
     size_t ending_length;

@@ -123,14 +123,19 @@ static inline Kind ledger_kind(Ledger ledger, bool giving_back)
     return kinds[ledger][giving_back];
 }
 
-/* Sets the last byte so that the XOR of all 24 is CHECK_VALUE. */
-static inline __attribute__((always_inline)) Event event_sealed(Event event)
+/* The XOR of all 24 bytes. */
+static inline uint8_t event_xor(Event event)
 {
     uint64_t folded = event.head ^ event.body ^ event.tail;
     folded ^= folded >> 32;
     folded ^= folded >> 16;
-    folded ^= folded >> 8;
-    event.tail |= (folded ^ CHECK_VALUE) << 56;
+    return (uint8_t)(folded ^ folded >> 8);
+}
+
+/* Sets the last byte so that the XOR is CHECK_VALUE. */
+static inline Event event_sealed(Event event)
+{
+    event.tail |= (uint64_t)(event_xor(event) ^ CHECK_VALUE) << 56;
     return event;
 }
 

@@ -182,16 +182,13 @@ static bool take_slot(Decoder *decoder, Slots *slots, Batch *batch)
     return true;
 }
 
-/* What take_slot does, for allocations and frees that follow each other: nearly all slots. */
-static void take_ordinary_slots(Decoder *decoder, const Slots *slots, Batch *batch, size_t most)
+/* What take_slot does, for allocations and frees that follow each other: nearly all slots. It is
+ * compiled once for each version. */
+static inline __attribute__((always_inline)) void
+take_run(Decoder *decoder, uint32_t version, const Event *slot, const Event *end, Batch *batch)
 {
-    size_t start = 1 + decoder->taken - slots->first;
-    if (start >= slots->count || interval_is_open(&decoder->interval) || decoder->payload_length)
-        return;
-    const Event *slot = &slots->window[start];
-    const Event *end = slot + (slots->count - start < most ? slots->count - start : most);
     /* Copies, since the compiler must assume that a store to a column changes the originals. */
-    uint32_t version = decoder->version, stacks = decoder->defined[KIND_STACK];
+    const uint32_t stacks = decoder->defined[KIND_STACK];
     int64_t duration = decoder->duration;
     Batch columns = *batch;
     for (; slot < end; slot++) {
@@ -205,6 +202,20 @@ static void take_ordinary_slots(Decoder *decoder, const Slots *slots, Batch *bat
     decoder->duration = duration;
     decoder->taken += columns.count - batch->count;
     batch->count = columns.count;
+}
+
+static __attribute__((noinline)) void take_ordinary_slots(Decoder *decoder, const Slots *slots,
+                                                          Batch *batch, size_t most)
+{
+    size_t start = 1 + decoder->taken - slots->first;
+    if (start >= slots->count || interval_is_open(&decoder->interval) || decoder->payload_length)
+        return;
+    const Event *slot = &slots->window[start];
+    const Event *end = slot + (slots->count - start < most ? slots->count - start : most);
+    if (decoder->version == 1)
+        take_run(decoder, 1, slot, end, batch);
+    else
+        take_run(decoder, FORMAT_VERSION, slot, end, batch);
 }
 
 int decoder_read(Decoder *decoder, int descriptor, size_t end, Batch *batch, size_t capacity)

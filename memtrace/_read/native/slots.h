@@ -31,8 +31,7 @@ static inline const Event *slot_at(Slots *slots, size_t number)
 
 static inline bool slot_is_sound(const Event *slot)
 {
-    Event unsealed = {slot->head, slot->body, slot->tail << 8 >> 8};
-    return slot->head && event_sealed(unsealed).tail == slot->tail;
+    return slot->head && event_xor(*slot) == CHECK_VALUE;
 }
 
 static inline Kind slot_kind(const Event *slot)
