@@ -3,8 +3,6 @@
 import pytest
 from lab import MIB, SUPPORT, compile_library
 
-from memtrace._format.layout import SLOT_BYTES, Kind
-
 pytestmark = pytest.mark.cupy
 
 # Cuda peaks at 8 and TorchCuda at 7, at different moments. Their sum peaks at 11, at a third.
@@ -44,10 +42,6 @@ def test_usage_and_regions_have_the_peak_of_the_sum(lab):
 
 @pytest.mark.parametrize(("end", "status"), [("pass", 0), ("os.kill(os.getpid(), 9)", -9)])
 def test_a_coarse_trace_has_it_too(lab, end, status):
-    lab.trace(JOB + f"    {end}\n", "--max-size=1", status=status)
-    data = lab.file().read_bytes()
-    slots = [data[at : at + SLOT_BYTES] for at in range(SLOT_BYTES, len(data), SLOT_BYTES)]
-    peaks = [
-        int.from_bytes(slot[16:22], "little") for slot in slots if slot[0] & 63 == Kind.GPU_PEAK
-    ]
-    assert max(peaks) == 11 * MIB
+    process = lab.trace(JOB + f"    {end}\n", "--max-size=1", status=status)
+    assert process["gpu_peak_bytes"] == 11 * MIB
+    assert process["spaces"]["Cuda"]["peak_bytes"] == 8 * MIB
