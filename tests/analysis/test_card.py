@@ -152,7 +152,7 @@ def test_the_highest_agrees_with_a_plain_model_in_any_batches(steps, batch):
         plateaus[-1] = max(figure, size * (kind == Kind.DRIVER)), max(most, live)
 
     kind, space, size = zip(*rows, strict=True)
-    events, accounts = Events.of(kind, space=space, size=size), Accounts()
+    events, accounts = Events.of(kind, space=space, size=size), Accounts(has_gpu_spaces=True)
     cards = CardCollector(accounts, lines=None)
     for start in range(0, len(events), batch):
         accounts.add(events[start : start + batch])
