@@ -9,8 +9,8 @@ from pathlib import Path
 
 from tables import print_table, spread
 
-ROUNDS = 7
-ROWS = 10**7
+ROUNDS = 5
+ROWS = 5_000_000
 
 WORKERS = """
 import multiprocessing, numpy as np

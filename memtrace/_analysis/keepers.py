@@ -11,7 +11,7 @@ import numpy as np
 from memtrace._analysis.accounts import Accounts
 from memtrace._analysis.lines import Lines
 from memtrace._format.layout import LIVE, Kind, Look
-from memtrace._read.events import Events, Integers
+from memtrace._read.events import Events, Integers, distinct
 from memtrace._read.frames import Frame
 from memtrace._read.reader import Reader
 
@@ -143,7 +143,7 @@ class KeeperCollector:
         self._stack_of = np.append(self._stack_of, np.array(stacks, np.int64))
         look, self._under_way = Events.joined(self._under_way), []
         self.looked_at_exit = reason == Look.EXIT
-        for space in np.unique(look.space).tolist():
+        for space in distinct(look.space):
             self._described[space] = look[look.space == space]
             if space in self._since_peak:
                 self._add_to_peak(space, self._since_peak[space], reason)

@@ -74,6 +74,11 @@ class Events:
         return change
 
 
+def distinct(column: Bytes) -> list[int]:
+    """Its values, in order. np.unique would import numpy.ma, which each exit would wait for."""
+    return [int(value) for value in np.flatnonzero(np.bincount(column))]
+
+
 def signed(address: Integers) -> Integers:
     """The address field of those kinds that keep a signed number in it."""
     return address << (64 - ADDRESS_BITS) >> (64 - ADDRESS_BITS)
