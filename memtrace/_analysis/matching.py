@@ -6,8 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable
 from difflib import SequenceMatcher
-from itertools import product
-from os.path import commonprefix
+from itertools import product, takewhile
 
 from memtrace._read.frames import Frame
 
@@ -91,12 +90,17 @@ def _pair_files(before: set[str], after: set[str]) -> dict[str, str]:
     for old in sorted(before):
         namesakes[old.rpartition("/")[2]].append(old)
     candidates = [(new, old) for new in sorted(after) for old in namesakes[new.rpartition("/")[2]]]
-    candidates.sort(key=lambda pair: -len(commonprefix([path.split("/")[::-1] for path in pair])))
+    candidates.sort(key=lambda pair: -_common_end(*pair))
     pairs: dict[str, str] = {}
     for new, old in candidates:
         if new not in pairs and old not in pairs.values():
             pairs[new] = old
     return pairs
+
+
+def _common_end(one: str, other: str) -> int:
+    parts = zip(one.split("/")[::-1], other.split("/")[::-1], strict=False)
+    return len(list(takewhile(lambda pair: pair[0] == pair[1], parts)))
 
 
 def _code(frame: Frame) -> str:

@@ -116,8 +116,8 @@ def _processes(statuses: list[Status]) -> list[Section]:
 
 def _driver(status: Status) -> Iterator[str]:
     for card in status.result.cards:
-        whose = " for all processes" * card.last.whole_device
-        yield f"nvidia-smi: {format_size(card.last.bytes)} on GPU {card.device}{whose}, at the latest sample"
+        size, whose = format_size(card.last.bytes), " for all processes" * card.last.whole_device
+        yield f"nvidia-smi: {size} on GPU {card.device}{whose}, at the latest sample"
 
 
 def _warnings(status: Status) -> list[str]:

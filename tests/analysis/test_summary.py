@@ -29,6 +29,11 @@ def test_holders_are_the_users_lines_and_need_no_sources(lab):
             "bytes": 3000,
             "source": "return np.ones(n, 'u1')  # \u00e9t\u00e9 [b]",
             "call": "numpy.ones",
+            "count": 2,
+            "callers": [
+                {"file": str(lab.folder / "src/job.py"), "line": 3, "bytes": 2000},
+                {"file": str(lab.folder / "src/job.py"), "line": 2, "bytes": 1000},
+            ],
         }
     ]
     assert "h\u00e9lper.py:4 return np.ones(n, 'u1') # \u00e9t\u00e9 [b] numpy.ones" in lab.text()
@@ -138,8 +143,8 @@ def test_regions_usage_and_holders(lab):
 def test_regions_do_no_harm_with_tracing_off(lab):
     assert lab.python(lab.write(REGIONS)).stdout == "0 0 0 0 0\n0 0 0 Documented. []\n"
     assert lab.files() == []
-    with pytest.raises(memtrace.MemtraceError, match="no space 'Gpu'"):
-        memtrace.region("any").peak("Gpu")
+    with pytest.raises(memtrace.MemtraceError, match="no space 'Disk'"):
+        memtrace.region("any").peak("Disk")
 
 
 def test_the_region_that_a_killed_job_was_in(lab):

@@ -35,8 +35,10 @@ def _growth(leak: Leak) -> str:
 
 
 def _growing(result: Result, detail: Detail) -> tuple[int, Section]:
-    """The growing lines whose keeper is not known."""
+    """The growing lines that no other finding explains."""
     named = {(leak.kept.line, leak.kept.space) for leak in result.leaks}
+    if any(advice.cause == "pinned_staging" for advice in result.advice):
+        named |= {(line, "CudaHostPinned") for line in result.spaces["CudaHostPinned"].growing}
     growing = [
         (size, line, space)
         for space in result.spaces.values()
