@@ -28,6 +28,7 @@ demo: $(VENV)/.installed
 	$(BIN)/memtrace compare demo-output/before demo-output/after
 
 test: $(VENV)/.for-tests
+	$(BIN)/python -m compileall -q memtrace
 	$(BIN)/pytest -n auto --maxprocesses 8
 
 test-gpu: $(VENV)/.for-tests

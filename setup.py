@@ -62,6 +62,7 @@ setup(
             [
                 "memtrace/_native.c",
                 *sources_in("_read"),
+                *sources_in("_analysis"),
                 *sources_in("_export"),
                 *sources_in("_ending"),
             ],

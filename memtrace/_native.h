@@ -8,6 +8,7 @@
 
 /* Each adds its names to the module, and returns -1 with an exception set if it cannot. */
 int add_reading(PyObject *module);
+int add_sums(PyObject *module);
 int add_writing(PyObject *module);
 int add_ending(PyObject *module);
 

@@ -49,6 +49,19 @@ class Timelines:
     def publish(self) -> None: ...
     def close(self) -> None: ...
 
+# _analysis/native
+
+def sum_by_id(ids: object, change: object, held: object, blocks: object, /) -> int:
+    """Adds each change to held[id], and counts its block in or out of blocks[id]."""
+
+def count_allocations(arrays: tuple[object, ...], last_line: int, /) -> int:
+    """From (stack, line, change) to (allocations by stack, bursts by line). Gives the last line."""
+
+def sum_by_period(
+    arrays: tuple[object, ...], start: int, end: int, shift: int, periods: int, by_bytes: bool, /
+) -> int:
+    """From (line, change) to (gains, latest), with a clock from start to end. See growth.py."""
+
 # _ending/native
 
 def keep_room(is_wanted: bool, /) -> None:

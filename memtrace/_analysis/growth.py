@@ -8,7 +8,8 @@ import numpy as np
 
 from memtrace._analysis.levels import widened
 from memtrace._analysis.lines import Lines
-from memtrace._read.events import Integers, Mask
+from memtrace._native import count_allocations, sum_by_period
+from memtrace._read.events import Integers
 from memtrace._units import MIB
 
 _PERIODS = 64
@@ -23,27 +24,23 @@ class _History:
     The run's length is not known in advance, so periods are joined in pairs when they run out.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, by_bytes: bool) -> None:
+        self._by_bytes = by_bytes
         self.clock = 0
         self.latest = np.zeros(0, np.int64)  # by line: the clock after its last allocation
         self._shift = 0  # a period lasts 2 ** shift
         self._gains = np.zeros((0, _PERIODS), np.int64)  # by line and period
 
-    def add(
-        self, line: Integers, change: Integers, allocates: Integers, step: Integers | Mask
-    ) -> None:
-        """`allocates` has the positions of the allocations, and `step` advances the clock."""
-        clock = np.cumsum(step, dtype=np.int64) + self.clock
-        self.clock = int(clock[-1])
+    def add(self, line: Integers, change: Integers, lines: int) -> None:
+        step = np.maximum(change, 0).sum() if self._by_bytes else np.count_nonzero(change > 0)
+        start, self.clock = self.clock, min(self.clock + max(int(step), 0), 2**62)
         while self.clock > _PERIODS << self._shift:
             self._shift += 1
             joined = self._gains[:, ::2] + self._gains[:, 1::2]
             self._gains = np.hstack([joined, np.zeros_like(joined)])
-        count = int(line.max()) + 1
-        self._gains, self.latest = widened(self._gains, count), widened(self.latest, count)
-        self.latest[line[allocates]] = clock[allocates]
-        period = np.clip(clock - 1, 0, max(self.clock - 1, 0)) >> self._shift
-        np.add.at(self._gains.reshape(-1), line * _PERIODS + period, change)
+        self._gains, self.latest = widened(self._gains, lines), widened(self.latest, lines)
+        arrays = (line, change, self._gains, self.latest)
+        sum_by_period(arrays, start, self.clock, self._shift, _PERIODS, self._by_bytes)
 
     def levels(self, line: int) -> tuple[Integers, int]:
         """What the line held as each period ended, and the period of its last allocation."""
@@ -56,27 +53,24 @@ class Growth:
 
     def __init__(self, lines: Lines) -> None:
         self._lines = lines
-        self._by_count, self._by_bytes = _History(), _History()
-        self._allocations = np.zeros(0, np.int64)  # by stack
+        self._by_count, self._by_bytes = _History(by_bytes=False), _History(by_bytes=True)
+        self.allocations = np.zeros(0, np.int64)  # by stack
         self._bursts = np.zeros(0, np.int64)  # by line: how often it took over from another
         self._last_line = -1
 
     def add(self, stack: Integers, line: Integers, change: Integers) -> None:
-        rises = change > 0
-        at = np.flatnonzero(rises)
-        self._by_count.add(line, change, at, rises)
-        self._by_bytes.add(line, change, at, change * rises)
-        if len(at):
-            allocating = line[at]
-            starts = allocating[np.diff(allocating, prepend=self._last_line) != 0]
-            self._last_line = int(allocating[-1])
-            self._allocations = _tallied(self._allocations, stack[at])
-            self._bursts = _tallied(self._bursts, starts)
+        lines = int(line.max()) + 1
+        for history in (self._by_count, self._by_bytes):
+            history.add(line, change, lines)
+        self.allocations = widened(self.allocations, len(self._lines.stacks))
+        self._bursts = widened(self._bursts, lines)
+        arrays = (stack, line, change, self.allocations, self._bursts)
+        self._last_line = count_allocations(arrays, self._last_line)
 
     def lines(self) -> dict[int, int]:
         """The growing lines, each with the most that it held at the end of a period."""
         growing = {}
-        for stack in np.flatnonzero(self._allocations >= _LEAST_REPEATS).tolist():
+        for stack in np.flatnonzero(self.allocations >= _LEAST_REPEATS).tolist():
             line = int(self._lines.line_of[stack])
             if line and line not in growing:
                 growing[line] = self._growth_of(line)
@@ -97,11 +91,6 @@ class Growth:
             2 * last_active < len(levels) and 2 * levels[last_active + 1 :][:1].sum() > highest
         )
         return highest if not is_input and _rises(*by_bytes) else 0
-
-
-def _tallied(counts: Integers, numbers: Integers) -> Integers:
-    more = np.bincount(numbers, minlength=len(counts))
-    return widened(counts, len(more)) + more
 
 
 def _rises(levels: Integers, last_active: int) -> bool:

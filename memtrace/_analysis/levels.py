@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from memtrace._native import sum_by_id
 from memtrace._read.events import Events, Integers
 
 
@@ -67,8 +68,7 @@ class Account(Level):
         if len(ids):
             count = int(ids.max()) + 1
             self.held, self.blocks = widened(self.held, count), widened(self.blocks, count)
-            np.add.at(self.held, ids, change)
-            np.add.at(self.blocks, ids, np.sign(change))
+            sum_by_id(ids, change, self.held, self.blocks)
 
 
 def widened(table: Integers, rows: int) -> Integers:

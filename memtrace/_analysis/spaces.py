@@ -62,7 +62,7 @@ class SpaceCollector:
             line: int(at_exit[line] if at_exit[line] >= most else max(most, at_peak[line]))
             for line, most in self._growth.lines().items()
         }
-        temporary = self._temporaries.result(at_peak)
+        temporary = self._temporaries.result(at_peak, lines.by_line(self._growth.allocations))
         on_host = lines.recording.from_kokkos or space in (HOST, CUDA_HOST_PINNED)
         largest = max(accounts.of(LIVE, other).peak for other in accounts.spaces())
         kept_last = keepers.now(space)
