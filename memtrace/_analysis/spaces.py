@@ -37,7 +37,7 @@ class SpaceCollector:
 
     def __init__(self, space: int, accounts: Accounts, lines: Lines) -> None:
         self._space, self._accounts, self._lines = space, accounts, lines
-        self._growth, self._temporaries = Growth(lines), Temporaries()
+        self._growth, self._temporaries = Growth(lines), Temporaries(space, accounts, lines)
         self._pool = None
         if not lines.recording.from_kokkos and space != HOST:
             self._pool = PoolCollector(space, accounts, lines, lines.recording.process)
@@ -46,11 +46,12 @@ class SpaceCollector:
         if self._pool:
             self._pool.add(events)
         moves = self._accounts.of(LIVE, self._space).moves
-        if len(moves.positions) and len(self._lines.stacks) > 1:
+        if len(self._lines.stacks) > 1:
             stack = events.id[moves.positions]
             line = self._lines.line_of[stack]
-            self._growth.add(stack, line, moves.change)
-            self._temporaries.add(line, moves)
+            self._temporaries.add(events, line)
+            if len(stack):
+                self._growth.add(stack, line, moves.change)
 
     def result(self, keepers: KeeperCollector) -> Space:
         lines, accounts, space = self._lines, self._accounts, self._space

@@ -90,3 +90,14 @@ def test_bounded_memory_is_not_growing(lab, program):
 def test_the_locals_of_a_returning_function_are_not_temporary(lab, body):
     process = lab.trace(f"import numpy as np\ndef main():\n {body}\nmain()")
     assert process["spaces"]["Host"]["temporary"] == []
+
+
+@pytest.mark.cupy
+def test_an_array_that_outlasts_work_in_another_space_is_not_temporary(lab):
+    process = lab.trace("""
+        import cupy as cp, numpy as np
+        table = np.empty(4 << 20, "u1")
+        cp.empty(2 << 20, "u1")
+        del table
+    """)
+    assert [by_line(space["temporary"]) for space in process["spaces"].values()] == [{3: 2 * MIB}, {}]
