@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from memtrace._format.layout import SPACES, find_space
+from memtrace._format.layout import LEVELS, find_space
 from memtrace._read.frames import Frame
 from memtrace._record import _core, session
 
@@ -28,31 +28,30 @@ class Holder:
 
 def holders(space: str) -> list[Holder]:
     """The lines that hold memory of this space now, largest first; none if tracing is off."""
-    found = _space_so_far(space)
-    held = found.at_exit if found else []
+    held = sorted((h for s in _spaces_so_far(space) for h in s.at_exit), key=lambda h: -h.bytes)
     return [Holder(h.line.file, h.line.line, h.line.source, h.bytes) for h in held]
 
 
 def kept(space: str) -> list[dict[str, Any]]:
     """What keeps this space's memory now, as the JSON's kept groups; none if tracing is off."""
-    find_space(space)
-    if session.running:
-        _core.heap_look(session.running[-1].recorder)
-    if not (found := _space_so_far(space)):
+    groups = [kept for found in _spaces_so_far(space, looks=True) for kept in found.kept_last]
+    if not groups:
         return []
     with session.unrecorded():
         from memtrace._report.summary_json import kept_json
 
-        return kept_json(found.kept_last)
+        return kept_json(sorted(groups, key=lambda kept: -kept.bytes))
 
 
-def _space_so_far(space: str) -> Space | None:
-    name = SPACES[find_space(space)]
-    path = session.running[-1].recorder.path() if session.running else None
-    if not path:
-        return None
-    with session.unrecorded():
+def _spaces_so_far(space: str, looks: bool = False) -> list[Space]:
+    name = LEVELS[find_space(space, LEVELS)]
+    recorder = session.running[-1].recorder if session.running else None
+    if not recorder or not (path := recorder.path()):
+        return []
+    with session.unrecorded():  # and before the look, since importing may run the collector
         from memtrace._analysis.analysis import Analysis
         from memtrace._read.trace_file import TraceFile
-
-        return Analysis(TraceFile(path)).read().result(rereads=False).spaces.get(name)
+    if looks:
+        _core.heap_look(recorder)
+    with session.unrecorded():
+        return Analysis(TraceFile(path)).read().result(rereads=False).spaces_in(name)

@@ -74,8 +74,9 @@ class Growth:
             line = int(self._lines.line_of[stack])
             if line and line not in growing:
                 growing[line] = self._growth_of(line)
-            frames = self._lines.stacks[stack].own_frames
-            if self._bursts[line] == 1 and any(_COMPREHENSION.search(f.source) for f in frames):
+            is_one_burst = growing.get(line) and self._bursts[line] == 1
+            frames = self._lines.stacks[stack].own_frames if is_one_burst else []
+            if any(_COMPREHENSION.search(frame.source) for frame in frames):
                 growing[line] = 0  # it builds one collection, of a length that was meant
         return {line: size for line, size in growing.items() if size}
 

@@ -53,8 +53,8 @@ class Holder:
     @cached_property
     def inside(self) -> list[Holder]:
         """The lines that hold its bytes within the installed package that it calls, if any."""
-        shares = (share._replace(stack=share.stack.within_package()) for share in self.stacks)
-        return [holder for holder in _by_line(shares) if holder.line != self.line]
+        within = ((share.stack.within_package(), share) for share in self.stacks)
+        return _by_line(share._replace(stack=stack) for stack, share in within if stack)
 
 
 @dataclass(frozen=True)
@@ -110,5 +110,7 @@ def _by_line(shares: Iterable[Share]) -> list[Holder]:
 
 
 def _summed(shares: list[Share]) -> Share:
+    if len(shares) == 1:
+        return shares[0]
     count = sum(share.count or 0 for share in shares)
     return Share(shares[0].stack, sum(share.bytes for share in shares), count or None)

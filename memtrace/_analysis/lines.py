@@ -6,7 +6,7 @@ import os
 import re
 from dataclasses import dataclass, field
 from functools import cache
-from itertools import groupby
+from itertools import zip_longest
 
 import numpy as np
 
@@ -68,18 +68,22 @@ class Stack:
     task: str = ""
     standings: tuple[int, ...] = field(default=(), compare=False)  # of the frames
 
+    def __hash__(self) -> int:
+        return hash(tuple([frame.line for frame in self.frames]))  # hashing whole frames is slow
+
     @property
     def own_frames(self) -> list[Frame]:
         """The line, and those of the same standing above it. A comprehension's line comes once."""
         best = min(self.standings, default=_OWN)
-        own = (f for f, s in zip(self.frames, self.standings, strict=True) if s == best)
-        return [list(run)[-1] for _, run in groupby(own, lambda f: (f.file, f.line))]
+        own = [f for f, s in zip(self.frames, self.standings, strict=True) if s == best]
+        pairs = zip_longest(own, own[1:], fillvalue=NO_STACK)
+        return [f for f, outer in pairs if f.line != outer.line or f.file != outer.file]
 
-    def within_package(self) -> Stack:
+    def within_package(self) -> Stack | None:
         """The same stack, blamed on the installed package beneath its line, if there is one."""
         own = self.standings.index(min(self.standings)) if self.standings else 0
         if _APPLICATION not in self.standings[:own]:
-            return self
+            return None
         return _blamed(self.frames[:own], self.standings[:own], self.task)
 
 

@@ -41,12 +41,15 @@ class PoolCollector:
         self._older: int | None = None
         self._turnover = self._busy_until = self._largest_block = self._cache_at_work = 0
         self._by_line = np.zeros((1, 3), np.int64)  # bytes reserved, rises, the latest segment
+        self._unblamed = np.zeros(0, np.int64)  # segments whose allocation is in a later batch
 
     def add(self, events: Events) -> None:
         live, reserved = (self._accounts.of(ledger, self._space) for ledger in (LIVE, RESERVED))
         if (at := self._last_large_allocation(live.peak)) is not None:
             self._cache_at_work = reserved.at(at + 1) - live.at(at + 1)
         positions, change, levels, _ = live.moves
+        if len(reserved.moves.positions) or len(self._unblamed):
+            self._blame_segments(events, reserved.moves, positions[change > 0])
         if not len(positions):
             return
         if self._older is None:
@@ -56,8 +59,6 @@ class PoolCollector:
         self._largest_block = int(change.max(initial=self._largest_block))
         if len(busy := np.flatnonzero(levels - change > live.peak // 2)):
             self._busy_until = int(events.time[positions[busy[-1]]])
-        if len(reserved.moves.positions):
-            self._blame_segments(events, reserved.moves, positions[change > 0])
 
     def _last_large_allocation(self, peak: int) -> int | None:
         found = []
@@ -68,11 +69,13 @@ class PoolCollector:
 
     def _blame_segments(self, events: Events, reserves: Moves, allocations: Integers) -> None:
         """A segment is taken for the allocation that follows it."""
-        following = np.searchsorted(allocations, reserves.positions)
-        taken = (reserves.change > 0) & (following < len(allocations))
+        sizes = np.append(self._unblamed, reserves.change)
+        following = np.searchsorted(allocations, np.append(self._unblamed * 0, reserves.positions))
+        taken = (sizes > 0) & (following < len(allocations))
+        self._unblamed = sizes[(sizes > 0) & ~taken][-1:]
         line = self._lines.line_of[events.id[allocations[following[taken]]]]
         order = np.argsort(line, kind="stable")
-        line, size = line[order], reserves.change[taken][order]
+        line, size = line[order], sizes[taken][order]
         table = self._by_line = widened(self._by_line, len(self._lines.frames))
         before = np.where(np.diff(line, prepend=-1) == 0, np.roll(size, 1), table[line, 2])
         np.add.at(table[:, 0], line, size)

@@ -17,7 +17,7 @@ from memtrace._analysis.savings.findings import Savings
 from memtrace._analysis.spaces import Space
 from memtrace._analysis.splits import Split
 from memtrace._analysis.tasks import Task
-from memtrace._format.layout import GPU_NAMES
+from memtrace._format.layout import GPU, GPU_NAMES
 from memtrace._read.reader import Recording
 
 
@@ -55,5 +55,11 @@ class Result:
     @property
     def gpu_peak(self) -> int:
         """The peak of Gpu, also where only one of its spaces is in use."""
-        alone = map(self.spaces.get, GPU_NAMES)
-        return next((held.peak for held in (self.gpu, *alone) if held), 0)
+        return held.peak if (held := self.holdings_of(GPU)) else 0
+
+    def spaces_in(self, name: str) -> list[Space]:
+        """The used spaces that a name stands for: one, or for Gpu up to three."""
+        return [self.spaces[n] for n in (GPU_NAMES if name == GPU else [name]) if n in self.spaces]
+
+    def holdings_of(self, name: str) -> Holdings | None:
+        return (self.gpu if name == GPU else None) or next(iter(self.spaces_in(name)), None)

@@ -43,6 +43,8 @@ class Temporaries:
     def _in_other_spaces(self, events: Events, after: int) -> int:
         """The position at which another line allocates there. A scalar or a buffer is no sign."""
         first = len(events)
+        if self._lines.recording.coarse_from is not None:  # it keeps no order among the spaces
+            return first
         for space in {*self._accounts.spaces()} - {self._space}:
             positions, change, _, _ = self._accounts.of(LIVE, space).moves
             large = positions[(change >= MIB) & (positions > after)]

@@ -18,6 +18,7 @@ SPACES = ("Cuda", "CudaUVM", "CudaHostPinned", "Host", "TorchCuda", "NumbaCuda")
 CUDA, CUDA_UVM, CUDA_HOST_PINNED, HOST, TORCH_CUDA, NUMBA_CUDA = range(6)
 GPU = "Gpu"  # the sum over time of GPU_SPACES
 GPU_SPACES = (CUDA, TORCH_CUDA, NUMBA_CUDA)
+LEVELS = (*SPACES, GPU)  # what can be asked for, in the order of the core's numbers
 GPU_NAMES = tuple(SPACES[space] for space in GPU_SPACES)
 DIRECTIONS = ("HtoD", "DtoH", "DtoD", "PtoP")
 TASK_FILE = "<task>"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from memtrace._analysis.gaps import unseen_in
-from memtrace._analysis.holders import Holder, Holdings
+from memtrace._analysis.holders import Holder
 from memtrace._analysis.result import Result
 from memtrace._format.layout import GPU, GPU_NAMES
 from memtrace._read.process import Process
@@ -20,37 +20,29 @@ Limits = dict[str, int]  # by the name of a space, or Gpu
 def unchecked(limits: Limits, process: Process, lost: str) -> Iterator[Section]:
     """`lost` says why the trace is not whole, if it is not."""
     for name in limits:
-        gaps = [gap for space in _spaces_in(name) for gap in unseen_in(space, process.gaps)]
+        spaces = GPU_NAMES if name == GPU else [name]
+        gaps = [gap for space in spaces for gap in unseen_in(space, process.gaps)]
         if reasons := [lost] if lost else gaps:
             yield Section(f"the limit of {name} cannot be checked", [*dict.fromkeys(reasons)])
 
 
 def peaks_above(limits: Limits, result: Result) -> Iterator[Section]:
     for name, limit in limits.items():
-        if (held := _holdings(result, name)) and held.peak > limit:
+        if (held := result.holdings_of(name)) and held.peak > limit:
             title = f"{name} peaked at {format_size(held.peak)}, {_above(held.peak, limit)}"
             yield Section(title, _lines("At peak", held.at_peak))
 
 
 def retained_above(limits: Limits, result: Result) -> Iterator[Section]:
     for name, limit in limits.items():
-        if (held := _holdings(result, name)) and held.live > limit:
-            spaces = filter(None, map(result.spaces.get, _spaces_in(name)))
+        if (held := result.holdings_of(name)) and held.live > limit:
+            spaces = result.spaces_in(name)
             kept = sorted((k for s in spaces for k in s.kept_last), key=lambda k: -k.bytes)
             parts = _lines("Left", held.at_exit)
             if shown := kept[: Detail.top]:
                 parts += [kept_table([(k, "") for k in shown], "Left"), *remedies_for(shown)]
             title = f"the test left {format_size(held.live)} of {name} behind"
             yield Section(f"{title}, {_above(held.live, limit)}", parts)
-
-
-def _spaces_in(name: str) -> list[str]:
-    return list(GPU_NAMES) if name == GPU else [name]
-
-
-def _holdings(result: Result, name: str) -> Holdings | None:
-    alone = next(filter(None, map(result.spaces.get, _spaces_in(name))), None)
-    return (result.gpu if name == GPU else None) or alone
 
 
 def _above(size: int, limit: int) -> str:

@@ -10,7 +10,7 @@ import pytest
 from memtrace._analysis.analysis import Analysis
 from memtrace._analysis.result import Result
 from memtrace._errors import MemtraceError
-from memtrace._format.layout import GPU, SPACES, find_space
+from memtrace._format.layout import LEVELS, SPACES, find_space
 from memtrace._integrations.limits import Limits, peaks_above, retained_above, unchecked
 from memtrace._integrations.pytest_plugin import LIMIT, RETAINED
 from memtrace._integrations.scratch import scratch_trace
@@ -21,7 +21,6 @@ from memtrace._report.layout import Section, Table, as_text
 from memtrace._units import format_size, parse_size
 
 _MOST_TESTS = 10
-_NAMES = (*SPACES, GPU)
 _PEAKS = pytest.StashKey[dict[str, tuple[int, str]]]()  # bytes and top holder, by space
 
 
@@ -53,7 +52,7 @@ def _limits_of(item: pytest.Item, marker_name: str) -> Limits:
             pytest.fail(f'{marker_name}: name each space, as in Cuda="100 MiB"', pytrace=False)
         for name, size in marker.kwargs.items():
             try:
-                limits[_NAMES[find_space(name, _NAMES)]] = parse_size(size)
+                limits[LEVELS[find_space(name, LEVELS)]] = parse_size(size)
             except ValueError as error:
                 message = f"{marker_name}({name}={size!r}): {error}"
                 raise pytest.fail.Exception(message, pytrace=False) from None

@@ -9,14 +9,13 @@ import sys
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
 from typing import Any, NamedTuple, TypeVar, cast
 
-from memtrace._format.layout import GPU, GPU_SPACES, SPACES, encode_text, find_space
+from memtrace._format.layout import GPU, GPU_SPACES, LEVELS, SPACES, encode_text, find_space
 from memtrace._record import _core
 from memtrace._record.session import running
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _LONGEST_NAME = 1000
-_LEVELS = (*SPACES, GPU)  # in the order in which the core numbers them
 
 
 class Usage(NamedTuple):
@@ -33,7 +32,7 @@ def usage() -> dict[str, Usage]:
     Gpu, the sum of Cuda, TorchCuda and NumbaCuda, is there once two of them have been used.
     """
     figures = {}
-    for space, name in enumerate(_LEVELS):
+    for space, name in enumerate(LEVELS):
         live, peak, reserved = running[-1].recorder.usage(space) if running else (0, 0, 0)
         figures[name] = Usage(live, peak, max(live, reserved))
     gpu = figures.pop(GPU)
@@ -124,7 +123,7 @@ class region:
         return self._use(space)[1]
 
     def _use(self, space: str) -> tuple[int, int]:
-        number = find_space(space, _LEVELS)
+        number = find_space(space, LEVELS)
         return self._latest[-1].use(number) if self._latest else (0, 0)
 
     def _enter(self) -> list[_core.Visit]:

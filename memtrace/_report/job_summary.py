@@ -7,7 +7,7 @@ import time
 from dataclasses import replace
 
 from memtrace._analysis.spaces import Space
-from memtrace._format.layout import GPU_NAMES
+from memtrace._format.layout import GPU, GPU_NAMES
 from memtrace._jobs.jobs import Job, Survey
 from memtrace._jobs.members import Member
 from memtrace._report.layout import Section, Table
@@ -118,7 +118,7 @@ def _trouble(job: Job, detail: Detail) -> Section:
 
 def _outlier(job: Job, space: str, detail: Detail) -> Section:
     member = job.spreads[space].highest
-    held = member.result().spaces.get(space) or member.result().gpu
+    held = member.result().gpu if space == GPU else member.result().spaces[space]
     if not held or (isinstance(held, Space) and held.is_negligible):
         return Section("", [])
     title = f"{space}: who holds the {format_size(held.peak)} of {member.process.name}"

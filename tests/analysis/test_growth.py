@@ -100,4 +100,7 @@ def test_an_array_that_outlasts_work_in_another_space_is_not_temporary(lab):
         cp.empty(2 << 20, "u1")
         del table
     """)
-    assert [by_line(space["temporary"]) for space in process["spaces"].values()] == [{3: 2 * MIB}, {}]
+    assert [by_line(space["temporary"]) for space in process["spaces"].values()] == [
+        {3: 2 * MIB},
+        {},
+    ]

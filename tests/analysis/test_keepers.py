@@ -77,7 +77,7 @@ def test_kept_answers_now_and_leaves_no_trace(lab):
     program = """
         import memtrace, numpy as np
         rows = [np.empty((n, 100), "f4")[0] for n in (50, 70)]
-        print(memtrace.kept("host"), memtrace.kept("Cuda"), sep="\\n")
+        print(memtrace.kept("host"), memtrace.kept("Gpu"), sep="\\n")
     """
     lab.trace(program)
     (group,), nothing = map(ast.literal_eval, lab.result.stdout.splitlines())
