@@ -95,16 +95,19 @@ def _learn_cupy(cupy: Any) -> None:
     base = cupy._core.core._ndarray_base
     array = base.__new__(base)  # without memory, which would start CUDA
     array._shape, array._strides = [3] * 5, [3] * 7
+    # A C++ vector is three pointers, of which the first two enclose its items.
     places = range(id(array), id(array) + base.__basicsize__ - _WORD, _WORD)
-    vectors = {_word(at + _WORD) - _word(at): at - id(array) for at in places}
+    spans = [_word(at + _WORD) - _word(at) for at in places]
+    shape = spans.index(5 * _WORD)
+    strides = spans.index(7 * _WORD, shape + 3)
     memory = cupy.cuda.memory.BaseMemory()
     memory.ptr = 1 << 40
     pointer = cupy.cuda.memory.MemoryPointer(memory, 3)
     _core.heap_know_cupy(
         base,
         type(memory),
-        vectors[5 * _WORD],
-        vectors[7 * _WORD],
+        shape * _WORD,
+        strides * _WORD,
         _offset_in(array, id(None), id(None), id(None)),  # its dtype, data and base
         _offset_in(pointer, pointer.ptr),
         _offset_in(pointer, id(memory)),

@@ -231,6 +231,35 @@ def test_an_array_of_objects_is_not_read_while_it_moves(lab):
     assert looks[-1].reason == EXIT and looks[-1].of_kib(1).path == "objects[*]"
 
 
+def test_a_finaliser_may_bring_on_a_look_while_its_holder_is_half_gone(lab):
+    _, looks = run(
+        lab,
+        """
+        class Dying:
+            def __init__(self, inner=None):
+                self.array, self.inner = np.empty(2 << 10, "u1"), inner
+
+            def __del__(self):
+                look()
+
+        def returns():
+            first, second = Dying(), Dying()
+
+        def yields():
+            first, second = Dying(), Dying()
+            yield
+
+        steady = np.empty(1 << 10, "u1")
+        returns(), next(yields()), list(yields())
+        [Dying(), (Dying(), {1: Dying(Dying())})].clear()
+        objects = np.array([Dying(Dying()), (Dying(), Dying()), Dying(), Dying()], object)
+        objects[:2] = None
+        del objects
+        """,
+    )
+    assert [look.of_kib(1).path for look in looks] == 16 * ["steady"]
+
+
 def test_no_look_happens_inside_the_collector(lab):
     output, looks = run(
         lab,
