@@ -10,7 +10,8 @@ import time
 from solver import SAMPLE
 from tables import print_table, spread
 
-ROUNDS = 9
+ROUNDS = 5
+SOLVER_ROUNDS = 4
 
 PRELUDE = """
 import gc, time
@@ -94,6 +95,6 @@ def run(folder, has_gpu):
         work = "`gc.collect()` and a look, with PyTorch imported, CPU time"
         rows.append(row(work, pairs(BESIDE_THE_COLLECTOR)))
     solver("untraced")  # compiles the kernels
-    runs = [(solver("untraced"), solver("looks")) for _ in range(ROUNDS)]
+    runs = [(solver("untraced"), solver("looks")) for _ in range(SOLVER_ROUNDS)]
     rows.append(row("solver.py, untraced and with the looks of explain", runs))
     print_table("Looking at the heap: milliseconds", ["Work", "First", "Second", "Ratio"], rows)
