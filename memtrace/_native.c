@@ -1,4 +1,5 @@
-/* memtrace._native: the C that reads traces, sums them and writes text files. _native.pyi describes it. */
+/* memtrace._native: the C that reads traces, sums them and writes text files. _native.pyi describes
+ * it. */
 #include "_native.h"
 
 #define WIDE_COLUMNS 4
@@ -44,7 +45,8 @@ static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "memtrace._nat
 PyMODINIT_FUNC PyInit__native(void)
 {
     PyObject *module = PyModule_Create(&definition);
-    if (module && (add_reading(module) < 0 || add_sums(module) < 0 || add_writing(module) < 0 || add_ending(module) < 0))
+    if (module && (add_reading(module) < 0 || add_sums(module) < 0 || add_writing(module) < 0 ||
+                   add_ending(module) < 0))
         Py_CLEAR(module);
     return module;
 }

@@ -48,7 +48,7 @@ def _once_imported(name: str) -> Callable[[Callable[[Any], None]], None]:
 
     def register(learn: Callable[[Any], None]) -> None:
         def learn_once() -> None:
-            if name in _known:
+            if name in _known or not isinstance(sys.modules[name], type(sys)):  # it may be a mock
                 return
             try:
                 learn(sys.modules[name])
@@ -120,6 +120,8 @@ def _learn_torch(torch: Any) -> None:
 
     with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
         tensor = torch.empty((4, 5, 7), dtype=torch.int16, device="cpu")[1:]
+        if not isinstance(tensor, torch._C.TensorBase):
+            raise TypeError("it makes no real tensors")
         storage = tensor.untyped_storage()
         geometry = _offset(tensor._cdata, 160, 3, 3, 5, 7)  # its dimensions, then its shape
         offsets = (

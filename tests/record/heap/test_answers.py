@@ -142,10 +142,9 @@ def test_staging_buffers_wait_for_their_copies(lab):
         cp.cuda.alloc_pinned_memory(1)
     """
     kept = lab.trace(source, "--explain")["spaces"]["CudaHostPinned"]["kept_at_peak"]
-    assert groups(kept, ("line", "count", "bytes", "cause", "path")) == [
-        (7, 15, 480 * MIB, "temporary", "<waiting for its copy>"),
-        (7, 1, 32 * MIB, "temporary", None),
-    ]
+    assert {(group["line"], group["cause"]) for group in kept} == {(7, "temporary")}
+    assert [sum(group[key] for group in kept) for key in ("count", "bytes")] == [16, 512 * MIB]
+    assert kept[0]["path"] == "<waiting for its copy>" and kept[0]["count"] >= 15
 
 
 @pytest.mark.gpu

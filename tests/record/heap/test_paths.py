@@ -290,9 +290,8 @@ def test_what_runs_is_temporary_and_what_c_holds_is_unknown(look_at, lab):
     """
     lab.write(library, "site-packages/library.py")
     look = look_at("""
-        import ctypes, sys
-        sys.path.append("site-packages")
-        sys.path[-1] = __file__.replace("job.py", "site-packages")
+        import ctypes, sys, threading
+        sys.path.append(__file__.replace("job.py", "site-packages"))
         import library
 
         def leak():
@@ -302,7 +301,9 @@ def test_what_runs_is_temporary_and_what_c_holds_is_unknown(look_at, lab):
             mine = [[new(5)]]
             library.transform(mine[0][0], new, look)
 
-        leak()
+        thread = threading.Thread(target=leak)  # whose stacks end with it
+        thread.start()
+        thread.join()
         (new(2), [new(3)], list(map(lambda _: main(), [0])))
     """)
     assert answers(look, 5) == [

@@ -11,6 +11,7 @@ typedef enum {
     FOR_GROWTH,     /* by a twentieth */
     FOR_NEW_BLOCKS, /* a twentieth of a new high came after the last look */
     FOR_ANY_HIGH,
+    FOR_NEW_LINE,       /* its first large block, above half the peak */
     FOR_SMALL_DOUBLING, /* these two are for peaks below 1 MiB */
     FOR_SMALL_HIGH,
     FOR_NEW_FAILURE, /* the first of its stack */

@@ -81,15 +81,18 @@ static Need need_at(Recorder *recorder, Levels *levels, const Fields *block)
     /* Once the peak is mended, a lower one takes its place, and its blocks need names too. */
     bool is_new_line = 2 * level > levels->high && 16 * (int64_t)block->size > level &&
                        is_first_time(recorder, block->id + 1);
-    bool has_doubled = level >= 2 * levels->looked;
-    if (levels->high < SMALL_BYTES)
-        return !is_high ? NO_NEED : has_doubled ? FOR_SMALL_DOUBLING : FOR_SMALL_HIGH;
+    int64_t growth = level - levels->looked;
     if (!is_high)
-        return is_new_line ? FOR_ANY_HIGH : NO_NEED;
-    return has_doubled                              ? FOR_DOUBLING
-           : 20 * (level - levels->looked) >= level ? FOR_GROWTH
-           : 20 * levels->taken >= level            ? FOR_NEW_BLOCKS
-                                                    : FOR_ANY_HIGH;
+        return is_new_line && level >= SMALL_BYTES ? FOR_NEW_LINE : NO_NEED;
+    if (level < SMALL_BYTES)
+        return 2 * growth >= level     ? FOR_SMALL_DOUBLING
+               : 100 * growth >= level ? FOR_SMALL_HIGH
+                                       : NO_NEED;
+    return 2 * growth >= level             ? FOR_DOUBLING
+           : 20 * growth >= level          ? FOR_GROWTH
+           : 20 * levels->taken >= level   ? FOR_NEW_BLOCKS
+           : 1000 * levels->taken >= level ? FOR_ANY_HIGH
+                                           : NO_NEED;
 }
 
 static void on_recorded(Recorder *recorder, uint64_t key, const Fields *block)
@@ -98,8 +101,7 @@ static void on_recorded(Recorder *recorder, uint64_t key, const Fields *block)
         if (schedule->recorder != recorder || !recorder->explain)
             continue;
         Need need = need_at(recorder, &schedule->levels[block->space], block);
-        if (need && is_affordable(schedule, need) &&
-            coarse_admits(recorder, KIND_LOOK)) {
+        if (need && is_affordable(schedule, need) && coarse_admits(recorder, KIND_LOOK)) {
             schedule->due = (struct Due){{key, block->size, 0}, need, block->space};
             is_any_due = true;
         }
@@ -212,9 +214,8 @@ static void on_failed(Space space, int Py_UNUSED(device), uint64_t size)
         bool is_new = is_first_time(recorder, frames_key(DEPTH_LIMIT, space));
         recorders_unlock();
         Need need = is_new ? FOR_NEW_FAILURE : FOR_ANY_FAILURE;
- if (is_recorded && is_affordable(schedule, need))
-            pay_for_look(schedule, LOOK_FAILURE, (struct Due){{0, size, 0}, need, space},
-                         NULL);
+        if (is_recorded && is_affordable(schedule, need))
+            pay_for_look(schedule, LOOK_FAILURE, (struct Due){{0, size, 0}, need, space}, NULL);
     }
 }
 
@@ -260,11 +261,9 @@ static void on_forked(void)
 
 LISTEN(.failed = on_failed, .started = on_started, .finishing = on_finishing, .forked = on_forked)
 
-static PyObject *heap_look(PyObject *Py_UNUSED(module), PyObject *args)
+static PyObject *heap_look(PyObject *Py_UNUSED(module), PyObject *argument)
 {
-    Recorder *recorder;
-    if (!PyArg_ParseTuple(args, "O!", &RecorderType, &recorder))
-        return NULL;
+    Recorder *recorder = (Recorder *)argument; /* only compared, until it is found to run */
     bool can_look = recorder_is_running(recorder) && can_look_here();
     return PyBool_FromLong(can_look &&
                            look_and_write(recorder, LOOK_REQUEST, (Asking){0}, NULL).is_written);
@@ -281,5 +280,5 @@ static PyObject *heap_prepare(PyObject *Py_UNUSED(module), PyObject *args)
     Py_RETURN_NONE;
 }
 
-PYTHON_FUNCTIONS({"heap_look", heap_look, METH_VARARGS, NULL},
+PYTHON_FUNCTIONS({"heap_look", heap_look, METH_O, NULL},
                  {"heap_prepare", heap_prepare, METH_VARARGS, NULL})
