@@ -10,24 +10,30 @@ from pathlib import Path
 from tables import print_table, spread
 
 SAMPLE = Path(__file__).resolve().parent.parent / "samples/solver.py"
-ROUNDS = 15
+ROUNDS = 8
+WAYS = {
+    "untraced": {"MEMTRACE": "0"},
+    "memtrace": {"MEMTRACE": "1"},
+    "memtrace, explain": {"MEMTRACE": "1", "MEMTRACE_EXPLAIN": "1"},
+}
 
 
-def run(folder, has_gpu, **settings):
+def seconds(folder, flags, variables):
+    command, started = [sys.executable, SAMPLE, *flags], time.perf_counter()
+    environment = {**os.environ, **variables}
+    subprocess.run(command, cwd=folder, env=environment, check=True, capture_output=True)
+    return time.perf_counter() - started
+
+
+def figure(values):
+    return f"{statistics.median(values):.3f} ± {spread(values):.3f}"
+
+
+def run(folder, has_gpu):
     rows = []
     for flags in ([], ["--size=512", "--steps=50"]) if has_gpu else (["--cpu", "--size=512"],):
-        times = {"0": [], "1": []}
-        for _ in range(1 + ROUNDS):  # the first compiles the kernels
-            for switch, seconds in times.items():
-                environment = {**os.environ, "MEMTRACE": switch, **settings}
-                started = time.perf_counter()
-                command = [sys.executable, SAMPLE, *flags]
-                subprocess.run(
-                    command, cwd=folder, env=environment, check=True, capture_output=True
-                )
-                seconds.append(time.perf_counter() - started)
-        ratios = [traced / untraced for untraced, traced in zip(*times.values(), strict=True)][1:]
-        ratio = f"{statistics.median(ratios):.3f} ± {spread(ratios):.3f}"
-        cells = [f"{statistics.median(s[1:]):.3f} ± {spread(s[1:]):.3f}" for s in times.values()]
-        rows.append([" ".join(["solver.py", *flags]), *cells, ratio])
-    print_table("Solver: seconds, median ± spread", ["Run", "untraced", "memtrace", "ratio"], rows)
+        seconds(folder, flags, WAYS["untraced"])  # compiles the kernels
+        rounds = [[seconds(folder, flags, way) for way in WAYS.values()] for _ in range(ROUNDS)]
+        ratios = [figure([times[way] / times[0] for times in rounds]) for way in (1, 2)]
+        rows.append([" ".join(["solver.py", *flags]), figure([t[0] for t in rounds]), *ratios])
+    print_table("Solver: seconds untraced, and ratios; median ± spread", ["Run", *WAYS], rows)
