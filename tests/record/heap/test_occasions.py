@@ -41,13 +41,13 @@ def test_a_steady_leak_is_looked_at_seldom_and_yet_near_its_peak(lab):
         import numpy as np
         def main():
             history = []
-            for _ in range(20_000):
-                history.append(np.empty(4 << 10, "u1"))
+            for _ in range(2000):
+                history.append(np.empty(40 << 10, "u1"))
         main()
     """
-    looks = looks_of(lab, source, "--explain")
-    assert {look.reason for look in looks} == {PEAK} and len(looks) < 500
-    assert sum(block.path == "history[*]" for block in looks[-1].blocks) >= 18_000
+    looks = looks_of(lab, source, "--explain", "--max-size", "4MiB")
+    assert {look.reason for look in looks} == {PEAK} and len(looks) < 200
+    assert sum(block.path == "history[*]" for block in looks[-1].blocks) >= 1800
 
 
 @pytest.mark.parametrize("library", ["numpy", pytest.param("cupy", marks=pytest.mark.cupy)])

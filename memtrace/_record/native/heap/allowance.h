@@ -19,5 +19,11 @@ typedef enum {
     NEED_COUNT
 } Need;
 
+/* The other looks could be so many that they would turn a long trace coarse. */
+static inline bool need_is_pressing(Need need)
+{
+    return need == FOR_DOUBLING || need == FOR_GROWTH || need == FOR_NEW_FAILURE;
+}
+
 /* Both times are nanoseconds. `elapsed` is the age of the trace. */
 bool allowance_permits(Need need, uint64_t spent, uint64_t elapsed);

@@ -24,6 +24,7 @@ typedef struct Schedule {
     Recorder *recorder;
     struct Schedule *next;
     _Atomic uint64_t spent[NEED_COUNT];
+    _Atomic uint64_t written; /* the bytes of the trace that looks take */
     Levels levels[SPACE_COUNT];
     struct Due {
         Asking asking; /* without bytes if no look is due */
@@ -49,8 +50,9 @@ static bool can_look_here(void)
 
 static bool is_affordable(const Schedule *schedule, Need need)
 {
-    uint64_t elapsed = recorder_time(schedule->recorder);
-    return allowance_permits(need, schedule->spent[need], elapsed);
+    const Recorder *recorder = schedule->recorder;
+    bool has_room = need_is_pressing(need) || schedule->written < recorder->max_size / 16;
+    return has_room && allowance_permits(need, schedule->spent[need], recorder_time(recorder));
 }
 
 /* Time in which the thread did not run is not the look's. */
@@ -59,6 +61,7 @@ static Loose pay_for_look(Schedule *schedule, Look reason, struct Due due, const
     uint64_t start = read_clock(CLOCK_THREAD_CPUTIME_ID);
     Loose loose = look_and_write(schedule->recorder, reason, due.asking, to_beat);
     schedule->spent[due.need] += read_clock(CLOCK_THREAD_CPUTIME_ID) - start;
+    schedule->written += loose.written;
     return loose;
 }
 
@@ -266,7 +269,7 @@ static PyObject *heap_look(PyObject *Py_UNUSED(module), PyObject *argument)
     Recorder *recorder = (Recorder *)argument; /* only compared, until it is found to run */
     bool can_look = recorder_is_running(recorder) && can_look_here();
     return PyBool_FromLong(can_look &&
-                           look_and_write(recorder, LOOK_REQUEST, (Asking){0}, NULL).is_written);
+                           look_and_write(recorder, LOOK_REQUEST, (Asking){0}, NULL).written);
 }
 
 static PyObject *heap_prepare(PyObject *Py_UNUSED(module), PyObject *args)

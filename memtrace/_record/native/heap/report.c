@@ -200,9 +200,10 @@ static Loose look(Recorder *recorder, Look reason, Asking asking, const Loose *t
         add_array(&wanted);
         recorder_emit_payload(recorder, KIND_WANTED, (Fields){0}, text.bytes, text.length);
     }
+    size_t first = recorder->sink.next;
     write_groups(recorder, reason);
+    loose.written = (recorder->sink.next - first) * sizeof(Event);
     recorders_unlock();
-    loose.is_written = true;
     return loose;
 }
 

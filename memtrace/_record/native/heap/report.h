@@ -6,7 +6,7 @@
 /* The bytes that a look found without a lasting keeper. */
 typedef struct {
     uint64_t temporary[SPACE_COUNT], garbage;
-    bool is_written;
+    uint64_t written; /* the bytes that the look took in the trace; 0 if it was not written */
 } Loose;
 
 /* Needs the GIL and a whole heap. With `to_beat`, the look is written only if it finds no more
