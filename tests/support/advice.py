@@ -29,7 +29,12 @@ def applied(source, savings):
             lines[target - 1][0] = f"{statements[origin - 1]}\n{lines[target - 1][0]}"
         else:
             release = _RELEASE.search(text)
-            assert release and "caller" not in text, text
+            assert release, text
+            for name, number in re.findall(r"holds it too, as (\w+): at job\.py:(\d+)", text):
+                call = statements[int(number) - 1].strip().replace(f"({name})", "(held.pop())")
+                lines[int(number) - 1][0] = indented(
+                    int(number), f"held = [{name}]; del {name}; {call}"
+                )
             last = int(release["last"] or release["line"] or release["used"])
             first = int(release["first"] or last)
             lines[last - 1].append(indented(first, release["code"]))

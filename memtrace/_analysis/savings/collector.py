@@ -54,7 +54,10 @@ class SavingsCollector:
 
                 causes = {about.cause for about in descriptions.values()}
                 if has_uses or causes.intersection(planning.FOLLOWED_CAUSES):
-                    planning.plan_changes(self._reader, self._lines, space, descriptions, savings)
+                    is_large = 2 * peak >= max(peaks.values())
+                    planning.plan_changes(
+                        self._reader, self._lines, space, descriptions, savings, is_large
+                    )
             seen = [(described[number], size) for number, size in sizes.items()]
             if question := question_on(seen, self._lines, peak):
                 savings.remarks.append(question)

@@ -17,7 +17,7 @@ FOLLOWED_CAUSES = (*leftovers.CAUSES, "temporary")
 
 
 def plan_changes(
-    reader: Reader, lines: Lines, space: int, descriptions: dict[int, Description], savings: Savings
+    reader: Reader, lines: Lines, space: int, descriptions: dict[int, Description], savings: Savings, is_large: bool
 ) -> None:
     recording, process = reader.recording, reader.recording.process
     history = None if recording.coarse_from is not None else _history(reader, space)
@@ -40,7 +40,8 @@ def plan_changes(
     for change, peak in plan:
         told, size = proposals[change], scene.replay.most_freed_by(change)
         savings.changes.append(Saving(told.line, size, told.cause, told.used_at, peak, told.text))
-    savings.remarks += remarks.on_temporaries(scene, [change for change, _ in plan])
+    if is_large:  # beside a much larger space, temporaries are not worth a word
+        savings.remarks += remarks.on_temporaries(scene, [change for change, _ in plan])
     if process.uses_ending == "failure" or not recording.complete:
         savings.remarks += remarks.on_idle_blocks(scene, recording.duration)
 

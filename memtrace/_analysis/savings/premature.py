@@ -78,7 +78,7 @@ def _proposal(scene: Scene, site: Site, group: Integers) -> Proposal | None:
     # Without the assignment, an earlier value of the variable would stay.
     reach = next((around for around in site.enclosing if around.kind == "loop"), statement).last
     others = (s for s in function.statements() if s is not statement and s.first <= reach)
-    replaces = any(s.kind != "del" and variable.is_bound_by(s) for s in others)
+    replaces = any(s.kind != "del" and variable.text in s.binds for s in others)
 
     is_only_filled = within[blocks["use_stack"]] | (blocks["use_stack"] < 0)
     if is_only_filled.all() and scene.finished_with[group].all():

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from memtrace._analysis.keepers import TIMES, Description, array_of
-from memtrace._analysis.lines import Stack
 from memtrace._analysis.savings.history import NEVER
 from memtrace._analysis.savings.replay import Change
 from memtrace._analysis.savings.scene import Scene
@@ -62,24 +60,18 @@ def _made_by_statement(scene: Scene, top: int) -> tuple[Integers, Integers]:
     made = np.flatnonzero((replay.start >= begin) & (replay.start <= top) & (replay.end > top))
 
     def is_temporary(block: int) -> bool:
-        number = scene.blocks["stack"][block]
-        stack, described = scene.lines.stacks[number], scene.described(scene.sightings_from(number))
+        stack = scene.blocks["stack"][block]
+        described = scene.described(scene.sightings_from(stack))
         if kept := [about for about in described if about.cause != "temporary"]:
             return all("plan_cache" in (about.path or "") for about in kept)  # an FFT's work area
-        is_repeated = (
-            np.count_nonzero(scene.blocks["stack"][made] == scene.blocks["stack"][block]) > 1
-        )
+        # Several blocks of one stack come from the passes of a loop, not from one operation.
+        is_repeated = np.count_nonzero(scene.blocks["stack"][made] == stack) > 1
         # What is dropped after the statement's last point may be its result, unless it is older.
         is_result = replay.end[block] >= over and block == np.flatnonzero(replay.start < over)[-1]
         is_dropped = scene.blocks["end"][block] <= over and not is_result
-        return bool(is_dropped and not (is_repeated and _is_rerun(stack)))
+        return bool(is_dropped and not is_repeated and len(made) > 1)
 
     return made, np.array(list(filter(is_temporary, _largest(scene, made, 50))), np.int64)
-
-
-def _is_rerun(stack: Stack) -> bool:
-    """Whether the stack may come round by a loop of the user's, and not within one library call."""
-    return any(re.search(r"\bfor\b", frame.source) for frame in stack.frames if not frame.package)
 
 
 def on_idle_blocks(scene: Scene, duration: int) -> Iterator[str]:

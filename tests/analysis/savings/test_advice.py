@@ -251,7 +251,7 @@ def test_the_caller_holds_it_too(lab):
     assert texts(process) == [
         "image is last used at job.py:3: del image after that line. The caller holds it too, as raw: at job.py:7, pass it without keeping it"
     ]
-    assert process["savings"][0]["peak_after_bytes"] == 65 * MIB
+    check_advice(lab, process)
 
 
 def test_a_stream_of_its_own_must_finish_first(lab):

@@ -166,7 +166,7 @@ PROGRAMS = {
     "with PyTorch": """
         import torch
         def classify(n):
-            raw = cp.linspace(0, 1, n * 1024, dtype="f4").reshape(n, 1024)
+            raw = cp.full((n, 1024), 0.5, "f4")
             scaled = raw * 2
             features = cp.sqrt(scaled)
             inputs = torch.from_dlpack(features)
@@ -214,7 +214,7 @@ def test_the_solver_gets_only_advice_that_holds(lab):
     process = lab.trace(source.replace("default=4096", "default=2048"), "--explain")
     assert process["warnings"] == []
     assert "temporaries or workspace" not in lab.result.stderr
-    assert [saving["text"].split()[0] for saving in process["savings"]] == ["image"]
+    assert [saving["text"].split()[0] for saving in process["savings"]] == ["right_side", "image"]
     check_advice(lab, process)
 
 
