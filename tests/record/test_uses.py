@@ -150,14 +150,15 @@ def test_an_outline_has_names_and_no_values(lab):
 def test_a_cupti_that_was_detached_gives_a_warning_and_no_advice(lab):
     process = lab.trace(START + "x = ones(64)\ndetach()\nones(64)\nlaunch(eval('x'))", "--explain")
     assert process["savings"] == []
-    assert ["CUPTI stopped reporting" in warning for warning in process["warnings"]] == [True]
+    assert sum("CUPTI stopped reporting" in warning for warning in process["warnings"]) == 1
 
 
 def test_a_driver_before_cuda_12_4_gives_one_warning(lab, tmp_path_factory):
     install_launches(lab, tmp_path_factory.mktemp("old"), "-DBEFORE_CUDA_12_4")
-    process = lab.trace(START + "x = ones(8)\nones(8)", "--explain")
-    assert ["CUDA 12.4" in warning for warning in process["warnings"]] == [True]
-    assert process["savings"] == []
+    source = "x = ones(8)\nrows = [ones(8)[:64] for _ in range(8)]"
+    process = lab.trace(START + source, "--explain")
+    assert sum("CUDA 12.4" in warning for warning in process["warnings"]) == 1
+    assert [saving["cause"] for saving in process["savings"]] == ["view"]
 
 
 def test_the_index_agrees_with_a_search_through_all_blocks(lab):

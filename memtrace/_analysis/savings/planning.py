@@ -17,7 +17,12 @@ FOLLOWED_CAUSES = (*leftovers.CAUSES, "temporary")
 
 
 def plan_changes(
-    reader: Reader, lines: Lines, space: int, descriptions: dict[int, Description], savings: Savings, is_large: bool
+    reader: Reader,
+    lines: Lines,
+    space: int,
+    descriptions: dict[int, Description],
+    savings: Savings,
+    is_large: bool,
 ) -> None:
     recording, process = reader.recording, reader.recording.process
     history = None if recording.coarse_from is not None else _history(reader, space)
