@@ -7,7 +7,7 @@ import time
 from scale import RECORD, ROUNDS, memtrace, python
 from tables import print_table
 
-# Each path through descend() is a stack. A pass replaces the array that each of them holds.
+# Each path through descend() is a stack.
 RECORD_STACKS = """
 import random, sys, memtrace, numpy as np
 def descend(depth, path):
@@ -16,23 +16,19 @@ def descend(depth, path):
     if path & 1:
         return descend(depth - 1, path >> 1)
     return descend(depth - 1, path >> 1)
-held = {}
 with memtrace.trace(dir=sys.argv[1], quiet=True):
-    for _ in range(int(sys.argv[3])):
-        for path in range(int(sys.argv[2])):
-            held[path] = descend(16, path)
+    held = [descend(16, path) for path in range(int(sys.argv[2]))]
 """
 
 
 def run(folder):
     traces = {
         "10 million events": (RECORD, 10**7),
-        "50,000 stacks": (RECORD_STACKS, 50_000, 1),
-        "10 million events of 50,000 stacks": (RECORD_STACKS, 50_000, 100),
+        "50,000 stacks": (RECORD_STACKS, 50_000),
     }
     rows = []
-    for work, (program, *sizes) in traces.items():
-        python(folder, program, "trace", *sizes)
+    for work, (program, size) in traces.items():
+        python(folder, program, "trace", size)
         summary, report = (memtrace(folder, verb, "trace")[0] for verb in ("summary", "report"))
         page = folder / "report.html"
         times = [f"{summary:.1f} s", f"{report:.1f} s", f"{report / summary:.1f}"]

@@ -146,6 +146,8 @@ class _Column:
     def _draw_space(self, panel: _Panel, space: str) -> str:
         picture = self.picture
         if not picture.users(space):
+            panel.axes.yaxis.set_visible(False)
+            panel.axes.spines["left"].set_visible(False)
             return f"{space}: not used"
         highest = picture.highest(space)
         panels = picture.panels[highest]

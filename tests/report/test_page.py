@@ -95,6 +95,7 @@ def test_the_peak_of_a_window_is_exact_in_a_thinned_trace(lab, open_report):
     """)
     timeline, page = memtrace.read(lab.file()).timeline("Host"), open_report()
     assert page.holders["job.py:3"] == 50 * MIB
+    assert "thinned" in page.texts(".limits")[0]
     start, end = timeline.time[-120_000], timeline.time[-1]
     for _ in range(3):
         page.drag(start + (end - start) / 3, end - (end - start) / 3)
@@ -185,6 +186,15 @@ def test_idle_stretches_are_marked_where_all_uses_are_known(lab, open_report):
     assert page.texts(".idle-hint")[0].startswith("Hatched")
 
 
+def test_a_run_explained_on_a_gpu(open_report):
+    page = open_report(TESTS / "data/stages.memtrace")
+    assert page.texts("h3")[1] == "Cuda peak 1792.0 MiB. These changes bring it to 768.0 MiB"
+    output, scratch, *others = page.texts(".label")
+    assert output.startswith("output (67108864,) float32 256.0 MiB stages.py:7")
+    assert scratch.startswith("scratch") and page.titles(".block")[1].endswith("not used")
+    assert len(page.titles(".busy")) == 1 + len(others) == 6
+
+
 def test_a_mixed_job_opens_on_the_sum(lab, open_report):
     write_mixed(lab.folder)
     page = open_report()
@@ -235,7 +245,7 @@ def test_every_kind_of_file_opens_on_its_peak(lab, open_report, path):
         page.tab.locator(".spaces button").nth(number).click()
         assert page.titles(".moment") == [f"{spaces[tab.split()[0]]['peak_bytes']:,} bytes"]
     assert (path.stem in ("coarse", "copies")) == (
-        "the trace is coarse" in page.texts(".coarse")[0]
+        "the trace is coarse" in page.texts(".limits")[0]
     )
 
 

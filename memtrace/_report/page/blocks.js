@@ -26,10 +26,17 @@ function rowOf(row, background, view) {
     const style = {...placed(bar), background}, title = titleOf(bar, view);
     const idle = idleStretches(bar).filter(({start, end}) =>
       Math.min(end, view[1]) - Math.max(start, view[0]) > 3 * (view[1] - view[0]) / COLUMNS);
+    // However brief the uses were, they show.
+    const uses = barsInView(idle.length && !isUnused(bar) ? [{start: bar.busyFrom, end: bar.busyTo}] : [], view);
     return [element(bar.count > 1 ? "div.bar.many" : "div.bar.block", {title, style}),
-            ...idle.map(stretch => element("div.bar.idle", {style: placed(stretch)}))];
+            ...idle.map(stretch => element("div.bar.idle", {style: placed(stretch)})),
+            ...uses.map(stretch => element("div.bar.busy", {style: {...placed(stretch), background}}))];
   }));
   return element("div.row", {}, labelOf(row), element("div.lanes", {style: {height: `${pixels}px`}}, ...bars));
+}
+
+function isUnused({start, end, busyTo}) {
+  return busyTo === start && end > start;
 }
 
 function idleStretches({start, end, busyFrom, busyTo, count}) {
@@ -48,7 +55,6 @@ function labelOf({name, array, place, source, blocks}) {
 function titleOf(bar, view) {
   const between = ({start, end}) => `from ${formatTime(start, view)} to ${formatTime(end, view)}`;
   if (bar.count > 1) return `${counted(bar.count, "block")} of up to ${formatSize(bar.size)}, ${between(bar)}`;
-  const isUnused = bar.busyTo === bar.start && bar.end > bar.start;
-  const idle = isUnused ? ["not used"] : idleStretches(bar).map(part => `idle ${between(part)}`);
+  const idle = isUnused(bar) ? ["not used"] : idleStretches(bar).map(part => `idle ${between(part)}`);
   return [`${formatSize(bar.size)}, ${between(bar)}`, ...idle].join("\n");
 }

@@ -42,9 +42,7 @@ class Explorer {
     this.part(".title").textContent = `${isJob ? process.name + ": " : ""}${space.name} over time`;
     this.part(".who").hidden = !this.history.namesLines;
     this.part(".largest").hidden = !this.history.rows.length;
-    this.part(".coarse").textContent = process.coarseFrom === null ? "" :
-      `From ${formatTime(process.coarseFrom, [0, process.duration])} the trace is coarse: ` +
-      "a moment is known by the start of its interval, and blocks are not followed.";
+    this.part(".limits").textContent = this.#limits();
     if (isJob) drawProcesses(this.processes, space, process, space.view);
     this.open();
   }
@@ -78,6 +76,15 @@ class Explorer {
     const hasIdle = drawBlocks(this.blocks, history, view);
     this.part(".idle-hint").textContent = hasIdle ? "Hatched: idle before the first use, or after the last." : "";
     this.showMoment(moment);
+  }
+
+  #limits() {
+    const {coarseFrom, duration} = this.process;
+    const thinned = this.history.isWithinBucket.includes(1) &&
+      "A long trace is thinned: the chart keeps every peak, and each moment shown is exact.";
+    const coarse = coarseFrom !== null && `From ${formatTime(coarseFrom, [0, duration])} the trace is ` +
+      "coarse: a moment is known by the start of its interval, and blocks are not followed.";
+    return [thinned, coarse].filter(Boolean).join(" ");
   }
 
   #peak() {
