@@ -4,7 +4,7 @@ import random
 from collections import Counter
 
 import pytest
-from traces import TraceWriter
+from traces import KINDS, TraceWriter
 
 from memtrace._analysis.analysis import Analysis
 from memtrace._analysis.pictures import folding
@@ -108,3 +108,21 @@ def test_the_lives_of_blocks(tmp_path, most_alone):
     assert lives["count"].sum() == len(expected)
     assert set(alone) <= set(expected) if most_alone == 20 else alone == expected
     assert max(expected, key=lambda block: block[1] * (block[3] - block[2])) in alone
+
+
+def test_the_sum_of_coarse_spaces_has_only_moments_that_happened(tmp_path, monkeypatch):
+    """Each space peaks at 100 within the interval, but the trace does not say when."""
+    for number, kind in enumerate(("coarse", "interval peak", "interval net"), 16):
+        monkeypatch.setitem(KINDS, kind, number)
+    with TraceWriter(tmp_path) as trace:
+        trace.add("allocate", "Cuda", 1, line=1, time=1000)
+        trace.add("allocate", "TorchCuda", 2, line=2, time=2000)
+        trace.add("coarse", time=3000)
+        for line, space in enumerate(("Cuda", "TorchCuda"), 1):
+            trace.add("interval peak", space, address=100 - line, line=line, time=3000)
+            trace.add("interval net", space, address=10, line=line, time=3000)
+    analysis = Analysis(TraceFile(trace.path)).read()
+    panels = panels_of(analysis, analysis.result(), ["Gpu", "Cuda"], 100).by_name
+    gpu, cuda = (moments_of(analysis, panel, 1000) for panel in panels.values())
+    assert [held for _, held in held_at_each(gpu)] == [{}, {1: 1}, {1: 1, 2: 2}, {1: 11, 2: 12}]
+    assert cuda.curve.size.tolist() == [0, 1, 100, 11]
