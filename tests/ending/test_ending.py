@@ -96,6 +96,17 @@ def test_a_folder_that_is_renamed_during_the_run(lab, way_in, last_line, status)
     assert not (lab.folder / "out").exists()
 
 
+def test_a_running_trace_is_found_in_its_renamed_folder(lab):
+    job = lab.write(f"""
+        import os, memtrace, numpy as np
+        with memtrace.trace(dir="out", quiet=True) as scope:
+            {ARRAY}
+            os.rename("out", "new")
+            print(scope.path, memtrace.holders("Host")[0].bytes)
+    """)
+    assert lab.python(job).stdout == f"{lab.file('new/*.memtrace')} {3 << 20}\n"
+
+
 def test_a_crash_while_python_finalises_costs_nothing(lab):
     job = lab.write(f"""
         import os, numpy as np

@@ -62,6 +62,7 @@ static PyObject *recorder_path(PyObject *self, PyObject *Py_UNUSED(nothing))
 {
     char path[PATH_MAX];
     recorders_lock();
+    file_follow(&((Recorder *)self)->sink.file);
     strcpy(path, ((Recorder *)self)->sink.file.path);
     recorders_unlock();
     return path[0] ? PyUnicode_DecodeFSDefault(path) : Py_NewRef(Py_None);
