@@ -161,3 +161,18 @@ def test_the_first_process_makes_up_for_a_worker_that_is_ended_as_it_writes(lab)
     errors = lab.python(job, env={**ON, "MEMTRACE_EVENTS": "1", "MEMTRACE_QUIET": "1"}).stderr
     assert errors == ""
     assert lab.file("*.mem_events").read_text().count("1048576") == 2
+
+
+@pytest.mark.parametrize("crash", ["*(volatile int *)nothing = 1", "abort()"])
+def test_a_thread_that_outlives_its_library_does_not_change_the_status(lab, crash):
+    source = f"""
+        #include <pthread.h>
+        #include <stdlib.h>
+        #include <unistd.h>
+        static void *work(void *nothing) {{ usleep(300000); {crash}; return nothing; }}
+        __attribute__((destructor)) static void leave(void)
+        {{ pthread_create(&(pthread_t){{0}}, NULL, work, NULL); }}
+    """
+    compile_library(lab.write(source, "late.c"), lab.folder / "late.so")
+    job = lab.write(f"import ctypes, numpy as np\nctypes.CDLL('./late.so')\n{LONG}\nexit(7)")
+    assert interrupted(lab, signal.SIGTERM, sys.executable, job)[0] == 7

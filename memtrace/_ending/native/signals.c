@@ -1,12 +1,15 @@
 #include "signals.h"
 
+#include <pthread.h>
 #include <unistd.h>
 
 static const int STOPPING[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGXCPU, 0};
 static const int OTHERS[] = {SIGUSR1, SIGUSR2, SIGALRM, SIGVTALRM, SIGPROF, SIGPIPE, 0};
+static const int CRASHES[] = {SIGSEGV, SIGBUS, SIGABRT, SIGILL, SIGFPE, SIGTRAP, 0};
 
 static volatile sig_atomic_t caught;
 static volatile pid_t catcher;
+static volatile pthread_t waiter;
 
 static void note(int number)
 {
@@ -18,10 +21,21 @@ static void note(int number)
     }
 }
 
+/* Daemon threads run on during the wait, in libraries that have been torn down by then. */
+static void hold_back_crash(int number)
+{
+    while (getpid() == catcher && !pthread_equal(pthread_self(), waiter))
+        pause();
+    signal(number, SIG_DFL);
+    raise(number);
+}
+
 void signals_catch(Signals *signals, bool is_over)
 {
     signals->is_over = is_over;
     catcher = getpid();
+    if (is_over)
+        waiter = pthread_self();
     for (const int *number = STOPPING; *number; number++) {
         struct sigaction *before = &signals->before[*number];
         sigaction(*number, NULL, before);
@@ -30,6 +44,9 @@ void signals_catch(Signals *signals, bool is_over)
     }
     for (const int *number = OTHERS; is_over && *number; number++)
         signal(*number, SIG_IGN);
+    for (const int *number = CRASHES; is_over && *number; number++)
+        sigaction(*number, &(struct sigaction){.sa_handler = hold_back_crash},
+                  &signals->before[*number]);
 }
 
 bool signals_ask_to_stop(void)
@@ -39,6 +56,8 @@ bool signals_ask_to_stop(void)
 
 void signals_release(const Signals *signals)
 {
+    for (const int *number = CRASHES; signals->is_over && *number; number++)
+        sigaction(*number, &signals->before[*number], NULL);
     if (signals->is_over)
         return;
     for (const int *number = STOPPING; *number; number++) {
