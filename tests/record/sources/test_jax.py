@@ -65,3 +65,14 @@ def test_its_error_is_known_for_a_lack_of_memory(lab):
         except Exception as error: print(*notes_on_death(error)[0])
     """)
     assert lab.python("job.py", env=PREALLOCATE).stdout == "died memory\n"
+
+
+def test_compiled_code_may_fork_without_the_gil(lab):
+    program = """
+        import ctypes, jax, numpy, os
+        held = numpy.empty(1000)
+        if not (child := ctypes.CDLL(None).fork()): os._exit(7)
+        print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+    """
+    lab.trace(program)
+    assert lab.result.stdout == "7\n"

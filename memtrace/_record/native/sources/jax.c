@@ -103,7 +103,7 @@ static bool can_ask_after(Space space)
 
 static void on_allocated(uint64_t Py_UNUSED(key), const Fields *block)
 {
-    if (event_time < next_time)
+    if (event_time < next_time || !bridge)
         return;
     if (can_ask_after(block->space))
         ask();
@@ -124,9 +124,12 @@ static void on_started(Recorder *Py_UNUSED(recorder))
     next_time = 0;
 }
 
-/* A back end is of no use in a forked child, and its locks may be held. */
+/* A back end is of no use in a forked child, and its locks may be held. Compiled code may fork
+ * without the GIL, and then Python cannot be asked whether there is one. */
 static void after_fork(void)
 {
+    if (!thread_holds_gil())
+        bridge = NULL;
     PyObject *started = bridge ? PyDict_GetItemString(bridge, "_backends") : NULL;
     if (client || (started && PyDict_Size(started)))
         bridge = NULL;
