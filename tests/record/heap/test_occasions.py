@@ -124,3 +124,15 @@ def test_a_notebooks_results_are_named_as_its_output_history(lab):
     look = looks_in(lab.file())[0]
     assert (look.of_kib(32 * KIB).path, look.of_kib(33 * KIB).path) == ("Out[*]", "x")
     assert {("Out[*]", ""), ("_", "")} <= set(look.of_kib(33 * KIB).also)
+
+
+@pytest.mark.parametrize("flags", [[], ["--explain"]], ids=["default", "explain"])
+def test_a_huge_heap_is_looked_at_only_if_asked_for(lab, flags):
+    source = """
+        import gc, numpy
+        held = numpy.empty(64 << 20, "u1")
+        gc.disable()
+        rows = [[] for _ in range(4_300_000)]
+    """
+    assert (EXIT in [look.reason for look in looks_of(lab, source, *flags)]) == bool(flags)
+    assert ("millions of objects" in lab.text()) != bool(flags)

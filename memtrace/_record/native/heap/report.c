@@ -212,9 +212,13 @@ Loose look_and_write(Recorder *recorder, Look reason, Asking asking, const Loose
     int error = errno;
     static Loose loose;
     loose = (Loose){0};
+    scratch_budget = recorder->explain || reason == LOOK_REQUEST ? UNLIMITED : MODEST;
     if (!setjmp(abandon_look))
         loose = look(recorder, reason, asking, to_beat);
     scratch_release();
+    if (scratch_budget == OUTGROWN)
+        RECORD_GAP("The program has millions of objects, so what keeps its arrays was not looked "
+                   "for. MEMTRACE_EXPLAIN=1 does that, with about 50 bytes for each object.");
     errno = error;
     return loose;
 }

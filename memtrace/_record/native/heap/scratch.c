@@ -9,9 +9,11 @@
 #define FIRST_BYTES ((size_t)256 << 10)
 #define HUGE_PAGE ((size_t)2 << 20)
 #define LARGEST_BYTES ((size_t)16 << 30) /* so that indices fit in 32 bits */
+#define MODEST_BYTES ((size_t)128 << 20) /* the nodes of four million objects */
 #define MOST_VARIABLES 32
 
 jmp_buf abandon_look;
+Budget scratch_budget;
 
 static Vector *vectors[MOST_VARIABLES];
 static Table *tables[MOST_VARIABLES];
@@ -23,7 +25,9 @@ bool vector_grow(Vector *vector, size_t bytes)
     size_t mapped = vector->mapped ? vector->mapped : FIRST_BYTES;
     while (mapped < bytes)
         mapped *= 2;
-    if (mapped >= LARGEST_BYTES)
+    if (scratch_budget == MODEST && mapped > MODEST_BYTES)
+        scratch_budget = OUTGROWN;
+    if (scratch_budget == OUTGROWN || mapped >= LARGEST_BYTES)
         return false;
     void *items = vector->items ? mremap(vector->items, vector->mapped, mapped, MREMAP_MAYMOVE)
                                 : mmap(NULL, mapped, PROT_READ | PROT_WRITE,

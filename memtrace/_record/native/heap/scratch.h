@@ -26,6 +26,10 @@ typedef struct {
 
 extern jmp_buf abandon_look;
 
+/* A modest look keeps its vectors small, since a job may be killed for passing its memory limit. */
+typedef enum { UNLIMITED, MODEST, OUTGROWN } Budget;
+extern Budget scratch_budget;
+
 RARE bool vector_grow(Vector *vector, size_t bytes);
 
 #define HAS_ROOM(vector, more)                                                                     \
