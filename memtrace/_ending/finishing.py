@@ -92,9 +92,11 @@ def _messages(traces: list[str], events: bool, quiet: bool) -> list[str]:
 
 def _reporter_command(tasks: list[str]) -> list[str]:
     # Without the site module it is untraced, and runs none of the user's start-up code.
-    flags = "-ISB" if sys.dont_write_bytecode else "-IS"
+    flags = ["-ISB" if sys.dont_write_bytecode else "-IS", "-Wignore"]
+    if sys.pycache_prefix:
+        flags.append(f"-Xpycache_prefix={sys.pycache_prefix}")
     folders = [f"folder={folder}" for folder in sys.path if isinstance(folder, str)]
-    return [_PYTHON, flags, "-Wignore", _REPORTER, *folders, *tasks]
+    return [_PYTHON, *flags, _REPORTER, *folders, *tasks]
 
 
 def _encoded(texts: list[str]) -> list[bytes]:
