@@ -139,7 +139,8 @@ def test_the_files_exist_when_the_process_has_exited(lab, last_line, status):
         lab.python(job, env=env, status=status, stdout=errors, stderr=errors)
     assert len(columns(lab.file("*.memspace_usage"))[0]) == ROWS
     assert lab.file("*.mem_events").read_text().count("\n") == 2 + ROWS
-    assert (lab.folder / "errors").read_text().endswith(f"memtrace summary {lab.file()}\n")
+    said = (lab.folder / "errors").read_text().replace(ANNOUNCED, "")  # as on a busy machine
+    assert said.endswith(f"memtrace summary {lab.file()}\n")
 
 
 def test_a_warning_signal_does_not_end_the_wait(lab):
