@@ -1,11 +1,12 @@
 """C writes the trace and Python reads it, so both must have the same constants."""
 
 import re
-from pathlib import Path
+
+from lab import TESTS
 
 from memtrace._format import layout
 
-NATIVE = Path(layout.__file__).parent / "native"
+NATIVE = TESTS.parent / "memtrace/_format/native"
 
 
 def python_constants():

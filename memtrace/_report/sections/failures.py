@@ -18,7 +18,7 @@ from memtrace._units import MIB, counted, format_size
 def sections(result: Result, detail: Detail) -> Iterator[Section]:
     failures = result.failures
     if result.recording.process.died_of_memory and not failures.last_was_fatal:
-        yield Section("Out of memory ended the program", [_unseen(result)], is_finding=True)
+        yield Section("The program ran out of memory", [_unseen(result)], is_finding=True)
     if not failures.latest:
         return
     counts = Counter((failure.line, failure.space) for failure in failures.latest)

@@ -295,7 +295,10 @@ def test_what_runs_is_temporary_and_what_c_holds_is_unknown(look_at, lab):
         import library
 
         def leak():
+            # These take the addresses of dead arrays, which may still lie on the main stack.
+            spare = [xp.empty(0) for _ in range(3000)]
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(new(1)))
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(spare))
 
         def main():
             mine = [[new(5)]]

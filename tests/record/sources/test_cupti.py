@@ -51,6 +51,11 @@ def trace(lab):
     return lambda body, *flags: lab.trace(MANAGED + textwrap.dedent(body), "--copies", *flags)
 
 
+def warnings(process):
+    """Where the machine has a real NVML, that does not know the made-up GPU."""
+    return [warning for warning in process["warnings"] if not warning.startswith("NVML")]
+
+
 def migrations(process):
     return {(moved["line"], moved["direction"]): moved["bytes"] for moved in process["migrations"]}
 
@@ -58,7 +63,7 @@ def migrations(process):
 def test_only_the_cupti_of_cupys_version_is_loaded(lab):
     install(lab, 12), install(lab, 13)
     program = "import cupy\ncupy.empty(1)\nprint(open('/proc/self/maps').read())"
-    assert lab.trace(program, "--copies")["warnings"] == []
+    assert warnings(lab.trace(program, "--copies")) == []
     loaded = {word[-2:] for word in lab.result.stdout.split() if "libcupti" in word}
     assert loaded == {str(cupy_major())}
 
@@ -141,5 +146,5 @@ def test_a_refusal_of_migrations_is_told_once_and_only_where_it_matters(lab, tra
         held = cp.empty(100), cp.empty(100)
     """
     told = ["Migrations of managed memory are not recorded: CUPTI refused (not here)."] * managed
-    assert trace(body, "--quiet")["warnings"] == told
+    assert warnings(trace(body, "--quiet")) == told
     assert lab.result.stderr.splitlines() == [f"memtrace: {warning}" for warning in told]

@@ -7,6 +7,7 @@
 #include "allowance.h"
 #include "core/coarse.h"
 #include "module.h"
+#include "objects.h"
 #include "report.h"
 #include "statement.h"
 
@@ -87,6 +88,10 @@ static Need need_at(Recorder *recorder, Levels *levels, const Fields *block)
     int64_t growth = level - levels->looked;
     if (!is_high)
         return is_new_line && level >= SMALL_BYTES ? FOR_NEW_LINE : NO_NEED;
+    /* Beside CuPy, a few bytes on the host are its scalars and tables, and worth no look. */
+    if (level < SMALL_BYTES && types_of_sorts[CUPY_ARRAY] &&
+        (block->space == HOST || block->space == CUDA_HOST_PINNED))
+        return NO_NEED;
     if (level < SMALL_BYTES)
         return 2 * growth >= level     ? FOR_SMALL_DOUBLING
                : 100 * growth >= level ? FOR_SMALL_HIGH
