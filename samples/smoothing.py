@@ -1,4 +1,4 @@
-"""Smooths an image and logs its middle row, in four times the memory that this needs."""
+"""Smooths an image and extrudes it, in three times the memory that this needs."""
 
 import sys
 from importlib import import_module
@@ -13,7 +13,8 @@ def smooth():
     for _ in range(100):
         image = (image + image[::-1]) / 2
         profiles.append(image[512])
-    return float(xp.stack(profiles).sum())
+    volume = xp.broadcast_to(image, (64, 1024, 1024)).copy()
+    return float(volume[0, 0, 0]), len(profiles)
 
 
 print(smooth())

@@ -14,7 +14,8 @@ def smooth():
     for _ in range(100):
         image = (image + image[::-1]) / 2
         profiles.append(image[512].copy())
-    return float(xp.stack(profiles).sum())
+    volume = xp.broadcast_to(image, (64, 1024, 1024)).copy()
+    return float(volume[0, 0, 0]), len(profiles)
 
 
 print(smooth())
