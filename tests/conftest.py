@@ -1,6 +1,7 @@
 import functools
 import importlib.util
 import os
+import signal
 import subprocess
 import sys
 
@@ -31,6 +32,8 @@ def why_no_gpu():
 
 
 def pytest_sessionstart(session):
+    # A shell starts background jobs with SIGINT ignored, which the tests' programs would inherit.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     if session.config.getoption("require_gpu") and why_no_gpu():
         raise pytest.UsageError(f"there is no usable GPU: {why_no_gpu()}")
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import gc
 import io
 import os
 import sys
@@ -18,7 +17,6 @@ _VERBS = (run, summary, compare, watch, export, plot, report, bandwidth)
 
 
 def main() -> int:
-    gc.set_threshold(100_000)  # stacks are many small objects, and form no cycles
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     own, program = run.split_off_program(sys.argv[1:])
