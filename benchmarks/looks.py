@@ -11,7 +11,7 @@ from solver import SAMPLE
 from tables import print_table, spread
 
 ROUNDS = 5
-SOLVER_ROUNDS = 4
+SOLVER_ROUNDS = 6
 
 PRELUDE = """
 import gc, time
@@ -59,15 +59,11 @@ for _ in range({rounds}):
 
 # Explain also follows uses and copies, which have a benchmark of their own.
 LOOKS_ALONE = """
-import runpy, sys
-if sys.argv.pop(1) == "looks":
-    import memtrace
+import os, runpy
+if os.environ["MEMTRACE"] == "1":
     from memtrace._record.sources import cupti, uses
     cupti.is_wanted = uses.is_wanted = lambda settings: False
-    with memtrace.trace(explain=True):
-        runpy.run_path({sample!r}, run_name="__main__")
-else:
-    runpy.run_path({sample!r}, run_name="__main__")
+runpy.run_path({sample!r}, run_name="__main__")
 """
 
 
@@ -78,11 +74,14 @@ def run(folder, has_gpu):
         output = subprocess.check_output(command, cwd=folder, env=environment, text=True)
         return [[float(word) for word in line.split()] for line in output.splitlines()]
 
-    def solver(way):
-        command = [sys.executable, "-c", LOOKS_ALONE.format(sample=str(SAMPLE)), way]
+    def solver(switch):
+        command = [sys.executable, "-c", LOOKS_ALONE.format(sample=str(SAMPLE))]
+        environment = {**os.environ, "MEMTRACE": switch, "MEMTRACE_EXPLAIN": "1"}
         started = time.perf_counter()
         flags = [] if has_gpu else ["--cpu", "--size=512"]
-        subprocess.run([*command, *flags], cwd=folder, check=True, capture_output=True)
+        subprocess.run(
+            [*command, *flags], cwd=folder, env=environment, check=True, capture_output=True
+        )
         return time.perf_counter() - started
 
     def row(work, pairs):
@@ -94,7 +93,7 @@ def run(folder, has_gpu):
     if importlib.util.find_spec("torch"):
         work = "`gc.collect()` and a look, with PyTorch imported, CPU time"
         rows.append(row(work, pairs(BESIDE_THE_COLLECTOR)))
-    solver("untraced")  # compiles the kernels
-    runs = [(solver("untraced"), solver("looks")) for _ in range(SOLVER_ROUNDS)]
+    solver("0")  # compiles the kernels
+    runs = [(solver("0"), solver("1")) for _ in range(SOLVER_ROUNDS)]
     rows.append(row("solver.py, untraced and with the looks of explain", runs))
     print_table("Looking at the heap: milliseconds", ["Work", "First", "Second", "Ratio"], rows)

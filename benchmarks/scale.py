@@ -62,7 +62,7 @@ def run(folder):
     _, recording, writing = python(folder, RECORD, "long", 10**7)
     rows = [
         ["Recording 10 million events", f"adds {recording:.1f} MiB to max RSS"],
-        ["Writing their timeline at exit", f"adds {writing:.1f} MiB more"],
+        ["Writing their timeline at exit", f"adds {max(writing, 0):.1f} MiB more"],
     ]
 
     python(folder, RECORD_RANKS, "few", 100)
