@@ -86,8 +86,12 @@ class Analysis:
             collector.add(events)
         self._max_rss = int(events.address[events.kind == Kind.RSS].max(initial=self._max_rss))
 
-    def result(self, rereads: bool = True) -> Result:
-        """What is known so far. Without `rereads`, it lacks findings that take a second pass."""
+    def result(self, rereads: bool = True, is_brief: bool = False) -> Result:
+        """What is known so far.
+
+        Without `rereads`, it lacks the findings that take a second pass. A brief one lacks only the
+        search for split blocks at exit, of which the lines at exit would not speak.
+        """
         accounts, names = self.accounts, self.recording.space_names
         failures = self._failures.result()
         devices = {failure.device for failure in failures.latest if failure.cause != "host"}
@@ -118,7 +122,7 @@ class Analysis:
         peaks = {space: accounts.of(LIVE, space).peak for space in accounts.spaces()}
         result.savings = self._savings.result(peaks, rereads)
         if rereads:
-            self._add_splits(result)
+            self._add_splits(result, is_brief)
         result.leaks = leaks_of(result.spaces.values(), self.recording.process.died_of_memory)
         if failures.latest:
             failures.freeable.extend(freeable_at(failures.latest[-1], result.spaces))
@@ -127,13 +131,16 @@ class Analysis:
         result.advice = advice_for(result)
         return result
 
-    def _add_splits(self, result: Result) -> None:
+    def _add_splits(self, result: Result, is_brief: bool) -> None:
         failures = result.failures
         if failures.latest and may_hide_split_at_failure(failures.latest[-1]):
             space = SPACES.index(failures.latest[-1].space)
             result.split_at_failure = find_split(self.reader, self.lines, space, failures.count)
-        for name in (name for name, space in result.spaces.items() if may_hide_split(space)):
-            result.splits_at_exit[name] = find_split(self.reader, self.lines, SPACES.index(name))
+        for name, held in result.spaces.items():
+            if may_hide_split(held) and not is_brief:
+                result.splits_at_exit[name] = find_split(
+                    self.reader, self.lines, SPACES.index(name)
+                )
 
 
 def _parts(events: Events) -> Iterator[Events]:

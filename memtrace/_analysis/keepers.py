@@ -10,6 +10,7 @@ import numpy as np
 
 from memtrace._analysis.accounts import Accounts
 from memtrace._analysis.lines import Lines
+from memtrace._analysis.sets import distinct, is_among
 from memtrace._format.layout import LIVE, Kind, Look
 from memtrace._read.events import Events, Integers, distinct
 from memtrace._read.frames import Frame
@@ -131,8 +132,8 @@ class KeeperCollector:
         if len(blocks) and len(freed := positions[change < 0]):
             gone = np.where(
                 blocks.kind == Kind.KEPT,
-                np.isin(blocks.address, events.address[freed]),
-                np.isin(self._stack_of[blocks.id], events.id[freed]),
+                is_among(blocks.address, events.address[freed]),
+                is_among(self._stack_of[blocks.id], events.id[freed]),
             )
             self._described[space] = blocks[~gone] if gone.any() else blocks
 
@@ -154,7 +155,7 @@ class KeeperCollector:
         if not len(moved):
             self._at_peak[space] = blocks
         elif reason == Look.PEAK:
-            is_news = ~np.isin(blocks.address, np.append(moved, known.address))
+            is_news = ~is_among(blocks.address, np.append(moved, known.address))
             self._at_peak[space] = Events.joined(
                 [known, blocks[is_news & (blocks.kind == Kind.KEPT)]]
             )

@@ -27,6 +27,7 @@ class Advice(NamedTuple):
     cause: str
     text: str
     bytes: int = 0  # the memory at stake; 0 where it is time
+    answers_failure: bool = False  # whether it is about the last failure
 
 
 @dataclass

@@ -29,7 +29,7 @@ def _say_peaks(trace: str) -> None:
     from memtrace._read.trace_file import TraceFile
     from memtrace._report.ending import say_peaks
 
-    say_peaks(Analysis(TraceFile(trace)).read().result())
+    say_peaks(Analysis(TraceFile(trace)).read().result(is_brief=True))
 
 
 def _write_events(trace: str) -> None:

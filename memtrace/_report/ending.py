@@ -34,7 +34,7 @@ def _lines(result: Result) -> Iterator[str]:
         yield line
     yield from recording.warnings
 
-    yield from as_text(list(savings.sections(result, Detail()))).splitlines()
+    yield from savings.lines(result)
     for kept in (leak.kept for leak in result.leaks[:_MOST_LEAKS]):
         yield f"{format_size(kept.bytes)}  {arrays_of(kept)}  {kept.line.place}  {keeper_of(kept)}"
     if recording.process.died_of_memory:

@@ -59,7 +59,9 @@ def _split_at_failure(result: Result, space: Space) -> Advice | None:
     split = result.split_at_failure
     if not split or (failure := result.failures.latest[-1]).space != space.name:
         return None
-    return _split_block(space, split) if split.trapped >= _enough(failure) else None
+    if split.trapped < _enough(failure):
+        return None
+    return _split_block(space, split)._replace(answers_failure=True)
 
 
 def _split_block(space: Space, split: Split) -> Advice:

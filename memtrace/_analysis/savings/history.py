@@ -7,6 +7,7 @@ from collections import defaultdict
 import numpy as np
 
 from memtrace._analysis.savings.replay import Replay
+from memtrace._analysis.sets import is_among
 from memtrace._format.layout import LIVE, Kind, Look
 from memtrace._read.events import Events, Integers, Mask
 
@@ -147,7 +148,7 @@ class History:
         blocks = np.empty(len(made), np.int64)
         blocks[order] = np.where(addresses[maker] == addresses, made[maker], -1)
         blocks = blocks[len(self._live) :]
-        is_live = (made >= 0) & ~np.isin(made, blocks[events.kind == Kind.FREE])
+        is_live = (made >= 0) & ~is_among(made, blocks[events.kind == Kind.FREE])
         self._live, self._addresses = made[is_live], addresses[is_live]
         return blocks
 

@@ -14,6 +14,7 @@ import numpy as np
 from memtrace._analysis.keepers import Description
 from memtrace._analysis.savings.replay import Change
 from memtrace._analysis.savings.scene import Proposal, Scene
+from memtrace._analysis.sets import is_among
 from memtrace._format.layout import HOST, TORCH_CUDA
 from memtrace._read.events import Integers, Mask
 from memtrace._read.frames import Frame
@@ -70,7 +71,7 @@ def _shortened(scene: Scene, stack: int, cause: str) -> tuple[Integers, Integers
     # An age counts the younger blocks of the stack, and then the points since the youngest.
     newest = np.searchsorted(start, points, "right") - 1
     ages = (newest - index) << 32 | (points - start[newest])
-    too_young = ages[~is_left & np.isin(index, index[is_left])].max(initial=-1)
+    too_young = ages[~is_left & is_among(index, index[is_left])].max(initial=-1)
     age = ages[is_left & (ages > too_young)].min(initial=ages[is_left].max())
     younger, offset = divmod(int(age), 1 << 32)
     births = np.append(start, np.full(younger + 2, len(scene.replay.levels)))

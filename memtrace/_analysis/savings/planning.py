@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from memtrace._analysis.keepers import Description
 from memtrace._analysis.lines import Lines
 from memtrace._analysis.savings import dead, leftovers, premature, remarks
@@ -11,6 +9,7 @@ from memtrace._analysis.savings.findings import Saving, Savings
 from memtrace._analysis.savings.history import MOST_BLOCKS, History
 from memtrace._analysis.savings.scene import Proposal, Scene
 from memtrace._analysis.savings.source import Source
+from memtrace._analysis.sets import is_among
 from memtrace._read.reader import Reader
 
 FOLLOWED_CAUSES = (*leftovers.CAUSES, "temporary")
@@ -70,7 +69,7 @@ def _find_conflicts(proposals: list[Proposal]) -> None:
                 line <= needed_until.get((f, name), 0) for f, name, line in other.deletes
             )
             is_unmade = (
-                one.cause == "unused" and np.isin(one.change.blocks, other.change.blocks).any()
+                one.cause == "unused" and is_among(one.change.blocks, other.change.blocks).any()
             )
             if other.deletes and (is_crossed or is_unmade):
                 one.change.excludes.add(other.change)

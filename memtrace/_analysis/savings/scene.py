@@ -14,6 +14,7 @@ from memtrace._analysis.lines import Lines
 from memtrace._analysis.savings.history import NEVER, History, any_between
 from memtrace._analysis.savings.replay import Change
 from memtrace._analysis.savings.source import Source
+from memtrace._analysis.sets import distinct, is_among
 from memtrace._format.layout import GPU_SPACES
 from memtrace._read.events import Integers, Mask
 from memtrace._read.frames import Frame
@@ -52,7 +53,7 @@ class Scene:
         self.peak = int(self.replay.levels.max(initial=0))
         self.least = max(self.peak // 50, MIB)  # a smaller gain is not worth a line of advice
         sightings = self.history.sightings
-        self.sightings = sightings[np.isin(sightings["description"], list(self.descriptions))]
+        self.sightings = sightings[is_among(sightings["description"], list(self.descriptions))]
 
     def frames(self, stack: int) -> tuple[Frame, ...]:
         return self.lines.stacks[stack].frames
@@ -106,12 +107,12 @@ class Scene:
         return found
 
     def described(self, sightings: np.ndarray) -> list[Description]:
-        return [self.descriptions[number] for number in np.unique(sightings["description"])]
+        return [self.descriptions[number] for number in distinct(sightings["description"])]
 
     def sightings_from(self, stack: int) -> np.ndarray:
         """Those of all blocks that this stack allocated, the small ones too."""
         numbers = [number for number, about in self.descriptions.items() if about.stack == stack]
-        return self.sightings[np.isin(self.sightings["description"], numbers)]
+        return self.sightings[is_among(self.sightings["description"], numbers)]
 
     @cached_property
     def _frames_by_function(self) -> dict[tuple[str, str], list[tuple[int, int]]]:

@@ -78,6 +78,9 @@ def _remedies(result: Result) -> Iterator[str]:
     failure, freeable = result.failures.latest[-1], result.failures.freeable
     yield from remedies_for(freeable)
     gain = sum(kept.bytes - kept.view_bytes * (kept.cause == "view") for kept in freeable)
+    for advice in (advice for advice in result.advice if advice.answers_failure):
+        gain += advice.bytes
+        yield advice.text
     for name, _, cache in result.failures.neighbours if failure.cause == "device" else ():
         if cache >= MIB:
             gain += cache

@@ -11,8 +11,9 @@ from memtrace._units import format_size
 
 
 def sections(result: Result, detail: Detail) -> list[Section]:
-    advice = Section("Advice", [advice.text for advice in result.advice], is_finding=True)
-    at_stake = max((advice.bytes for advice in result.advice), default=0)
+    given = [advice for advice in result.advice if not advice.answers_failure]
+    advice = Section("Advice", [advice.text for advice in given], is_finding=True)
+    at_stake = max((advice.bytes for advice in given), default=0)
     found = [_leaks(result, detail), _growing(result, detail), (at_stake, advice)]
     return [section for _, section in sorted(found, key=lambda pair: -pair[0])]
 

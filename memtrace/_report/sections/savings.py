@@ -22,6 +22,18 @@ def sections(result: Result, detail: Detail) -> Iterator[Section]:
         yield Section(title, parts, is_finding=True)
 
 
+def lines(result: Result) -> Iterator[str]:
+    """The same for the end of a job, which should not wait for the library that lays out tables."""
+    for section in sections(result, Detail()):
+        yield section.title
+        for part in section.parts:
+            if isinstance(part, str):
+                yield f"  {part}"
+            else:
+                rows = [[title.lstrip(">") for title in part.columns], *part.rows]
+                yield from (f"{change:>13}  {after:>10}  {text}" for change, after, text in rows)
+
+
 def _rows(savings: Savings) -> Iterator[list[str]]:
     """Where the peak stands in several places, a change pays off only with a later one."""
     peak = savings.peak
