@@ -8,7 +8,7 @@ import numpy as np
 
 from memtrace._analysis.levels import Account
 from memtrace._format.layout import GPU_SPACES, LEDGER_KINDS, LIVE, RESERVED
-from memtrace._read.events import Bytes, Events, Integers
+from memtrace._read.events import Events, Integers, distinct
 
 
 class SplitAccount(Account):
@@ -20,7 +20,7 @@ class SplitAccount(Account):
 
     def add_by_device(self, events: Events, positions: Integers) -> None:
         keys = events.device[positions]
-        present = _distinct(keys)
+        present = distinct(keys)
         if len({*self.parts, *present}) == 1:
             self.parts = dict.fromkeys([*self.parts, *present], self)
         else:
@@ -48,7 +48,7 @@ class Accounts:
         for ledger, (taking, giving_back) in enumerate(LEDGER_KINDS):
             at = np.flatnonzero((events.kind == taking) | (events.kind == giving_back))
             spaces = events.space[at]
-            present = _distinct(spaces)
+            present = distinct(spaces)
             in_use = {*present, *self.spaces(ledger)}
             if len(in_use.intersection(self._gpu_spaces)) > 1:
                 if ledger not in self._gpu:
@@ -80,9 +80,3 @@ class Accounts:
         """At a position of the latest batch. Some reserves cannot be seen, but hold live bytes."""
         live, reserved = (self.of(of, space, device).at(position) for of in (LIVE, RESERVED))
         return live, max(live, reserved)
-
-
-def _distinct(keys: Bytes) -> list[int]:
-    if len(keys) and keys.min() == keys.max():  # as in most batches, and much quicker to find
-        return [int(keys[0])]
-    return list(np.flatnonzero(np.bincount(keys)).tolist())

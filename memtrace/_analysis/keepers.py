@@ -10,7 +10,7 @@ import numpy as np
 
 from memtrace._analysis.accounts import Accounts
 from memtrace._analysis.lines import Lines
-from memtrace._analysis.sets import distinct, is_among
+from memtrace._analysis.sets import is_among
 from memtrace._format.layout import LIVE, Kind, Look
 from memtrace._read.events import Events, Integers, distinct
 from memtrace._read.frames import Frame

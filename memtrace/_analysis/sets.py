@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from memtrace._read.events import Integers, Mask
 
 
-def distinct(values: Integers) -> Integers:
+def unique(values: Integers) -> Integers:
     return np.unique(values, return_counts=True)[0]
 
 

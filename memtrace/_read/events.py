@@ -75,8 +75,9 @@ class Events:
 
 
 def distinct(column: Bytes) -> list[int]:
-    """Its values, in order. np.unique would import numpy.ma, which each exit would wait for."""
-    return [int(value) for value in np.flatnonzero(np.bincount(column))]
+    if len(column) and column.min() == column.max():  # as in most batches, and quicker to find
+        return [int(column[0])]
+    return list(np.flatnonzero(np.bincount(column)).tolist())
 
 
 def signed(address: Integers) -> Integers:

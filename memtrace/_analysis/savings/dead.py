@@ -13,7 +13,7 @@ from memtrace._analysis.savings.releases import Release, Releases, releasable_pa
 from memtrace._analysis.savings.replay import Change
 from memtrace._analysis.savings.scene import Proposal, Scene
 from memtrace._analysis.savings.source import MODULE, Function
-from memtrace._analysis.sets import distinct, is_among
+from memtrace._analysis.sets import is_among, unique
 from memtrace._read.events import Integers
 
 
@@ -44,7 +44,7 @@ def proposals(scene: Scene) -> Iterator[Proposal]:
 def _parts(scene: Scene) -> Iterator[_Part]:
     blocks, source = scene.blocks, scene.source
     # A `del` runs in each pass, and for all that a container holds. None of that may be needed.
-    unsafe_stacks = distinct(blocks["stack"][blocks["escaped"]])
+    unsafe_stacks = unique(blocks["stack"][blocks["escaped"]])
     unsafe = {
         (releasable_part(source, keeper.path), keeper.function)
         for about in scene.descriptions.values()

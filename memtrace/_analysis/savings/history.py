@@ -7,7 +7,7 @@ from collections import defaultdict
 import numpy as np
 
 from memtrace._analysis.savings.replay import Replay
-from memtrace._analysis.sets import is_among
+from memtrace._analysis.sets import is_among, unique
 from memtrace._format.layout import LIVE, Kind, Look
 from memtrace._read.events import Events, Integers, Mask
 
@@ -85,7 +85,7 @@ class History:
         blocks["use_stack"][block[last]] = events.id[last]
         blocks["use_time"][block[last]] = events.time[last]
         blocks["on_side_stream"][block[last]] = events.size[last]
-        either = np.union1d(uses, last)
+        either = unique(np.append(uses, last))
         blocks["is_use_unknown"][block[either]] = events.kind[either] == Kind.FIRST_USE
 
         is_look, is_sum = events.kind == Kind.LOOK, (events.kind == Kind.KEPT_SUM) & is_here

@@ -11,7 +11,7 @@ from memtrace._analysis.savings.liveness import Variable
 from memtrace._analysis.savings.replay import Change
 from memtrace._analysis.savings.scene import Proposal, Scene
 from memtrace._analysis.savings.source import Site, chain_of
-from memtrace._analysis.sets import distinct
+from memtrace._analysis.sets import unique
 from memtrace._format.outline import Statement
 from memtrace._read.events import Integers
 
@@ -26,7 +26,7 @@ def proposals(scene: Scene) -> Iterator[Proposal]:
     stacks = scene.blocks["stack"]
     sites: dict[int, Site] = {}
     statement_of = np.zeros(len(scene.lines.stacks), np.int64)
-    for stack in distinct(stacks).tolist():
+    for stack in unique(stacks).tolist():
         if site := _assignment(scene, stack):
             statement_of[stack] = id(site.statement)
             sites[id(site.statement)] = site
@@ -85,7 +85,7 @@ def _proposal(scene: Scene, site: Site, group: Integers) -> Proposal | None:
     if is_only_filled.all() and scene.finished_with[group].all():
         outer = [
             scene.source.site(frame)
-            for stack in distinct(blocks["stack"]).tolist()
+            for stack in unique(blocks["stack"]).tolist()
             for frame in scene.frames(stack)[scene.frames(stack).index(site.frame) + 1 :]
         ]
         is_read = variable.is_needed_after([site] if is_local else [site, *outer])

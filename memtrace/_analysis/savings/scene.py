@@ -14,7 +14,7 @@ from memtrace._analysis.lines import Lines
 from memtrace._analysis.savings.history import NEVER, History, any_between
 from memtrace._analysis.savings.replay import Change
 from memtrace._analysis.savings.source import Source
-from memtrace._analysis.sets import distinct, is_among
+from memtrace._analysis.sets import is_among, unique
 from memtrace._format.layout import GPU_SPACES
 from memtrace._read.events import Integers, Mask
 from memtrace._read.frames import Frame
@@ -107,7 +107,7 @@ class Scene:
         return found
 
     def described(self, sightings: np.ndarray) -> list[Description]:
-        return [self.descriptions[number] for number in distinct(sightings["description"])]
+        return [self.descriptions[number] for number in unique(sightings["description"])]
 
     def sightings_from(self, stack: int) -> np.ndarray:
         """Those of all blocks that this stack allocated, the small ones too."""
