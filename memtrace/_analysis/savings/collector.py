@@ -11,7 +11,7 @@ from memtrace._analysis.lines import Lines
 from memtrace._analysis.savings.findings import Savings
 from memtrace._analysis.savings.precision import question_on
 from memtrace._format.layout import Kind, Look
-from memtrace._read.events import Events
+from memtrace._read.events import Events, distinct
 from memtrace._read.reader import Reader
 
 
@@ -28,7 +28,7 @@ class SavingsCollector:
         if events.kind.max(initial=0) < Kind.KEPT:
             return
         kinds = events.kind
-        self._with_uses.update(unique(events.space[kinds == Kind.FIRST_USE]))
+        self._with_uses.update(distinct(events.space[kinds == Kind.FIRST_USE]))
         self._has_looks_at_peak |= bool((events.id[kinds == Kind.LOOK] == Look.PEAK).any())
         kept = events[(kinds == Kind.KEPT) | (kinds == Kind.KEPT_SUM)]
         sizes = kept.size // np.where(kept.kind == Kind.KEPT, 1, np.maximum(kept.address, 1))

@@ -89,7 +89,7 @@ class History:
         blocks["is_use_unknown"][block[either]] = events.kind[either] == Kind.FIRST_USE
 
         is_look, is_sum = events.kind == Kind.LOOK, (events.kind == Kind.KEPT_SUM) & is_here
-        seen = np.union1d(of_blocks(Kind.KEPT), np.flatnonzero(is_sum))
+        seen = unique(np.append(of_blocks(Kind.KEPT), np.flatnonzero(is_sum)))
         self._keep(is_point, levels=levels, times=events.time, stacks=events.id)
         self._keep(is_escape & (events.address == 0), blind_points=next_point)
         self._keep(events.kind == Kind.FAILURE, failure_points=next_point)
