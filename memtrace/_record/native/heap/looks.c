@@ -13,7 +13,7 @@
 
 #define EXIT_BYTES (64 << 20)
 #define SMALL_BYTES (1 << 20)
-#define MOST_POLLS 4000 /* Python repeats a call that asks for itself 32 times at each stop */
+#define MOST_POLLS 16000 /* Python repeats a call that asks for itself 32 times at each stop */
 
 /* A space's live bytes: the most so far, those at the last look, and those taken since. */
 typedef struct {
