@@ -318,6 +318,41 @@ def test_what_runs_is_temporary_and_what_c_holds_is_unknown(look_at, lab):
     ]
 
 
+def test_what_the_running_call_was_given_has_no_further_keeper(look_at, lab):
+    library = """
+        def inner(*operands, xp, **options):
+            try:
+                xp.empty(1 << 50, "u1")
+            except MemoryError:
+                pass
+        def decorated(*args, **kwargs):
+            inner(*args, **kwargs)
+        def wait(*operands, started, over):
+            started.set()
+            over.wait()
+    """
+    lab.write(library, "site-packages/library.py")
+    look = look_at("""
+        import sys, threading
+        sys.path.append(__file__.replace("job.py", "site-packages"))
+        import library
+
+        plain, listed, named, nested, elsewhere = (new(kib) for kib in range(1, 6))
+        started, over = threading.Event(), threading.Event()
+        threading.Thread(target=lambda: library.wait(elsewhere, started=started, over=over)).start()
+        started.wait()
+        library.decorated(plain, [listed], out=named, pairs=[(nested, 0)], xp=xp)
+        over.set()
+    """)
+    assert [(look.of_kib(kib).path, look.of_kib(kib).also) for kib in range(1, 6)] == [
+        ("plain", []),
+        ("listed", []),
+        ("named", []),
+        ("nested", []),
+        ("elsewhere", [("?",)]),
+    ]
+
+
 def test_links_of_a_long_chain_are_kept_alike(look_at):
     look = look_at("""
         class Link:

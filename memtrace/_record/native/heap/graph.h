@@ -24,7 +24,7 @@ typedef struct {
     uint8_t sort, origin;
     uint8_t wanted, other_parents; /* see routes.c */
     bool is_inner;                 /* reached only as what an array rests on */
-    bool is_in_use;                /* by the expression that is running */
+    uint8_t in_use;                /* by the running expression: itself, and its items to a depth */
     bool is_called;                /* a frame that runs on behalf of one of the user's */
 } Node;
 

@@ -218,7 +218,7 @@ static void find_others(const Block *block, PathId best, Keeper *keeper)
             continue;
         PathSet set = paths_to(holder);
         doubts |= set.doubts;
-        is_in_use |= holder->node && NODE(holder->node)->is_in_use;
+        is_in_use |= holder->node && NODE(holder->node)->in_use;
         for (int at = 0; at < set.count; at++) {
             Path path = path_get(set.paths[at]);
             if (set.paths[at] == best)

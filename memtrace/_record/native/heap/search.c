@@ -5,6 +5,7 @@
 #include "arrays.h"
 
 #define C_STACK_BYTES (32 << 10)
+#define ARGUMENT_DEPTH 3 /* as in f(pairs=[(a, b)]), where f takes **kwargs */
 
 Indices reached;
 Addresses loose_operands;
@@ -75,6 +76,20 @@ static void suspect(const void *address)
         PUSH(loose_operands, address);
 }
 
+/* A call is given its arrays one by one, or in tuples, lists and dicts. */
+static void mark_in_use(uint32_t index, int depth)
+{
+    Node *node = NODE(index);
+    if (!index || node->in_use > depth)
+        return;
+    node->in_use = (uint8_t)depth + 1;
+    PyObject *object = node->object;
+    if (depth && node->sort == CONTAINER &&
+        (PyTuple_CheckExact(object) || PyList_CheckExact(object) || PyDict_CheckExact(object)))
+        EACH_EDGE (edge, index)
+            mark_in_use(edges.items[edge], depth - 1);
+}
+
 static void suspect_operands(PyThreadState *thread)
 {
     bool is_running_expression = thread == PyThreadState_Get();
@@ -86,7 +101,7 @@ static void suspect_operands(PyThreadState *thread)
             if (index >= variables && !is_exact)
                 suspect(value);
             if (is_running_expression && (index >= variables || !is_own))
-                NODE(graph_find(value))->is_in_use = true;
+                mark_in_use(graph_find(value), ARGUMENT_DEPTH);
         }
         is_running_expression &= !is_own;
     }
