@@ -52,5 +52,6 @@ def test_a_failure_shows_the_holders_and_caches_of_all(lab):
     text = lab.text()
     assert "It fell 450.0 MiB short. The card (GPU 0) ran out" in text
     assert "Held then Line Source 400.0 MiB job.py:3" in text
-    assert "TorchCuda had 400.0 MiB live and 500.0 MiB idle. torch.cuda.empty_cache()" in text
+    assert "TorchCuda had 400.0 MiB live and 500.0 MiB idle." in text
+    assert "torch.cuda.empty_cache() leaves TorchCuda's idle 500.0 MiB to the others." in text
     assert "That frees up to 500.0 MiB, which is enough" in text

@@ -132,7 +132,31 @@ def test_out_of_memory_is_answered_with_what_can_be_freed(lab):
 
 
 @pytest.mark.cupy
+def test_the_fatal_failure_and_its_remedy_come_first(lab):
+    source = """
+        import contextlib, cupy as cp
+        cp.get_default_memory_pool().set_limit(200 << 20)
+        with contextlib.suppress(MemoryError):
+            cp.empty(1 << 30, "u1")
+        weights, rows = cp.empty(16 << 20, "u1"), []
+        while True:
+            rows.append(cp.empty((1024, 1024), "f4")[0])
+    """
+    lab.trace(source, status=1)
+    text = lab.text()
+    in_order = [
+        "the last ended the program job.py:7 failed to get 4.0 MiB",
+        "184.0 MiB from job.py:7 is kept by rows[*]: views of 4.0 KiB keep 4.0 MiB each. A view",
+        "That frees up to 183.8 MiB",
+        "Held then",
+        "Earlier, job.py:4 failed to get 1024.0 MiB",
+    ]
+    assert sorted(in_order, key=text.index) == in_order
+    assert "keeps growing" not in text
+
+
+@pytest.mark.cupy
 def test_the_limit_is_the_advice_where_nothing_can_be_freed(lab):
     assert not lab.trace(RETRY.format("pass"))["died_of_memory"]
     assert "It wanted a (419430400,) uint8 array for cp.empty_like(hidden)." in lab.text()
-    assert "If all of that is needed, pool.set_limit() or" in lab.text()
+    assert "If all that was held is needed, pool.set_limit() or" in lab.text()

@@ -1,4 +1,4 @@
-"""Allocations that failed: what was wanted, how far short it fell, and what keeps the rest."""
+"""The last allocation that failed: what it wanted, what would make room, and who held the rest."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from memtrace._analysis.keepers import array_of
 from memtrace._analysis.result import Result
 from memtrace._report.layout import Section, Table
 from memtrace._report.sections.holder_table import Detail, holder_table, shortened
-from memtrace._report.sections.keepers import not_looked_at, remedies_for
+from memtrace._report.sections.keepers import keeper_of, not_looked_at, remedies_for, remedy_for
 from memtrace._units import MIB, counted, format_size
 
 
@@ -24,8 +24,9 @@ def sections(result: Result, detail: Detail) -> Iterator[Section]:
     counts = Counter((failure.line, failure.space) for failure in failures.latest)
     latest = {(failure.line, failure.space): failure for failure in failures.latest}
     shown = sorted(latest.items(), key=lambda item: item[1].time)[-detail.top :]
-    parts: list[str | Table] = [_sentence(failure, counts[key]) for key, failure in shown]
-    parts += [*_held(result, detail), *_remedies(result)]
+    last, *earlier = (_sentence(failure, counts[key]) for key, failure in reversed(shown))
+    parts = [last, *_remedies(result), *_held(result, detail)]
+    parts += [f"Earlier, {sentence}" for sentence in earlier]
     title = f"Out of memory: {counted(failures.count, 'failed allocation')}"
     if failures.last_was_fatal:
         title += "; the last ended the program"
@@ -76,7 +77,13 @@ def _held(result: Result, detail: Detail) -> Iterator[str | Table]:
 def _remedies(result: Result) -> Iterator[str]:
     """What can be freed comes before what can be raised."""
     failure, freeable = result.failures.latest[-1], result.failures.freeable
-    yield from remedies_for(freeable)
+    for remedy in remedies_for(freeable):
+        largest, *others = (kept for kept in freeable if remedy_for(kept) == remedy)
+        more = sum(kept.bytes for kept in others)
+        yield (
+            f"{format_size(largest.bytes)} from {largest.line.place} is kept by {keeper_of(largest)}"
+            f"{f', and {format_size(more)} more likewise' if more else ''}. {remedy}"
+        )
     gain = sum(kept.bytes - kept.view_bytes * (kept.cause == "view") for kept in freeable)
     for advice in (advice for advice in result.advice if advice.answers_failure):
         gain += advice.bytes
@@ -87,7 +94,7 @@ def _remedies(result: Result) -> Iterator[str]:
             release = (
                 LIBRARIES[name][1] if name in LIBRARIES else "XLA_PYTHON_CLIENT_PREALLOCATE=false"
             )
-            yield f"{release} leaves {name}'s idle memory to the others."
+            yield f"{release} leaves {name}'s idle {format_size(cache)} to the others."
     if failure.short_by and gain >= failure.short_by:
         limit = ": the limit need not rise" if failure.pool_limit else ""
         yield f"That frees up to {format_size(gain)}, which is enough for this allocation{limit}."
@@ -95,4 +102,4 @@ def _remedies(result: Result) -> Iterator[str]:
         setting = "pool.set_limit() or CUPY_GPU_MEMORY_LIMIT"
         if failure.space == "TorchCuda":
             setting = "torch.cuda.set_per_process_memory_fraction()"
-        yield f"If all of that is needed, {setting} raises the limit."
+        yield f"If all that was held is needed, {setting} raises the limit."

@@ -37,7 +37,8 @@ def _growth(leak: Leak) -> str:
 
 def _growing(result: Result, detail: Detail) -> tuple[int, Section]:
     """The growing lines that no other finding explains."""
-    named = {(leak.kept.line, leak.kept.space) for leak in result.leaks}
+    explained = [*(leak.kept for leak in result.leaks), *result.failures.freeable]
+    named = {(kept.line, kept.space) for kept in explained}
     if any(advice.cause == "pinned_staging" for advice in result.advice):
         named |= {(line, "CudaHostPinned") for line in result.spaces["CudaHostPinned"].growing}
     growing = [

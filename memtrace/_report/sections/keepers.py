@@ -69,13 +69,13 @@ def not_looked_at(groups: list[Kept], total: int, whole: str) -> list[str]:
     return [f"The keepers of {unseen / total:.0%} {whole} were not looked at."]
 
 
+def remedy_for(kept: Kept) -> str:
+    if kept.cause == "cache" and "plan_cache" in (kept.path or ""):
+        return "cupy.fft.config.get_plan_cache().clear() frees the plans' work areas."
+    copy = ".clone()" if kept.space == "TorchCuda" else ".copy()"
+    return _REMEDIES.get(kept.cause, "").format(copy=copy)
+
+
 def remedies_for(groups: Iterable[Kept]) -> list[str]:
-    """One for each cause, in the order of the groups."""
-    remedies: dict[str, str] = {}
-    for kept in groups:
-        remedy = _REMEDIES.get(kept.cause, "")
-        if kept.cause == "cache" and "plan_cache" in (kept.path or ""):
-            remedy = "cupy.fft.config.get_plan_cache().clear() frees the plans' work areas."
-        copy = ".clone()" if kept.space == "TorchCuda" else ".copy()"
-        remedies.setdefault(kept.cause, remedy.format(copy=copy))
-    return list(filter(None, remedies.values()))
+    """Each once, in the order of the groups."""
+    return list(dict.fromkeys(filter(None, map(remedy_for, groups))))
