@@ -10,6 +10,7 @@ import numpy as np
 from memtrace._analysis.accounts import Accounts
 from memtrace._analysis.lines import Lines
 from memtrace._analysis.parts import DriverSample
+from memtrace._analysis.pools import NewSegments
 from memtrace._format.layout import CUDA, FOREIGN, GPU_SPACES, LIVE, RESERVED, Gauge, Kind
 from memtrace._read.events import Events, Integers
 from memtrace._read.frames import Frame
@@ -29,7 +30,7 @@ class Card:
 
 
 class CardCollector:
-    """Follows each device that has a sample, a gauge or a block."""
+    """Follows each device that has a sample, a gauge, a segment or a block."""
 
     def __init__(self, accounts: Accounts, lines: Lines) -> None:
         self._accounts, self._lines = accounts, lines
@@ -39,7 +40,7 @@ class CardCollector:
         readings = np.flatnonzero((events.kind == Kind.DRIVER) | (events.kind == Kind.GAUGE))
         numbers = set(events.device[readings].tolist())
         for space in GPU_SPACES:
-            numbers.update(self._accounts.devices(LIVE, space))
+            numbers.update(*(self._accounts.devices(ledger, space) for ledger in (LIVE, RESERVED)))
         for number in numbers - self._devices.keys():
             self._devices[number] = _Device(number, self._accounts)
         for number, device in self._devices.items():
@@ -68,6 +69,7 @@ class _Device:
         self.gauges: dict[int, int] = {}
         self.last: DriverSample | None = None
         self.unfilled: Counter[int] = Counter()  # bytes of pages, by stack
+        self._segments = {space: NewSegments() for space in GPU_SPACES}
         self._highest_before: DriverSample | None = None  # of the plateaus that have ended
         self._highest_now: DriverSample | None = None  # of the present one
         self._most_live = dict.fromkeys(GPU_SPACES, 0)  # likewise
@@ -87,8 +89,7 @@ class _Device:
                 self._most_live = self._live_at(positions[first + levels[first:end].argmax()] + 1)
             for at in readings[slice(*np.searchsorted(readings, span))].tolist():
                 self._read(events, at)
-        if len(steps):
-            self._add_unfilled(events)
+        self._add_unfilled(events)
 
     def highest(self) -> DriverSample | None:
         now = self._highest_now
@@ -126,17 +127,17 @@ class _Device:
         return positions[order], sum(self._live_at(0).values()) + np.cumsum(change)
 
     def _add_unfilled(self, events: Events) -> None:
-        """Charges each new segment to the next block, as if its pages held only its like."""
-        for space in GPU_SPACES:
+        """Charges each new segment to its block's stack, as if its pages held only its like."""
+        for space, segments in self._segments.items():
+            live = self._accounts.of(LIVE, space, self._number).moves
             at, sizes = self._moves(RESERVED, space)
-            blocks = self._moves(LIVE, space)[0]
-            following = np.searchsorted(blocks, at)
-            is_new = (sizes > 0) & (events.address[at] != 0) & (following < len(blocks))
-            sizes = sizes[is_new]
+            sizes, stacks = segments.pair(events, at, sizes * (events.address[at] != 0), live)
+            if not len(sizes):
+                continue
             unfilled = np.where(
                 sizes > PAGE, -sizes % PAGE, PAGE % sizes // (PAGE // sizes).clip(1)
             )
-            stacks, group = np.unique(events.id[blocks[following[is_new]]], return_inverse=True)
+            stacks, group = np.unique(stacks, return_inverse=True)
             sums = np.bincount(group, unfilled).astype(np.int64)
             self.unfilled += Counter(dict(zip(stacks.tolist(), sums.tolist(), strict=True)))
 

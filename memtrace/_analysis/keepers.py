@@ -14,6 +14,7 @@ from memtrace._analysis.sets import is_among
 from memtrace._format.layout import LIVE, Kind, Look
 from memtrace._read.events import Events, Integers, distinct
 from memtrace._read.frames import Frame
+from memtrace._read.process import number_in
 from memtrace._read.reader import Reader
 
 Shape = tuple[int, ...]
@@ -58,23 +59,18 @@ def parse_description(keys: list[tuple[str, str]]) -> Description:
     """Keys that are missing or make no sense say nothing."""
     facts = dict(keys)
     lengths = facts["shape"].split(",") if facts.get("shape") else []
-    has_shape = "shape" in facts and all(map(_is_number, lengths))
-    stack, view_bytes = (facts.get(key, "") for key in ("stack", "view_bytes"))
+    shape = tuple(length for length in map(number_in, lengths) if length is not None)
     return Description(
-        stack=int(stack) if _is_number(stack) else 0,
+        stack=number_in(facts.get("stack", "")) or 0,
         cause=facts.get("cause", "unknown"),
         path=facts.get("path") or None,
         function=facts.get("function", ""),
         file=facts.get("file", ""),
-        shape=tuple(map(int, lengths)) if has_shape else None,
+        shape=shape if "shape" in facts and len(shape) == len(lengths) else None,
         dtype=facts.get("dtype") or None,
-        view_bytes=int(view_bytes) if _is_number(view_bytes) else 0,
+        view_bytes=number_in(facts.get("view_bytes", "")) or 0,
         also=tuple(Keeper(*f"{also}\t\t".split("\t")[:3]) for key, also in keys if key == "also"),
     )
-
-
-def _is_number(text: str) -> bool:
-    return text.isdecimal() and len(text) < 19
 
 
 @dataclass(frozen=True)

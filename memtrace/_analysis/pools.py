@@ -33,6 +33,24 @@ class Pool:
     maker_rises: int  # how often that line asked for a larger segment than the time before
 
 
+class NewSegments:
+    """Pairs each segment with the allocation that follows it, for which it was taken."""
+
+    def __init__(self) -> None:
+        self._waiting = np.zeros(0, np.int64)  # a size whose allocation is in a later batch
+
+    def pair(
+        self, events: Events, positions: Integers, sizes: Integers, live: Moves
+    ) -> tuple[Integers, Integers]:
+        """Given where the reserves changed and by how much, each rise's size and stack."""
+        positions, sizes = np.append(self._waiting * 0, positions), np.append(self._waiting, sizes)
+        allocations = live.positions[live.change > 0] if len(sizes) else positions
+        following = np.searchsorted(allocations, positions)
+        taken = (sizes > 0) & (following < len(allocations))
+        self._waiting = sizes[(sizes > 0) & ~taken][-1:]
+        return sizes[taken], events.id[allocations[following[taken]]]
+
+
 class PoolCollector:
     """Follows the live and the reserved account of one space side by side."""
 
@@ -41,15 +59,16 @@ class PoolCollector:
         self._older: int | None = None
         self._turnover = self._busy_until = self._largest_block = self._cache_at_work = 0
         self._by_line = np.zeros((1, 3), np.int64)  # bytes reserved, rises, the latest segment
-        self._unblamed = np.zeros(0, np.int64)  # segments whose allocation is in a later batch
+        self._segments = NewSegments()
 
     def add(self, events: Events) -> None:
         live, reserved = (self._accounts.of(ledger, self._space) for ledger in (LIVE, RESERVED))
         if (at := self._last_large_allocation(live.peak)) is not None:
             self._cache_at_work = reserved.at(at + 1) - live.at(at + 1)
         positions, change, levels, _ = live.moves
-        if len(reserved.moves.positions) or len(self._unblamed):
-            self._blame_segments(events, reserved.moves, positions[change > 0])
+        sizes, stacks = self._segments.pair(events, *reserved.moves[:2], live.moves)
+        if len(sizes):
+            self._blame_segments(sizes, self._lines.line_of[stacks])
         if not len(positions):
             return
         if self._older is None:
@@ -67,15 +86,9 @@ class PoolCollector:
             found += moves.positions[moves.change > peak // _NOTABLE_SHARE][-1:].tolist()
         return max(found, default=None)
 
-    def _blame_segments(self, events: Events, reserves: Moves, allocations: Integers) -> None:
-        """A segment is taken for the allocation that follows it."""
-        sizes = np.append(self._unblamed, reserves.change)
-        following = np.searchsorted(allocations, np.append(self._unblamed * 0, reserves.positions))
-        taken = (sizes > 0) & (following < len(allocations))
-        self._unblamed = sizes[(sizes > 0) & ~taken][-1:]
-        line = self._lines.line_of[events.id[allocations[following[taken]]]]
+    def _blame_segments(self, sizes: Integers, line: Integers) -> None:
         order = np.argsort(line, kind="stable")
-        line, size = line[order], sizes[taken][order]
+        line, size = line[order], sizes[order]
         table = self._by_line = widened(self._by_line, len(self._lines.frames))
         before = np.where(np.diff(line, prepend=-1) == 0, np.roll(size, 1), table[line, 2])
         np.add.at(table[:, 0], line, size)

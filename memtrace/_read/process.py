@@ -11,6 +11,11 @@ _NUMBERS = {"leader": "first_pid", "block": "scope"} | {
 }
 
 
+def number_in(text: str) -> int | None:
+    """None for a damaged value, or one that NumPy's integers cannot hold."""
+    return int(text) if text.isdecimal() and len(text) < 20 and int(text) < 1 << 63 else None
+
+
 @dataclass
 class Process:
     """What the notes of a trace say."""
@@ -39,9 +44,9 @@ class Process:
 
     def take_notes(self, payload: bytes) -> None:
         for key, value in decode_notes(payload):
+            first, _, rest = value.partition(" ")
             if key in _NUMBERS:
-                is_number = value.isdecimal() and len(value) < 20
-                setattr(self, _NUMBERS[key], int(value) if is_number else None)
+                setattr(self, _NUMBERS[key], number_in(value))
             elif key in ("host", "run", "job", "worker"):
                 setattr(self, key, value)
             elif key == "argument":
@@ -49,10 +54,9 @@ class Process:
             elif key == "library":
                 self.system_folders.append(value)
             elif key == "alias":
-                self.aliases[value.partition(" ")[2]] = value.partition(" ")[0]
-            elif key == "uses" and value.partition(" ")[0].isdecimal() and len(value) < 27:
-                since, _, self.uses_ending = value.partition(" ")
-                self.uses_since = int(since)
+                self.aliases[rest] = first
+            elif key == "uses" and (since := number_in(first)) is not None:
+                self.uses_since, self.uses_ending = since, rest
             elif key == "outline":
                 self.outlines.append(value)
             elif key == "gap":
@@ -61,8 +65,8 @@ class Process:
                 self.died_of_memory = value == "memory"
             elif key == "died_in":
                 self.died_in.append(value)
-            elif key == "gpu" and value.partition(" ")[0].isdecimal():
-                self.gpus[int(value.partition(" ")[0])] = value.partition(" ")[2]
+            elif key == "gpu" and (device := number_in(first)) is not None:
+                self.gpus[device] = rest
 
     @property
     def is_child(self) -> bool:

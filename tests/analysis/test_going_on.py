@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from lab import TESTS
+from traces import TraceWriter
 
 from memtrace._analysis.analysis import Analysis
 from memtrace._read.trace_file import TraceFile
@@ -33,3 +34,16 @@ def test_any_pieces_give_the_same_result(name, data):
             path.write_bytes(content[:cut])
             result = analysis.read().result()
         assert process_json(result) == process_json(Analysis(TraceFile(whole)).read().result())
+
+
+def test_a_segment_is_charged_to_its_block_in_a_later_piece(tmp_path):
+    with TraceWriter(tmp_path) as trace:
+        trace.add("reserve", size=2052 << 10, address=1 << 40)
+        trace.add("allocate", size=2052 << 10, line=7)
+        trace.add("driver", size=4 << 20)
+    content = trace.path.read_bytes()
+    trace.path.write_bytes(content[: -3 * 24])
+    analysis = Analysis(TraceFile(trace.path)).read()
+    trace.path.write_bytes(content)
+    result = analysis.read().result()
+    assert result.cards[0].worst_fit.line == 7

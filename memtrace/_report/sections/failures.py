@@ -80,10 +80,9 @@ def _remedies(result: Result) -> Iterator[str]:
     for remedy in remedies_for(freeable):
         largest, *others = (kept for kept in freeable if remedy_for(kept) == remedy)
         more = sum(kept.bytes for kept in others)
-        yield (
-            f"{format_size(largest.bytes)} from {largest.line.place} is kept by {keeper_of(largest)}"
-            f"{f', and {format_size(more)} more likewise' if more else ''}. {remedy}"
-        )
+        blocks = f"{format_size(largest.bytes)} from {largest.line.place}"
+        likewise = f", and {format_size(more)} more likewise" if more else ""
+        yield f"{blocks} is kept by {keeper_of(largest)}{likewise}. {remedy}"
     gain = sum(kept.bytes - kept.view_bytes * (kept.cause == "view") for kept in freeable)
     for advice in (advice for advice in result.advice if advice.answers_failure):
         gain += advice.bytes
