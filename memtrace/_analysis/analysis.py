@@ -123,7 +123,7 @@ class Analysis:
         result.savings = self._savings.result(peaks, rereads)
         if rereads:
             self._add_splits(result, is_brief)
-        result.leaks = leaks_of(result.spaces.values(), self.recording.process.died_of_memory)
+        result.leaks = leaks_of(result.spaces.values(), bool(self.recording.process.raised))
         if failures.latest:
             failures.freeable.extend(freeable_at(failures.latest[-1], result.spaces))
             said = {(kept.line, kept.cause) for kept in failures.freeable}

@@ -36,7 +36,7 @@ def leaks_of(spaces: Iterable[Space], died: bool) -> list[Leak]:
         for kept in groups:
             if space.is_negligible or kept.bytes < max(MIB, space.peak // _LEAST_SHARE):
                 break
-            at_exit = any(kept is other for other in space.kept_at_exit)
+            at_exit = kept in space.kept_at_exit  # the look at exit may also be the peak's
             if died and at_exit and kept.cause == "exception":
                 continue
             grown = space.growing.get(kept.line, 0)

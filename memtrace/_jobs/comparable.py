@@ -63,7 +63,7 @@ def _of_traces(path: str, blame: Blame) -> Run:
         recording, process = member.recording, member.process
         who = process.name if len(job.members) > 1 else ""
         _add_process(run, who, process.rank, recording.complete, recording.warnings)
-        run.died_of_memory |= process.died_of_memory
+        run.add_ending(process.died_of_memory, process.raised)
         run.add_peak(GPU, Peak(member.gpu_peak, {}, who))
     for name in (name for name in job.spaces if name != GPU):
         member = job.spreads[name].highest
@@ -87,7 +87,7 @@ def _of_summary(path: str, summary: Any) -> Run:
         who = f"{process['host']}-{process['pid']}" if rank is None else f"rank {_number(rank)}"
         who *= len(processes) > 1
         _add_process(run, who, rank, process["complete"] is True, process["warnings"])
-        run.died_of_memory |= process.get("died_of_memory") is True
+        run.add_ending(process.get("died_of_memory") is True, process.get("raised"))
         for name, space in spaces.items():
             lines = {_line(holder): 0 for holder in space["at_exit"]}
             lines |= {_line(holder): _number(holder["bytes"]) for holder in space["at_peak"]}

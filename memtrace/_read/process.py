@@ -36,6 +36,7 @@ class Process:
     system_folders: list[str] = field(default_factory=list)  # of code that is not the user's
     aliases: dict[str, str] = field(default_factory=dict)  # names for files, such as a cell's
     gaps: list[str] = field(default_factory=list)
+    raised: str | None = None  # the type of the exception that ended it
     died_of_memory: bool = False
     died_in: list[str] = field(default_factory=list)  # line and function of the error's frames
     uses_since: int | None = None  # the time from which blocks were followed to the trace's end
@@ -47,7 +48,7 @@ class Process:
             first, _, rest = value.partition(" ")
             if key in _NUMBERS:
                 setattr(self, _NUMBERS[key], number_in(value))
-            elif key in ("host", "run", "job", "worker"):
+            elif key in ("host", "run", "job", "worker", "raised"):
                 setattr(self, key, value)
             elif key == "argument":
                 self.command.append(value)

@@ -1,4 +1,4 @@
-"""Whether the exception that ended the program came of a lack of memory, and where."""
+"""The exception that ended the program: whether it came of a lack of memory, and where."""
 
 from __future__ import annotations
 
@@ -14,15 +14,17 @@ _MOST_FRAMES = 1000
 
 
 def notes_on_death(error: BaseException | None) -> list[tuple[str, object]]:
-    cause = _lack_of_memory(error)
-    if cause is None:
+    if error is None or isinstance(error, SystemExit | GeneratorExit):
         return []
+    raised, cause = ("raised", type(error).__name__[:500]), _lack_of_memory(error)
+    if cause is None:
+        return [raised]
     frames: list[tuple[str, object]] = []
     entry = cause.__traceback__
     while entry:
         frames.append(("died_in", f"{entry.tb_lineno} {entry.tb_frame.f_code.co_qualname[:500]}"))
         entry = entry.tb_next
-    return [("died", "memory"), *frames[-_MOST_FRAMES:]]
+    return [("died", "memory"), raised, *frames[-_MOST_FRAMES:]]
 
 
 def _lack_of_memory(error: BaseException | None) -> BaseException | None:

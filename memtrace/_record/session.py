@@ -52,7 +52,7 @@ class Session:
         running.remove(self)
         sources.finish(self.settings)
         death = notes_on_death(error)
-        self.died_of_memory = bool(death)
+        self.died_of_memory = ("died", "memory") in death
         self.recorder.stop(encode_notes(death), not self.identity.is_scope)
         with unrecorded():
             self._at_end(self)

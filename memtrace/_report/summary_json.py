@@ -48,6 +48,7 @@ def process_json(result: Result, stacks: bool = False) -> Json:
         "gpus": {str(device): uuid for device, uuid in process.gpus.items()},
         "max_rss_bytes": result.max_rss,
         "gpu_peak_bytes": result.gpu_peak,
+        "raised": process.raised,
         "died_of_memory": result.failures.last_was_fatal,
         "coarse": recording.coarse_from is not None,
         "warnings": recording.warnings,

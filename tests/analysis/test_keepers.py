@@ -3,7 +3,7 @@
 import ast
 
 import pytest
-from lab import MIB
+from lab import MIB, ON
 
 TIMES = "\N{MULTIPLICATION SIGN}"
 FOUR_LEAKS = """
@@ -129,6 +129,23 @@ def test_out_of_memory_is_answered_with_what_can_be_freed(lab):
             in text
         )
         assert "set_limit() or" not in text
+
+
+@pytest.mark.parametrize("call", ["main()", "with memtrace.trace(): main()"])
+def test_what_the_fatal_exception_keeps_is_no_leak(lab, call):
+    source = f"""
+        import memtrace, numpy as np
+        def main():
+            image = np.empty(128 << 20, "u1")
+            raise KeyError
+        {call}
+    """
+    result = lab.python(lab.write(source), env={} if "with" in call else ON, status=1)
+    assert lab.process()["raised"] == "KeyError"
+    assert "memtrace: Host peak 128.0 MiB" in result.stderr
+    assert "an exception's traceback" not in result.stderr
+    assert "ended by KeyError" in lab.text()
+    assert "memory alive" not in lab.text()
 
 
 @pytest.mark.cupy

@@ -122,11 +122,16 @@ def test_an_incomplete_run_never_passes(lab, facts, cause, saved):
     assert cause in lab.memtrace("compare", "before", after).stderr
 
 
-def test_a_run_that_died_of_memory_never_passes(lab):
+@pytest.mark.parametrize(
+    ("last", "cause"), [("np.empty(1 << 58)", "a lack of memory"), ("deleted", "NameError")]
+)
+def test_a_run_that_died_never_passes(lab, last, cause):
     record(lab, "before", BEFORE)
-    record(lab, "after", "import numpy as np\nnp.empty(1), np.empty(1 << 58)", status=1)
-    result = lab.memtrace("compare", "before", "after", "--max-growth=5%", status=2)
-    assert "after: The program died of a lack of memory." in result.stderr
+    record(lab, "after", f"import numpy as np\nnp.empty(1), {last}", status=1)
+    (lab.folder / "after.json").write_text(lab.memtrace("summary", "after", "--json").stdout)
+    for after in ("after", "after.json"):
+        result = lab.memtrace("compare", "before", after, "--max-growth=5%", status=2)
+        assert f"{after}: The program died of {cause}." in result.stderr
 
 
 def test_jobs_are_compared_by_their_largest_rank(lab):

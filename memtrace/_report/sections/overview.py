@@ -24,6 +24,7 @@ def heading(result: Result) -> Section:
         command_of(process.command),
         format_seconds(recording.duration / 1e9),
         f"max RSS {format_size(result.max_rss)}" if result.max_rss else "",
+        f"ended by {process.raised}" if process.raised and not process.died_of_memory else "",
     ]
     return Section(f"{recording.stem}: {', '.join(filter(None, facts))}", [*recording.warnings])
 
