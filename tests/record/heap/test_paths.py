@@ -186,6 +186,46 @@ def test_closures_caches_and_exceptions(look_at):
     ]
 
 
+def test_a_cache_is_not_blamed_for_an_argument_that_has_an_owner(look_at, lab):
+    library = """
+        import functools, types
+
+        @functools.cache
+        def accepts(handler):
+            return True
+
+        class Server:
+            def __init__(self, array):
+                self.data = {0: array}
+                accepts(self.handle)
+            def handle(self):
+                pass
+
+        def deep(array):
+            owner = Server(array)
+            for name in "fedcba":
+                owner = types.SimpleNamespace(**{name: owner})
+            return owner
+    """
+    lab.write(library, "site-packages/library.py")
+    look = look_at("""
+        import sys
+        sys.path.append(__file__.replace("job.py", "site-packages"))
+        import library
+        from library import accepts
+
+        library.root, mine = library.deep(new(1)), library.deep(new(2))
+        library.Server(new(3))
+        look()
+    """)
+    assert answers(look, 3) == [
+        ("variable", "library.root.a.b.c.d.e.f.data[*]"),
+        ("variable", "mine.a.b.c.d.e.f.data[*]"),
+        ("cache", "library.accepts"),
+    ]
+    assert look.of_kib(2).also == [("library.accepts", "")]
+
+
 def test_garbage_is_named_by_its_cycle(look_at):
     look = look_at("""
         import gc, threading

@@ -3,6 +3,7 @@
 #define MOST_STEPS 10
 #define MOST_REPEATS 2
 #define LONG_WAY 8 /* the detours of a way that a user would think of last */
+#define LONGEST_WAY 1000
 
 /* What the steps so far mean for the next one. */
 typedef enum {
@@ -50,7 +51,7 @@ static PyObject *file_of_globals(PyObject *globals)
 static Path path_to_cache(PyObject *cache)
 {
     PyObject *function = stored_attribute(cache, "__wrapped__");
-    Path path = {.cause = CAUSE_CACHE, .origin = FROM_LIBRARY, .detours = LONG_WAY};
+    Path path = {.cause = CAUSE_CACHE, .detours = LONGEST_WAY};
     if (function && PyFunction_Check(function))
         path.file = ((PyCodeObject *)PyFunction_GET_CODE(function))->co_filename;
     path.text = words_add_string(module_prefix(stored_attribute(cache, "__module__")),

@@ -16,7 +16,9 @@ typedef struct {
     Origin origin;
 } Start;
 
-static VECTOR(Start) starts, inner_references;
+typedef VECTOR(Start) Starts;
+static Starts starts, inner_references, cache_references;
+static bool caches_wait;
 
 static void start_at_globals(PyObject *dict, bool is_own)
 {
@@ -136,7 +138,7 @@ static inline void reach(uint32_t index, uint32_t parent, Origin origin, bool is
 }
 
 /* Breadth first. What an array rests on waits, so that it is seen whether anything else holds it.
- */
+ * So does what a function's cache holds: an argument, such as `self`, mostly has an owner too. */
 static void spread(size_t next)
 {
     for (; next < reached.count; next++) {
@@ -149,10 +151,21 @@ static void spread(size_t next)
             if (sort_is_array(node->sort) && !node->is_inner &&
                 array_rests_on(node->object, node->sort, NODE(target)->object))
                 PUSH(inner_references, (Start){target, index, node->origin});
+            else if (node->sort == FUNCTION_CACHE && caches_wait)
+                PUSH(cache_references, (Start){target, index, node->origin});
             else
                 reach(target, index, node->origin, node->is_inner);
         }
     }
+}
+
+static void spread_from(Starts *waiting, bool is_inner)
+{
+    size_t first = reached.count;
+    EACH (start, *waiting)
+        if (!NODE(start->node)->origin)
+            reach(start->node, start->parent, start->origin, is_inner);
+    spread(first);
 }
 
 void search_heap(bool in_call)
@@ -172,16 +185,17 @@ void search_heap(bool in_call)
         if (NODE(index)->unseen > 0 && NODE(index)->sort != GLOBALS)
             PUSH(starts, (Start){index, 0, FROM_UNSEEN});
 
+    caches_wait = true;
     for (Origin origin = FROM_OWN; origin <= FROM_UNSEEN; origin++) {
         size_t first = reached.count;
         EACH (start, starts)
             if (start->origin == origin && !NODE(start->node)->origin)
                 reach(start->node, 0, origin, false);
         spread(first);
+        if (origin == FROM_LIBRARY) {
+            caches_wait = false;
+            spread_from(&cache_references, false);
+        }
     }
-    size_t first = reached.count;
-    EACH (inner, inner_references)
-        if (!NODE(inner->node)->origin)
-            reach(inner->node, inner->parent, inner->origin, true);
-    spread(first);
+    spread_from(&inner_references, true);
 }
