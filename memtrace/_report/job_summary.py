@@ -108,6 +108,8 @@ def _trouble(job: Job, detail: Detail) -> Section:
         "Had failed allocations": [m for m in job.members if m.failures],
     }
     for member in job.members:
+        if member.process.raised and not member.process.died_of_memory:
+            groups.setdefault(f"Ended by {member.process.raised}", []).append(member)
         for warning in member.recording.warnings:
             groups.setdefault(warning.rstrip("."), []).append(member)
     parts += [f"{what}: {_names(who)}." for what, who in groups.items() if who][: 3 + detail.top]

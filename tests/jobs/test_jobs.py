@@ -109,6 +109,13 @@ def test_mpi_abort(lab, mpirun):
     assert "Did not finish: ranks 0-3." in lab.text()
 
 
+def test_ranks_that_ended_by_an_exception_are_named(lab):
+    lab.write(ONE_ARRAY + "\nimport os\n1 / int(os.environ['PMI_RANK'])")
+    for rank in (0, 1):
+        lab.memtrace("run", "job.py", env={"PMI_RANK": str(rank)}, status=1 - rank)
+    assert "Ended by ZeroDivisionError: rank 0." in lab.text()
+
+
 def test_ranks_can_be_chosen(lab, mpirun):
     result = lab.run(*mpirun, MEMTRACE, "run", "--ranks=1,3-9", lab.write(RANKS.format("numpy")))
     assert "memtrace: rank 1: Host peak" in result.stderr
