@@ -48,7 +48,7 @@ def main(options: Namespace) -> int:
         tell(printable(sentence))
     if grown := [name for name, space in comparison.spaces.items() if space.exceeds]:
         most = format_size(allowance.bytes) if allowance.share is None else f"{allowance.share:g}%"
-        tell(f"{' and '.join(grown)} grew by more than {most}.")
+        tell(f"{', '.join(grown)} grew by more than {most}.")
         return 1
     if allowance and comparison.doubts:
         raise MemtraceError("--max-growth cannot be checked, since a run is incomplete.")

@@ -22,7 +22,7 @@ def write(reader: Reader, draft: Draft) -> None:
     copies = analysis.result(rereads=False).copies
     title = f"Copies of {analysis.recording.stem}. Red is pageable memory, green is pinned."
     if not copies:
-        title = f"{analysis.recording.stem} has no copies. Record them with MEMTRACE_COPIES=1."
+        title = f"{analysis.recording.stem} has no copies. They need MEMTRACE_COPIES=1 and a GPU."
     elif len(copies) > _MOST_LINES:
         title += f" The largest {_MOST_LINES} of {len(copies)} are shown."
     copies = copies[:_MOST_LINES]

@@ -54,5 +54,7 @@ def _growing(result: Result, detail: Detail) -> tuple[int, Section]:
             + (f": {source_of(line)}" if line.source else ".")
         )
     if any(not space.kept_at_peak for _, _, space in growing) and not result.recording.from_kokkos:
-        section.parts.append("To see what keeps it: memtrace run --explain, or MEMTRACE_EXPLAIN=1.")
+        section.parts.append(
+            "To see what keeps it: memtrace run --explain, or add MEMTRACE_EXPLAIN=1."
+        )
     return max((size for size, _, _ in growing), default=0), section

@@ -1,4 +1,8 @@
-"""Puts hostcuda under CuPy in any Python that has this folder on its path, when CuPy is imported."""
+"""Puts hostcuda under CuPy when that is imported. To use it outside the tests, in this folder:
+
+cc -shared -fPIC $(python3-config --includes) -Wl,-soname,libcuda.so.1 shim.c -o /tmp/shim.so
+export HOSTCUDA_SHIM=/tmp/shim.so PYTHONPATH=$PWD
+"""
 
 import sys
 
