@@ -29,7 +29,8 @@ class Buckets:
         """The bucket of each of the next rows."""
         self._seen += len(time)
         by_count = np.arange(self._seen - len(time), self._seen) // self._length
-        return by_count + time // self._width + np.searchsorted(self._cuts, time)
+        by_cuts = np.searchsorted(self._cuts, time) if len(self._cuts) else 0
+        return by_count + time // self._width + by_cuts
 
 
 def rows_to_keep(bucket: Integers, size: Integers) -> Integers:

@@ -126,8 +126,11 @@ def survey(
     with closing(StepFile()) as file:
         for reader in open_all(processes, unreadable):
             analysis = Analysis(reader, blame)
-            steps = read_with_steps(analysis, file) if len(processes) > 1 else {}
-            result = analysis.read().result(rereads=bool(each) or len(members) < _ANALYSES_KEPT)
+            if len(processes) > 1:
+                steps = read_with_steps(analysis, file)
+            else:
+                analysis, steps = analysis.read(), {}
+            result = analysis.result(rereads=bool(each) or len(members) < _ANALYSES_KEPT)
             if each:
                 each(result)
             members.append(

@@ -127,7 +127,7 @@ class TraceFile(Reader):
             cause = "the process is still running"
         elif len(rest := os.pread(file, _ZEROS_AFTER_A_KILL, offset)) < SLOT_BYTES:
             cause, recording.damaged = f"the file is cut short (truncated) after {end}", True
-        elif any(rest[:8]) or rest[SLOT_BYTES:].strip(b"\0"):  # but for one unfinished event
+        elif any(rest[:8]) or np.frombuffer(rest, "u1")[SLOT_BYTES:].any():  # one may be unfinished
             cause = f"the file is damaged at byte {offset:,}; what follows {end} is left out"
             recording.damaged = True
         else:

@@ -29,7 +29,9 @@ class Changes(NamedTuple):
     def summed(self, kept: Integers) -> Changes:
         """For a part of the moments, which must include the last."""
         holders = int(self.holder.max(initial=0)) + 1
-        key = np.searchsorted(kept, self.moment) * holders + self.holder
+        ends = np.searchsorted(self.moment, kept, "right")
+        counts = np.diff(ends, prepend=0, append=len(self.moment))
+        key = np.repeat(np.arange(len(counts)) * holders, counts) + self.holder
         order = np.argsort(key)
         starts = np.flatnonzero(np.diff(key[order], prepend=-1))
         sums = np.add.reduceat(self.bytes[order], starts)

@@ -115,4 +115,5 @@ class Stepper:
 
 def moves_in(events: Events, ledger: int, spaces: list[int]) -> Integers:
     """The positions of the events that move bytes in any of these spaces."""
-    return np.sort(np.concatenate([events.where(ledger, s) for s in spaces]), kind="stable")
+    moves = [events.where(ledger, space) for space in spaces]
+    return moves[0] if len(moves) == 1 else np.sort(np.concatenate(moves), kind="stable")
