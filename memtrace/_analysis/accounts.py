@@ -16,18 +16,21 @@ class SplitAccount(Account):
 
     def __init__(self) -> None:
         super().__init__()
-        self.parts: dict[int, Account] = {}
+        self._devices: set[int] = set()
+        self._parts: dict[int, Account] = {}  # once there are two
+
+    @property
+    def parts(self) -> dict[int, Account]:
+        return self._parts or dict.fromkeys(self._devices, self)
 
     def add_by_device(self, events: Events, positions: Integers) -> None:
         keys = events.device[positions]
-        present = distinct(keys)
-        if len({*self.parts, *present}) == 1:
-            self.parts = dict.fromkeys([*self.parts, *present], self)
-        else:
-            if len(self.parts) == 1:  # until now, the whole was that one part
-                self.parts = {key: self._alone() for key in self.parts}
-            for key in {*self.parts, *present}:
-                self.parts.setdefault(key, Account()).add(events, positions[keys == key])
+        before, self._devices = self._devices, {*self._devices, *distinct(keys)}
+        if len(self._devices) > 1:
+            if len(before) == 1:  # until now, the whole was that one part
+                self._parts = {key: self._alone() for key in before}
+            for key in self._devices:
+                self._parts.setdefault(key, Account()).add(events, positions[keys == key])
         self.add(events, positions)
 
     def _alone(self) -> Account:

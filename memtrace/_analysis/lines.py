@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from itertools import zip_longest
 
 import numpy as np
@@ -13,6 +13,7 @@ import numpy as np
 from memtrace._format.layout import TASK_FILE
 from memtrace._read.events import Integers
 from memtrace._read.frames import Frame
+from memtrace._read.process import Process
 from memtrace._read.reader import Reader
 
 NO_STACK = Frame("(no stack)")
@@ -105,8 +106,7 @@ class Lines:
 
     def __init__(self, reader: Reader, blame: Blame | None = None) -> None:
         self._reader, self.recording = reader, reader.recording
-        self._blame = blame or Blame()
-        self._standing = cache(self._standing_of)
+        self._standing = cache(partial(_standing_of, blame or Blame(), self.recording.process))
         self._line_numbers = {(NO_STACK.file, 0): 0}
         self.stacks = [Stack((), NO_STACK)]  # by id
         self.frames = [NO_STACK]  # by the number of the line
@@ -139,17 +139,17 @@ class Lines:
             frames, task = frames[:-1], frames[-1].function
         return _blamed(frames, tuple([self._standing(f.file, f.function) for f in frames]), task)
 
-    def _standing_of(self, file: str, function: str) -> int:
-        process = self.recording.process
-        if (standing := self._blame.standing(file, function)) is not None:
-            return standing
-        if package := Frame(file).package:
-            return _SYSTEM if package in _ARRAY_LIBRARIES else _APPLICATION
-        if file.startswith((*(folder + "/" for folder in process.system_folders), "<frozen ")):
-            return _SYSTEM
-        if file == "<string>":  # the program of `python -c`, or else code that a library generated
-            return _APPLICATION if _runs_a_string(process.command) else _SYSTEM
-        return _OWN
+
+def _standing_of(blame: Blame, process: Process, file: str, function: str) -> int:
+    if (standing := blame.standing(file, function)) is not None:
+        return standing
+    if package := Frame(file).package:
+        return _SYSTEM if package in _ARRAY_LIBRARIES else _APPLICATION
+    if file.startswith((*(folder + "/" for folder in process.system_folders), "<frozen ")):
+        return _SYSTEM
+    if file == "<string>":  # the program of `python -c`, or else code that a library generated
+        return _APPLICATION if _runs_a_string(process.command) else _SYSTEM
+    return _OWN
 
 
 def _runs_a_string(command: list[str]) -> bool:

@@ -22,7 +22,6 @@ def main() -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     own, program = run.split_off_program(sys.argv[1:])
     options = _parser().parse_args(own, argparse.Namespace(program=program))
-    gc.set_threshold(50_000)  # what a command imports and reads mostly stays until it ends
     if options.verb is not run.main:  # whose program must get the environment as it is
         os.environ["OPENBLAS_NUM_THREADS"] = "1"  # or NumPy starts a thread for each core
     try:
