@@ -148,5 +148,8 @@ def uses_attach(closing_notes: object, /) -> bool:
     As such a trace ends, it gets the list of encoded notes that `closing_notes` returns.
     """
 
+def uses_read_source(path: bytes, /) -> bytes:
+    """A regular file's bytes, or none. The program's lockf() locks on it stay."""
+
 def uses_were_lost() -> bool:
     """Whether CUPTI has fallen silent. If so, the trace that is ending gets no closing notes."""

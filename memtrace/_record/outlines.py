@@ -11,12 +11,12 @@ import json
 import linecache
 import os
 import re
-import tokenize
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from memtrace._format.outline import Statement
+from memtrace._record import _core
 
 _MOST_SOURCE_BYTES = 500_000
 _MOST_OUTLINE_BYTES = 1_000_000
@@ -52,19 +52,18 @@ def outlines_of(files: list[str], started: float) -> Iterator[str]:
                 yield outline
 
 
-def outline_of(source: str) -> list[Statement]:
+def outline_of(source: str | bytes) -> list[Statement]:
     with warnings.catch_warnings(action="ignore"):
         return _block(ast.parse(source).body)
 
 
-def _source(file: str, started: float) -> str:
+def _source(file: str, started: float) -> str | bytes:
     if not os.path.isfile(file):  # a notebook's cell, or nothing
         return "".join(linecache.getlines(file)) if file in linecache.cache else ""
     status = os.stat(file)
     if status.st_size > _MOST_SOURCE_BYTES or status.st_mtime > started:
         return ""
-    with tokenize.open(file) as text:
-        return text.read()
+    return _core.uses_read_source(os.fsencode(file))
 
 
 def _block(nodes: Iterable[ast.stmt]) -> list[Statement]:

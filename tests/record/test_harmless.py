@@ -71,6 +71,7 @@ def test_a_lock_on_the_script_is_kept(lab):
     """)
     assert lab.result.stdout == "1\n"
     assert lab.sizes("Host") == [1000, 0, 2000, 0]
+    assert lab.process()["spaces"]["Host"]["at_peak"][0]["source"] == 'np.empty(2000, "u1")'
 
 
 def test_without_standard_error_no_warning_lands_in_the_programs_file(lab):

@@ -318,6 +318,22 @@ def test_what_outlives_a_scope_is_not_dead(lab):
     assert texts(lab.process()) == ["inner is last used at job.py:4: del inner after that line"]
 
 
+def test_reading_the_source_leaves_a_lock_on_it(lab):
+    source = """
+        import fcntl, memtrace, subprocess, sys
+        guard = open(__file__, "a"); fcntl.lockf(guard, fcntl.LOCK_EX)
+        def stage():
+            inner = ones(16)
+            ones(64)
+        with memtrace.trace(explain=True):
+            stage()
+        second = "import fcntl; fcntl.lockf(open('job.py', 'a'), fcntl.LOCK_EX | fcntl.LOCK_NB)"
+        print(subprocess.run([sys.executable, "-c", second]).returncode)
+        """
+    assert lab.python(lab.write(START + textwrap.dedent(source))).stdout == "1\n"
+    assert texts(lab.process()) == ["inner is last used at job.py:5: del inner after that line"]
+
+
 def test_a_file_that_was_edited_during_the_run_gets_no_advice(lab):
     assert texts(explain(lab, "\nx = ones(16)\nones(64)\nopen(__file__, 'a').write('\\n')")) == []
 

@@ -1,14 +1,12 @@
 #include "text.h"
 
-#include <fcntl.h>
 #include <stdbool.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "clock.h"
 #include "codes.h"
 #include "loading.h"
-#include "table.h"
+#include "locked.h"
 
 #define FILE_BYTES 4096
 #define FUNCTION_BYTES 1024
@@ -52,24 +50,6 @@ static PyObject *file_of(Frame frame)
     return of_module && PyUnicode_Check(of_module) ? of_module : file;
 }
 
-/* Closing any descriptor of a file drops the process's lockf() locks on it. So a locked file's
- * descriptor stays open, and the file is not opened again. */
-static Table locked_files;
-
-static uint64_t key_of(const struct stat *status)
-{
-    return hash_mix(hash_mix(0, status->st_dev), status->st_ino) | 1;
-}
-
-static void close_unless_locked(int descriptor, const struct stat *status)
-{
-    struct flock lock = {.l_type = F_WRLCK};
-    if (fcntl(descriptor, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK)
-        table_insert(&locked_files, key_of(status));
-    else
-        close(descriptor);
-}
-
 static uint64_t change_time(const struct stat *status)
 {
     return (uint64_t)status->st_ctim.tv_sec * SECOND + (uint64_t)status->st_ctim.tv_nsec;
@@ -82,7 +62,7 @@ static void add_line(Text *text, int descriptor, const struct stat *status, int 
     static char buffer[4096];
     if (marks.count >= MOST_MARKS)
         table_clear(&marks);
-    uint64_t file = hash_mix(key_of(status), change_time(status)) | UINT64_C(1) << 63;
+    uint64_t file = hash_mix(file_key(status), change_time(status)) | UINT64_C(1) << 63;
     int passed = (wanted - 1) / MARK_SPACING * MARK_SPACING;
     Fields *mark = NULL;
     while (passed > 0 && !(mark = table_find(&marks, file ^ (uint64_t)passed)))
@@ -112,13 +92,13 @@ static bool add_from_file(Text *text, const char *path, Frame frame, int line)
     struct stat status;
     if (stat(path, &status) != 0 || !S_ISREG(status.st_mode))
         return false;
-    if (change_time(&status) > loading_time(frame) || table_find(&locked_files, key_of(&status)))
+    if (change_time(&status) > loading_time(frame))
         return true;
-    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    int descriptor = source_open(path, &status);
     if (descriptor < 0)
         return false;
     add_line(text, descriptor, &status, line);
-    close_unless_locked(descriptor, &status);
+    source_close(descriptor, &status);
     return true;
 }
 

@@ -2,6 +2,7 @@
 #include "module.h"
 
 #include "calls.h"
+#include "core/locked.h"
 #include "follower.h"
 #include "sources/libcuda.h"
 
@@ -123,5 +124,26 @@ static PyObject *uses_were_lost(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED
     return PyBool_FromLong(were_lost);
 }
 
+static PyObject *uses_read_source(PyObject *Py_UNUSED(module), PyObject *name)
+{
+    struct stat status;
+    const char *path = PyBytes_AsString(name);
+    if (!path || stat(path, &status) != 0)
+        return path ? PyErr_SetFromErrno(PyExc_OSError) : NULL;
+    PyObject *bytes = PyBytes_FromStringAndSize(NULL, status.st_size);
+    if (!bytes)
+        return NULL;
+    recorders_lock();
+    int file = source_open(path, &status);
+    bool is_whole = pread(file, PyBytes_AS_STRING(bytes), status.st_size, 0) == status.st_size;
+    if (file >= 0)
+        source_close(file, &status);
+    recorders_unlock();
+    if (!is_whole)
+        Py_SETREF(bytes, PyBytes_FromString(""));
+    return bytes;
+}
+
 PYTHON_FUNCTIONS({"uses_attach", uses_attach, METH_O, NULL},
+                 {"uses_read_source", uses_read_source, METH_O, NULL},
                  {"uses_were_lost", uses_were_lost, METH_NOARGS, NULL})
