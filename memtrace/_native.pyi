@@ -55,7 +55,7 @@ def sum_by_id(ids: object, change: object, held: object, blocks: object, /) -> i
     """Adds each change to held[id], and counts its block in or out of blocks[id]."""
 
 def count_allocations(arrays: tuple[object, ...], last_line: int, /) -> int:
-    """From (stack, line, change) to (allocations by stack, bursts by line). Gives the last line."""
+    """From (stack, line, change) to (count and bytes by stack, bursts by line). Gives last_line."""
 
 def sum_by_period(
     arrays: tuple[object, ...], start: int, end: int, shift: int, periods: int, by_bytes: bool, /

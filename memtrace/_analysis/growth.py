@@ -10,7 +10,7 @@ from memtrace._analysis.levels import widened
 from memtrace._analysis.lines import Lines
 from memtrace._native import count_allocations, sum_by_period
 from memtrace._read.events import Integers
-from memtrace._units import MIB
+from memtrace._units import KIB, MIB
 
 _PERIODS = 64
 _LEAST_BYTES = MIB
@@ -55,6 +55,7 @@ class Growth:
         self._lines = lines
         self._by_count, self._by_bytes = _History(by_bytes=False), _History(by_bytes=True)
         self.allocations = np.zeros(0, np.int64)  # by stack
+        self._taken = np.zeros(0, np.int64)  # likewise: their bytes
         self._bursts = np.zeros(0, np.int64)  # by line: how often it took over from another
         self._last_line = -1
 
@@ -63,14 +64,17 @@ class Growth:
         for history in (self._by_count, self._by_bytes):
             history.add(line, change, lines)
         self.allocations = widened(self.allocations, len(self._lines.stacks))
+        self._taken = widened(self._taken, len(self._lines.stacks))
         self._bursts = widened(self._bursts, lines)
-        arrays = (stack, line, change, self.allocations, self._bursts)
+        arrays = (stack, line, change, self.allocations, self._taken, self._bursts)
         self._last_line = count_allocations(arrays, self._last_line)
 
     def lines(self) -> dict[int, int]:
         """The growing lines, each with the most that it held at the end of a period."""
         growing = {}
-        for stack in np.flatnonzero(self.allocations >= _LEAST_REPEATS).tolist():
+        # Scalars, such as the 1 of np.ones, repeat more often than their line's arrays.
+        repeats = (self.allocations >= _LEAST_REPEATS) & (self._taken >= KIB)
+        for stack in np.flatnonzero(repeats).tolist():
             line = int(self._lines.line_of[stack])
             if line and line not in growing:
                 growing[line] = self._growth_of(line)

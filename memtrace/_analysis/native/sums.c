@@ -67,16 +67,17 @@ static PyObject *count_allocations(PyObject *Py_UNUSED(module), PyObject *args)
     long long last_line;
     if (!PyArg_ParseTuple(args, "O!L", &PyTuple_Type, &tuple, &last_line))
         return NULL;
-    Array arrays[5] = {0}, *stacks = arrays, *lines = arrays + 1, *change = arrays + 2;
-    Array *allocations = arrays + 3, *bursts = arrays + 4;
+    Array arrays[6] = {0}, *stacks = arrays, *lines = arrays + 1, *change = arrays + 2;
+    Array *allocations = arrays + 3, *taken = arrays + 4, *bursts = arrays + 5;
     size_t count = borrow(tuple, arrays, COUNT(arrays), 3) ? stacks->length : 0;
     for (size_t index = 0; index < count; index++) {
         int64_t stack = stacks->at[index], line = lines->at[index];
         if (change->at[index] <= 0)
             continue;
-        if (!has(allocations, stack) || !has(bursts, line))
+        if (!has(allocations, stack) || !has(taken, stack) || !has(bursts, line))
             break;
         allocations->at[stack]++;
+        add_to(&taken->at[stack], change->at[index]);
         bursts->at[line] += line != last_line;
         last_line = line;
     }
