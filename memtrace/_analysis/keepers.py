@@ -48,6 +48,8 @@ class Description:
     shape: Shape | None
     dtype: str | None
     view_bytes: int
+    view_repeats: bool
+    several_cycles: bool
     also: tuple[Keeper, ...]
 
     @property
@@ -69,6 +71,8 @@ def parse_description(keys: list[tuple[str, str]]) -> Description:
         shape=shape if "shape" in facts and len(shape) == len(lengths) else None,
         dtype=facts.get("dtype") or None,
         view_bytes=number_in(facts.get("view_bytes", "")) or 0,
+        view_repeats="view_repeats" in facts,
+        several_cycles="several_cycles" in facts,
         also=tuple(Keeper(*f"{also}\t\t".split("\t")[:3]) for key, also in keys if key == "also"),
     )
 
@@ -87,6 +91,8 @@ class Kept:
     cause: str
     function: str
     view_bytes: int  # what views cover of all of them
+    view_repeats: bool
+    several_cycles: bool
 
 
 class KeeperCollector:
@@ -183,8 +189,9 @@ class KeeperCollector:
         for number, (size, count) in zip(numbers.tolist(), sums.tolist(), strict=True):
             d, line = self._descriptions[number], self._lines.stacks[self._stack_of[number]].line
             facts = (d.shape, d.dtype, d.path, d.cause, d.function, count * d.view_bytes)
-            kept = Kept(line, name, size, max(count, 1), *facts)
-            key = (line.file, line.line, d.cause, d.path, d.function)
+            kept = Kept(line, name, size, max(count, 1), *facts, d.view_repeats, d.several_cycles)
+            is_scalar = d.shape == ()  # an operand, and not one more of the line's arrays
+            key = (line.file, line.line, d.cause, d.path, d.function, is_scalar)
             groups[key] = _joined(groups[key], kept) if key in groups else kept
         return sorted(groups.values(), key=lambda kept: -kept.bytes)
 
@@ -197,4 +204,6 @@ def _joined(one: Kept, other: Kept) -> Kept:
         shape=one.shape if one.shape == other.shape else None,
         dtype=one.dtype if one.dtype == other.dtype else None,
         view_bytes=one.view_bytes + other.view_bytes,
+        view_repeats=one.view_repeats or other.view_repeats,
+        several_cycles=one.several_cycles or other.several_cycles,
     )

@@ -11,6 +11,7 @@ from memtrace._analysis.spaces import Space
 from memtrace._units import MIB
 
 _LEAST_SHARE = 50  # a fiftieth of the peak
+_LEAST_CACHED = 4
 
 
 @dataclass(frozen=True)
@@ -23,13 +24,31 @@ class Leak:
 
 def _is_suspect(kept: Kept) -> bool:
     """Whether the cause alone says that the program may have no use for these bytes."""
-    if kept.cause in ("closure", "cache"):  # one array in either is how they are meant to be used
-        return kept.count > 1 and "plan_cache" not in (kept.path or "")
+    if kept.cause == "cache":  # a few arrays in one is how it is meant to be used
+        return kept.count >= _LEAST_CACHED and "plan_cache" not in (kept.path or "")
+    if kept.cause == "closure":
+        return kept.count > 1
     return kept.cause in ("view", "garbage", "exception")
 
 
+def _is_callback(kept: Kept) -> bool:
+    """Whether a closure was stored away, unlike one that has a name or that a package uses."""
+    holder = (kept.path or "").partition(" \N{RIGHTWARDS ARROW} ")[0]
+    return kept.cause == "closure" and not holder.isidentifier() and "._" not in holder
+
+
+def _comes_of_ending(kept: Kept, space: Space, died: bool) -> bool:
+    """For a group at exit. When a function returns, its arrays are left to views and to cycles."""
+    if kept.cause == "exception":
+        return died
+    at_peak = [other for other in space.kept_at_peak if other.line == kept.line]
+    named = sum(other.bytes for other in at_peak if other.cause == "variable")
+    was_named = 2 * named >= kept.bytes and all(other.cause != kept.cause for other in at_peak)
+    return was_named or (kept.cause == "garbage" and not kept.several_cycles)
+
+
 def leaks_of(spaces: Iterable[Space], died: bool) -> list[Leak]:
-    """Largest first. What the exception that ended a program keeps is no leak."""
+    """Largest first. `died` says that an exception ended the program."""
     leaks: dict[object, Leak] = {}
     for space in spaces:
         groups = sorted([*space.kept_at_peak, *space.kept_at_exit], key=lambda kept: -kept.bytes)
@@ -37,12 +56,11 @@ def leaks_of(spaces: Iterable[Space], died: bool) -> list[Leak]:
             if space.is_negligible or kept.bytes < max(MIB, space.peak // _LEAST_SHARE):
                 break
             at_exit = kept in space.kept_at_exit  # the look at exit may also be the peak's
-            if died and at_exit and kept.cause == "exception":
+            if at_exit and _comes_of_ending(kept, space, died):
                 continue
             grown = space.growing.get(kept.line, 0)
             grows = 0 < grown <= 4 * kept.bytes and kept.cause not in ("temporary", "unknown")
-            left_in_cell = at_exit and kept.cause == "closure"
-            if grows or left_in_cell or _is_suspect(kept):
+            if grows or (at_exit and _is_callback(kept)) or _is_suspect(kept):
                 leaks.setdefault((kept.line, kept.space, kept.cause), Leak(kept, grown * grows))
     return sorted(leaks.values(), key=lambda leak: -leak.kept.bytes)
 

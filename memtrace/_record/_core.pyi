@@ -130,6 +130,9 @@ def migrations_refusal() -> str:
 def heap_look(recorder: Recorder, /) -> bool:
     """Looks at the heap now. False if it could not: inside the collector, or without memory."""
 
+def heap_look_at_exit() -> None:
+    """Takes each trace's last look now, in place of the one as it ends."""
+
 def heap_prepare(gc_callbacks: object, library_marks: tuple[str, ...], /) -> None:
     """A file whose name contains one of the marks is a library's."""
 

@@ -1,6 +1,7 @@
 """What the summary makes of the looks at the heap."""
 
 import ast
+import textwrap
 
 import pytest
 from lab import MIB, ON
@@ -71,6 +72,82 @@ def test_plain_variables_are_named_and_are_no_finding(lab):
     text = lab.text()
     assert "128.0 MiB as (4096, 4096) float64, kept by grid" in text
     assert "What keeps" not in text
+
+
+HEALTHY = {
+    "a tree with parents": """
+        class Node:
+            def __init__(self, parent=None):
+                self.parent, self.children, self.data = parent, [], np.ones(2 << 20)
+        def main():
+            root = Node()
+            for _ in range(4):
+                root.children.append(Node(root))
+        main()
+    """,
+    "a cache of two": """
+        window = functools.lru_cache(4)(lambda n: np.empty(n << 20))
+        for step in range(20):
+            window(4 + step % 2)
+    """,
+    "a model that is a closure": """
+        def make_model():
+            table = np.empty(10 << 20)
+            return lambda x: table[x]
+        model = make_model()
+    """,
+}
+
+
+@pytest.mark.parametrize("flags", [[], ["--explain"]])
+@pytest.mark.parametrize("name", HEALTHY)
+def test_what_is_in_use_to_the_end_is_no_finding(lab, name, flags):
+    process = lab.trace("import functools, numpy as np" + textwrap.dedent(HEALTHY[name]), *flags)
+    assert process["spaces"]["Host"]["kept_at_exit"][0]["bytes"] >= 64 * MIB
+    assert " Peaks " not in lab.text()  # the title that parts the overview from any findings
+
+
+def test_a_view_that_is_left_at_exit_is_no_finding_if_the_peak_had_a_name(lab):
+    source = """
+        import numpy as np
+        def main():
+            image = np.empty(40 << 20, "u1")
+            np.empty_like(image)
+            return image[:8]
+        corner = main()
+    """
+    assert lab.trace(source, "--explain")["spaces"]["Host"]["kept_at_exit"][0]["cause"] == "view"
+    assert ".copy()" not in lab.text()
+
+
+def test_one_callback_that_keeps_an_array_is_a_finding(lab):
+    lab.trace("""
+        import numpy as np
+        def logger(image):
+            return lambda: image.shape
+        hooks = [logger(np.empty(64 << 20, "u1"))]
+    """)
+    assert "capture only" in lab.text()
+
+
+def test_figures_that_are_left_open_are_kept_by_pyplot(lab):
+    pytest.importorskip("matplotlib")
+    source = """
+        import numpy as np, matplotlib.pyplot as plt
+        for _ in range(9):
+            figure = plt.figure()
+            figure.data = np.empty(8 << 20, "u1")
+    """
+    kept = lab.trace(source, env={"MPLBACKEND": "agg"})["spaces"]["Host"]["kept_at_exit"]
+    assert facts(kept[:2]) == [(4, 64, 8, "variable"), (4, 8, 1, "variable")]
+    assert kept[0]["path"].endswith("Gcf.figs[*].canvas.figure.data")
+    assert "pyplot keeps each figure until plt.close(figure)." in lab.text()
+
+
+def test_a_scalar_operand_is_not_counted_among_a_lines_arrays(lab):
+    source = "import numpy as np\nx = np.ones(1 << 20)\n(x * np.float64(2)).sum()"
+    kept = lab.trace(source, "--explain")["spaces"]["Host"]["kept_at_peak"]
+    assert sorted(facts(kept[:2])) == [(2, 8, 1, "variable"), (3, 8, 1, "temporary")]
 
 
 def test_kept_answers_now_and_leaves_no_trace(lab):

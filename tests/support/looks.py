@@ -20,6 +20,8 @@ class Blocks:
     shape: str | None = None
     dtype: str | None = None
     view_bytes: str | None = None
+    view_repeats: str | None = None
+    several_cycles: str | None = None
     also: list = field(default_factory=list)
 
 

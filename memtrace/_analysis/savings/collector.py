@@ -56,7 +56,7 @@ class SavingsCollector:
                 if has_uses or causes.intersection(planning.FOLLOWED_CAUSES):
                     is_large = 2 * peak >= max(peaks.values())
                     planning.plan_changes(
-                        self._reader, self._lines, space, descriptions, savings, is_large
+                        self._reader, self._lines, space, descriptions, sizes, savings, is_large
                     )
             seen = [(described[number], size) for number, size in sizes.items()]
             if question := question_on(seen, self._lines, peak):

@@ -33,8 +33,10 @@ BLOCK = np.dtype(
         ("escaped", bool),
     ]
 )
-# `block` is -1 for a sum of `count` small ones. What was seen holds from `point` on.
-SIGHTING = np.dtype([(name, np.int32) for name in ("block", "count", "description", "point")])
+# `block` is -1 for a sum of `count` small ones. The look came between `previous` and `point`, or
+# within that point if they are the same.
+_SEEN = ("block", "count", "description", "previous", "point", "reason")
+SIGHTING = np.dtype([(name, np.int32) for name in _SEEN])
 
 
 class History:
@@ -126,7 +128,10 @@ class History:
         # The first look at a peak is made inside the allocation. Any other comes after that point.
         points = column["look_points"]
         points = points - ((column["look_reasons"] == Look.PEAK) & (np.diff(points, prepend=0) > 0))
-        self.sightings["point"] = points[column["look"][is_whole]]
+        look = column["look"][is_whole]
+        self.sightings["previous"] = column["look_points"][look] - 1
+        self.sightings["point"] = points[look]
+        self.sightings["reason"] = column["look_reasons"][look]
 
     def _make_room(self, count: int) -> None:
         if count > len(self.blocks):

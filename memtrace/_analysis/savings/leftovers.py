@@ -15,7 +15,7 @@ from memtrace._analysis.keepers import Description
 from memtrace._analysis.savings.replay import Change
 from memtrace._analysis.savings.scene import Proposal, Scene
 from memtrace._analysis.sets import is_among
-from memtrace._format.layout import HOST, TORCH_CUDA
+from memtrace._format.layout import HOST, TORCH_CUDA, Look
 from memtrace._read.events import Integers, Mask
 from memtrace._read.frames import Frame
 from memtrace._units import format_size
@@ -26,15 +26,15 @@ _ROUNDING = 512  # of CuPy's and PyTorch's blocks
 
 
 def proposals(scene: Scene) -> Iterator[Proposal]:
-    found: dict[tuple[Frame, str], dict[int, Description]] = defaultdict(dict)
-    for about in scene.described(scene.sightings):
+    found: dict[tuple[Frame, str], dict[int, tuple[Description, int]]] = defaultdict(dict)
+    for about, size in _largest_first(scene):
         if about.cause in CAUSES and _is_the_users(scene, about):
-            found[scene.line(about.stack), about.cause].setdefault(about.stack, about)
+            found[scene.line(about.stack), about.cause].setdefault(about.stack, (about, size))
     for (line, cause), by_stack in found.items():
         lives = [_shortened(scene, stack, cause) for stack in by_stack]
         blocks, end = (np.concatenate(column) for column in zip(*lives, strict=True))
         change = Change(blocks, scene.replay.start[blocks], end)
-        about = next(iter(by_stack.values()))
+        about, size = next(iter(by_stack.values()))
         if not len(blocks):
             continue
         text = (
@@ -42,15 +42,29 @@ def proposals(scene: Scene) -> Iterator[Proposal]:
             " or call gc.collect() each time that it is dropped"
         )
         if cause == "view":
-            copy = ".clone()" if scene.history.space == TORCH_CUDA else ".copy()"
+            views = [about.view_bytes for about, _ in by_stack.values()]
+            covered = np.repeat(views, [len(own) for own, _ in lives])
             rounding = 1 if scene.history.space == HOST else _ROUNDING
-            change.copy_size = -(-about.view_bytes // rounding) * rounding
+            change.copy_size = (
+                -(-np.minimum(covered, scene.replay.size[blocks]) // rounding) * rounding
+            )
+            copy = ".clone()" if scene.history.space == TORCH_CUDA else ".copy()"
+            remedy = f"keep a {copy} of the view instead"
+            if about.view_repeats:
+                remedy = f"take a {copy} of that part before you broadcast it or take windows of it"
             text = (
-                f"{about.path} keeps {format_size(int(scene.replay.size[blocks].max()))}"
-                f" from {line.place} for {'each' if len(blocks) > 1 else 'a'} view of"
-                f" {format_size(about.view_bytes)}: keep a {copy} of the view instead"
+                f"{about.path} keeps {format_size(size)} from {line.place} for"
+                f" {'each' if len(blocks) > 1 else 'a'} view of"
+                f" {format_size(about.view_bytes)}: {remedy}"
             )
         yield Proposal(change, cause, line, None, text)
+
+
+def _largest_first(scene: Scene) -> list[tuple[Description, int]]:
+    """Each description with its blocks' size. Of equals, one of the user's names comes first."""
+    system = tuple(folder + "/" for folder in scene.process.system_folders)
+    described = [(about, scene.block_sizes[number]) for number, about in scene.descriptions.items()]
+    return sorted(described, key=lambda pair: (-pair[1], pair[0].file.startswith(system)))
 
 
 def _is_the_users(scene: Scene, about: Description) -> bool:
@@ -83,8 +97,9 @@ def _shortened(scene: Scene, stack: int, cause: str) -> tuple[Integers, Integers
     left_from[others] = end[others]
     np.minimum.at(left_from, index[is_left], points[is_left])
     left_from = np.maximum(left_from, start + 1)
-    gains = left_from < end
-    return blocks[gains], left_from[gains]
+    changes = left_from < end
+    changes[index[is_left]] = True  # the last one gains nothing, but it is copied too
+    return blocks[changes], np.minimum(left_from, end)[changes]
 
 
 def _sightings(
@@ -92,9 +107,11 @@ def _sightings(
 ) -> tuple[Integers, Integers, Mask]:
     """For each: its place among the blocks, its point, and whether it found the block left over.
 
-    A temporary says nothing, since it may be in a list that is still being built.
+    A temporary says nothing, since it may be in a list that is still being built. Nor does garbage
+    at exit, which may have been in use until the function that made it returned.
     """
     seen = scene.sightings_from(stack)
+    seen = seen[seen["reason"] != Look.EXIT] if cause == "garbage" else seen
     causes = np.array([scene.descriptions[number].cause for number in seen["description"]], str)
     seen, is_left = seen[causes != "temporary"], causes[causes != "temporary"] == cause
     start, end = scene.replay.start[blocks], scene.blocks["end"][blocks]
@@ -103,4 +120,6 @@ def _sightings(
         live = np.flatnonzero((start <= seen["point"][at]) & (seen["point"][at] <= end))
         index[at] = live[: seen["count"][at]].max(initial=-1) if is_left[at] else -1
     is_known = (index >= 0) & (index < len(blocks))
-    return index[is_known], seen["point"][is_known].astype(np.int64), is_left[is_known]
+    # A leftover stays one, but a name may be gone by the next point.
+    points = np.where(is_left, seen["point"], seen["previous"]).astype(np.int64)
+    return index[is_known], points[is_known], is_left[is_known]

@@ -20,6 +20,7 @@ def plan_changes(
     lines: Lines,
     space: int,
     descriptions: dict[int, Description],
+    block_sizes: dict[int, int],
     savings: Savings,
     is_large: bool,
 ) -> None:
@@ -34,7 +35,7 @@ def plan_changes(
         )
         return
     source = Source(process.outlines, process.aliases)
-    scene = Scene(history, lines, source, descriptions, process)
+    scene = Scene(history, lines, source, descriptions, block_sizes, process)
     if not scene.peak:
         return
     rules = (premature, dead, leftovers)

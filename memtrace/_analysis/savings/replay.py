@@ -24,7 +24,7 @@ class Change:
     blocks: Integers  # no block twice
     start: Integers
     end: Integers
-    copy_size: int = 0  # of a copy that each block leaves, for as long as the block lived before
+    copy_size: Integers | int = 0  # of a copy that each block leaves, for as long as that lived
     place: object = None  # changes with the same place, other than None, are listed together
     excludes: set[Change] = field(default_factory=set)  # those that cannot be made with it
 
@@ -57,7 +57,7 @@ class Replay:
         add(-self.size[moved], self.start[moved], self.end[moved])
         add(self.size[moved], start[moved], end[moved])
         for change in changes:
-            if change.copy_size:
+            if np.any(change.copy_size):
                 add(change.copy_size, self.start[change.blocks], self.end[change.blocks])
         levels: Integers = self.levels + np.cumsum(steps[:-1])
         return levels

@@ -46,6 +46,7 @@ class Scene:
     lines: Lines
     source: Source
     descriptions: dict[int, Description]  # by id
+    block_sizes: dict[int, int]  # likewise
     process: Process
 
     def __post_init__(self) -> None:

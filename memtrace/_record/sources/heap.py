@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import gc
 import sys
 
@@ -65,6 +66,12 @@ def _once_imported(name: str) -> Callable[[Callable[[Any], None]], None]:
 def _learn_python(_gc: object) -> None:
     folders = (folder + "/" for folder in library_folders())
     _core.heap_prepare(gc.callbacks, ("/site-packages/", "/dist-packages/", "<frozen ", *folders))
+
+
+@_once_imported("matplotlib._pylab_helpers")
+def _look_before_pyplot_closes(_helpers: object) -> None:
+    """Its exit handler drops the figures that were left open, which would then seem garbage."""
+    atexit.register(_core.heap_look_at_exit)
 
 
 @_once_imported("numpy")

@@ -9,15 +9,15 @@ from memtrace._report.layout import Table
 from memtrace._units import counted, format_size
 
 _REMEDIES = {
-    "view": "A view keeps its whole array alive. Keep a {copy} of the part that you need.",
+    "view": "A view keeps its whole array alive. Keep a {copy} of the part that you need{when}.",
     "garbage": "A reference cycle waits for Python's collector, which does not see how much memory"
     " it holds. Break the cycle (a weakref will do), or call gc.collect() after each use.",
     "exception": "An exception keeps the locals of every frame that it passed through. Retry after"
     " the except block has ended, and store str(error) instead of the error.",
     "closure": "A function keeps the variables that it uses from around it. Let it capture only"
     " what it needs, or drop the function.",
-    "cache": "A cache keeps each result. Give it a small maxsize, or call cache_clear() on the"
-    " function.",
+    "cache": "A cache keeps each result and its arguments, such as self. Lower its maxsize, or call"
+    " cache_clear() on the function.",
     "variable": "Drop what is no longer needed, or keep only a number or a copy on disk.",
 }
 
@@ -34,6 +34,8 @@ def keeper_of(kept: Kept) -> str:
     if kept.cause == "view":
         part, whole = (format_size(size // kept.count) for size in (kept.view_bytes, kept.bytes))
         views = f"views of {part} keep {whole} each"
+        if kept.shape is None:  # so they may differ in size
+            views = f"views of {format_size(kept.view_bytes)} in all keep them"
         return f"{name}: {views if kept.count > 1 else f'a view of {part} keeps all of it'}"
     return {
         "variable": name,
@@ -72,8 +74,11 @@ def not_looked_at(groups: list[Kept], total: int, whole: str) -> list[str]:
 def remedy_for(kept: Kept) -> str:
     if kept.cause == "cache" and "plan_cache" in (kept.path or ""):
         return "cupy.fft.config.get_plan_cache().clear() frees the plans' work areas."
+    if "Gcf.figs" in (kept.path or ""):
+        return "pyplot keeps each figure until plt.close(figure)."
     copy = ".clone()" if kept.space == "TorchCuda" else ".copy()"
-    return _REMEDIES.get(kept.cause, "").format(copy=copy)
+    when = ", before you broadcast it or take windows of it" * kept.view_repeats
+    return _REMEDIES.get(kept.cause, "").format(copy=copy, when=when)
 
 
 def remedies_for(groups: Iterable[Kept]) -> list[str]:

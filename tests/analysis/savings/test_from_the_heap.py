@@ -70,6 +70,39 @@ def test_views_of_arrays_that_keep_their_name_for_a_pass(lab):
     assert saving["peak_after_bytes"] == pytest.approx(8 * MIB + 50 * 4096, abs=8192)
 
 
+def test_a_view_that_repeats_its_elements_is_not_to_be_copied_whole(lab):
+    source = ROWS.replace("frame[0]", "np.broadcast_to(frame[0], (5000, 4096))")
+    saving = check(lab, source, "frame[0]", "frame[0].copy()", "view")
+    assert saving["text"].endswith("before you broadcast it or take windows of it")
+
+
+def test_views_of_blocks_of_several_sizes_from_one_stack(lab):
+    source = """
+        import numpy as np
+        def parts():
+            small, large = [np.empty(size, "u1") for size in (4096, 16 << 20)]
+            return small[:80], large[: 1 << 20]
+        kept = [parts() for _ in range(8)]
+        """
+    old, new = "small[:80], large[: 1 << 20]", "small[:80].copy(), large[: 1 << 20].copy()"
+    saving = check(lab, source, old, new, "view")
+    assert "keeps 16.0 MiB from job.py:3 for each view of 1.0 MiB" in saving["text"]
+
+
+def test_a_cycle_that_is_in_use_until_the_end_promises_nothing(lab):
+    source = """
+        import numpy as np
+        class Solver:
+            def run(self):
+                self.step, self.now = self.run, None
+                for _ in range(5):
+                    self.before, self.now = self.now, np.empty(16 << 20, "u1")
+                    np.empty(32 << 20, "u1")
+        Solver().run()
+        """
+    assert lab.trace(source, "--explain")["savings"] == []
+
+
 def test_host_memory_is_never_dead(lab):
     source = "import numpy as np\nx = np.empty(16 << 20, 'u1')\ny = np.empty(64 << 20, 'u1')"
     assert lab.trace(source, "--explain")["savings"] == []

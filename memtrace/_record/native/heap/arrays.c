@@ -71,8 +71,8 @@ void array_measure(Array *array, int64_t dimensions, const int64_t *shape, const
     array->shape = shape;
     array->dimensions = (uint16_t)dimensions;
     array->bytes = Py_MIN(distinct, extent);
-    if (array->bytes !=
-        bytes) /* broadcast or overlapping, so its shape says nothing of the block */
+    array->repeats = array->bytes != bytes;
+    if (array->repeats) /* so its shape says nothing of the block */
         array->dtype = NULL;
 }
 

@@ -12,6 +12,7 @@ typedef struct {
     const char *dtype; /* NULL if it has no shape and dtype to show */
     uint16_t bits;     /* if not 0, they end the dtype's name */
     uint16_t dimensions;
+    bool repeats; /* it is broadcast, or its windows overlap, so a copy is larger than `bytes` */
     /* For PyTorch: the C++ tensor, and the counts of references to it and to its storage. */
     const void *tensor;
     uint32_t tensor_references, storage_references;

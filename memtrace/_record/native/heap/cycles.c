@@ -1,13 +1,14 @@
 /* Names the reference cycles that keep garbage.
  *
  * Each node of garbage is referred to by another one. So if each gets one of those as its parent,
- * the way up from any of them ends in a cycle. A node's `route` then holds that cycle's words. */
+ * the way up from any of them ends in a cycle. A node's `route` then holds that cycle's number. */
 #include "routes.h"
 
 #define MOST_NAMES 8
 #define ON_THE_WAY UINT32_MAX
 
 static Indices cycle;
+static VECTOR(Words) cycle_words;
 static struct {
     PyObject *part;
     Label label;
@@ -86,25 +87,31 @@ static Words name_cycle(void)
     return words_add_name(words, first);
 }
 
-Words cycle_above(uint32_t node)
+uint32_t cycle_above(uint32_t node)
 {
     if (!cycle.items) {
         choose_parents();
         PUSH(cycle, 0);
+        PUSH(cycle_words, 0);
     }
     uint32_t top = node;
     for (; top && !NODE(top)->route; top = NODE(top)->parent)
         NODE(top)->route = ON_THE_WAY;
-    Words words = NODE(top)->route;
-    if (words == ON_THE_WAY) {
+    uint32_t number = NODE(top)->route;
+    if (number == ON_THE_WAY) {
         cycle.count = 0;
         for (uint32_t index = top; !cycle.count || index != top; index = NODE(index)->parent)
             PUSH(cycle, index);
-        words = name_cycle();
+        number = PUSH(cycle_words, name_cycle());
     }
-    if (!words)
-        words = words_add(0, ELLIPSIS);
+    if (!number)
+        number = PUSH(cycle_words, words_add(0, ELLIPSIS));
     for (; NODE(node)->route == ON_THE_WAY; node = NODE(node)->parent)
-        NODE(node)->route = words;
-    return words;
+        NODE(node)->route = number;
+    return number;
+}
+
+Words cycle_name(uint32_t number)
+{
+    return cycle_words.items[number];
 }

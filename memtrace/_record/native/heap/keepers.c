@@ -144,7 +144,7 @@ static PathSet paths_to(const Holder *holder)
     const Node *node = NODE(holder->node);
     Path path = {.cause = CAUSE_TEMPORARY, .origin = FROM_STACK};
     if (holder->node && !node->origin)
-        path = (Path){.cause = CAUSE_GARBAGE, .text = cycle_above(holder->node)};
+        path = (Path){.cause = CAUSE_GARBAGE, .text = cycle_name(cycle_above(holder->node))};
     if (!node->origin)
         return (PathSet){{path_number(path)}, .count = 1};
     PathSet set = *routes_to(holder->node);
@@ -256,6 +256,8 @@ Keeper keeper_of(const Block *block, Asking asking)
     PathId path = best ? paths_to(best).paths[0] : 0;
     if (path)
         keeper.path = path_get(path);
+    if (keeper.path.cause == CAUSE_GARBAGE)
+        keeper.cycle = cycle_above(best->node);
     bool is_of_this_call = !best && asking.stack && block->fields.id == asking.stack;
     if (keeper.path.cause == CAUSE_UNKNOWN && (block->key == asking.key || is_of_this_call))
         keeper.path.cause = CAUSE_TEMPORARY;
@@ -267,6 +269,8 @@ Keeper keeper_of(const Block *block, Asking asking)
         covers_little(block, best, best->array.bytes) ? bytes_covered(block) : block->fields.size;
     if (covers_little(block, best, covered)) {
         keeper.view_bytes = covered;
+        EACH_HOLDER (holder, block)
+            keeper.view_repeats |= holder->array.repeats && standing_of(holder) == DIRECT;
         if (keeper.path.cause == CAUSE_VARIABLE || keeper.path.cause == CAUSE_TEMPORARY)
             keeper.path.cause = CAUSE_VIEW;
     }

@@ -17,6 +17,8 @@ typedef struct {
     Path path;
     PathSet others;
     bool has_more; /* there are keepers beyond these paths */
+    bool view_repeats;
+    uint32_t cycle; /* of garbage */
     uint64_t view_bytes;
     Array array; /* the one that spans it, if it has a dtype */
 } Keeper;

@@ -35,6 +35,7 @@ typedef struct Schedule {
     Statement statement; /* of the followed allocation */
     Loose loose;
     int polls_left;
+    bool has_looked_at_exit;
 } Schedule;
 
 _Thread_local bool looks_are_barred;
@@ -63,6 +64,7 @@ static Loose pay_for_look(Schedule *schedule, Look reason, struct Due due, const
     Loose loose = look_and_write(schedule->recorder, reason, due.asking, to_beat);
     schedule->spent[due.need] += read_clock(CLOCK_THREAD_CPUTIME_ID) - start;
     schedule->written += loose.written;
+    schedule->has_looked_at_exit = false;
     return loose;
 }
 
@@ -238,26 +240,40 @@ static void on_started(Recorder *recorder)
         listener_add(&explaining);
 }
 
+static void look_at_exit(Schedule *schedule)
+{
+    Recorder *recorder = schedule->recorder;
+    int64_t live = 0;
+    recorders_lock();
+    for (Space space = 0; space < SPACE_COUNT; space++)
+        live += recorder->state.live[space];
+    recorders_unlock();
+    if (schedule->has_looked_at_exit || live < (recorder->explain ? 1 : EXIT_BYTES) ||
+        !can_look_here())
+        return;
+    look_and_write(recorder, LOOK_EXIT, (Asking){0}, NULL);
+    schedule->has_looked_at_exit = true;
+}
+
 static void on_finishing(Recorder *recorder, bool Py_UNUSED(is_whole_process))
 {
     bool is_explaining = false;
-    int64_t live = 0;
+    Schedule *ended = NULL;
     recorders_lock();
     for (Schedule **link = &schedules, *schedule; (schedule = *link);)
         if (schedule->recorder == recorder) {
             *link = schedule->next;
-            free(schedule);
+            ended = schedule;
         } else {
             is_explaining |= schedule->recorder->explain;
             link = &schedule->next;
         }
-    for (Space space = 0; space < SPACE_COUNT; space++)
-        live += recorder->state.live[space];
     recorders_unlock();
     if (!is_explaining)
         listener_remove(&explaining);
-    if (live >= (recorder->explain ? 1 : EXIT_BYTES) && can_look_here())
-        look_and_write(recorder, LOOK_EXIT, (Asking){0}, NULL);
+    if (ended)
+        look_at_exit(ended);
+    free(ended);
 }
 
 static void on_forked(void)
@@ -277,6 +293,13 @@ static PyObject *heap_look(PyObject *Py_UNUSED(module), PyObject *argument)
                            look_and_write(recorder, LOOK_REQUEST, (Asking){0}, NULL).written);
 }
 
+static PyObject *heap_look_at_exit(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
+{
+    EACH_SCHEDULE (schedule)
+        look_at_exit(schedule);
+    Py_RETURN_NONE;
+}
+
 static PyObject *heap_prepare(PyObject *Py_UNUSED(module), PyObject *args)
 {
     PyObject *callbacks, *marks;
@@ -289,4 +312,5 @@ static PyObject *heap_prepare(PyObject *Py_UNUSED(module), PyObject *args)
 }
 
 PYTHON_FUNCTIONS({"heap_look", heap_look, METH_O, NULL},
+                 {"heap_look_at_exit", heap_look_at_exit, METH_NOARGS, NULL},
                  {"heap_prepare", heap_prepare, METH_VARARGS, NULL})

@@ -23,6 +23,8 @@ void sorts_forget(void)
 
 Sort sort_of_type(PyTypeObject *type)
 {
+    if (PyType_HasFeature(type, Py_TPFLAGS_TYPE_SUBCLASS))
+        return CLASS;
     for (PyTypeObject *base = type; base && base != &PyBaseObject_Type; base = base->tp_base) {
         for (Sort sort = NUMPY_ARRAY; sort <= CUPY_MEMORY; sort++)
             if (base == types_of_sorts[sort])

@@ -13,6 +13,7 @@ typedef enum {
     TENSOR,
     TENSOR_STORAGE,
     CUPY_MEMORY,
+    CLASS,
     FUNCTION_CACHE,
     PLAN_CACHE,
     COPY_WATCHER, /* CuPy's list of the buffers that copies still use */

@@ -17,6 +17,7 @@ typedef struct {
     Keeper keeper;
     Fields sum; /* of those that are not listed: their bytes, with their count as the address */
     uint32_t stack;
+    bool has_several_cycles;
 } Group;
 
 static VECTOR(Group) groups;
@@ -94,6 +95,10 @@ static void describe(const Group *group)
     add_array(&keeper->array);
     if (path->cause == CAUSE_VIEW || keeper->view_bytes)
         ADD("view_bytes=%" PRIu64 "%c", keeper->view_bytes, 0);
+    if (keeper->view_repeats)
+        ADD("view_repeats=1%c", 0);
+    if (group->has_several_cycles)
+        ADD("several_cycles=1%c", 0);
     add_others(keeper);
 }
 
@@ -104,15 +109,17 @@ static uint32_t group_of(const Fields *block, const Keeper *keeper)
         block->id | (uint64_t)block->space << 32 | (uint64_t)block->device << 40,
         path_number(keeper->path),
         hash_bytes(keeper->others.paths, keeper->others.count * sizeof(PathId)) + keeper->has_more,
-        keeper->view_bytes,
+        keeper->view_bytes << 1 | keeper->view_repeats,
         (uintptr_t)array->dtype ^ (uint64_t)array->bits << 48,
         hash_bytes(array->shape, array->dimensions * sizeof *array->shape),
     };
     Fields *known = scratch_entry(&group_numbers, hash_bytes(facts, sizeof facts));
     if (!known->id) {
         Fields sum = {.space = block->space, .device = block->device};
-        known->id = 1 + PUSH(groups, (Group){*keeper, sum, block->id});
+        known->id = 1 + PUSH(groups, (Group){*keeper, sum, block->id, false});
     }
+    Group *group = &groups.items[known->id - 1];
+    group->has_several_cycles |= group->keeper.cycle != keeper->cycle;
     return known->id - 1;
 }
 

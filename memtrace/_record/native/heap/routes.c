@@ -50,7 +50,7 @@ void routes_want(uint32_t node, uint32_t stack)
 /* Instances lead to their class, and views to their base, but neither is another way to them. */
 static bool is_side_way(const Node *node, const Node *part)
 {
-    return part->wanted == ON_SHORTEST_WAY && part->sort < GLOBALS && !PyType_Check(part->object) &&
+    return part->wanted == ON_SHORTEST_WAY && part->sort < GLOBALS && part->sort != CLASS &&
            !array_rests_on(node->object, node->sort, part->object);
 }
 

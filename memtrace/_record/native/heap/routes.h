@@ -19,5 +19,7 @@ void routes_find(void);
 const PathSet *routes_to(uint32_t node);
 void path_set_add(PathSet *set, PathId id);
 
-/* The cycle that keeps a node that was not reached, such as "Solver → on_step → Solver". */
-Words cycle_above(uint32_t node);
+/* The number of the cycle that keeps a node that was not reached. It is never 0. */
+uint32_t cycle_above(uint32_t node);
+/* Such as "Solver → on_step → Solver". */
+Words cycle_name(uint32_t number);

@@ -17,8 +17,8 @@ typedef struct {
 } Start;
 
 typedef VECTOR(Start) Starts;
-static Starts starts, inner_references, cache_references;
-static bool caches_wait;
+static Starts starts, inner_references, shared_references;
+static bool shared_must_wait;
 
 static void start_at_globals(PyObject *dict, bool is_own)
 {
@@ -137,8 +137,14 @@ static inline void reach(uint32_t index, uint32_t parent, Origin origin, bool is
     PUSH(reached, index);
 }
 
+/* A cache's arguments, such as `self`, mostly have an owner too, and a class has its module. */
+static inline bool leads_to_shared(const Node *node, const Node *part)
+{
+    return node->sort == FUNCTION_CACHE || (part->sort == CLASS && node->sort < GLOBALS);
+}
+
 /* Breadth first. What an array rests on waits, so that it is seen whether anything else holds it.
- * So does what a function's cache holds: an argument, such as `self`, mostly has an owner too. */
+ * What is shared waits until the names of the user and of the libraries have been followed. */
 static void spread(size_t next)
 {
     for (; next < reached.count; next++) {
@@ -151,8 +157,8 @@ static void spread(size_t next)
             if (sort_is_array(node->sort) && !node->is_inner &&
                 array_rests_on(node->object, node->sort, NODE(target)->object))
                 PUSH(inner_references, (Start){target, index, node->origin});
-            else if (node->sort == FUNCTION_CACHE && caches_wait)
-                PUSH(cache_references, (Start){target, index, node->origin});
+            else if (shared_must_wait && leads_to_shared(node, NODE(target)))
+                PUSH(shared_references, (Start){target, index, node->origin});
             else
                 reach(target, index, node->origin, node->is_inner);
         }
@@ -185,7 +191,7 @@ void search_heap(bool in_call)
         if (NODE(index)->unseen > 0 && NODE(index)->sort != GLOBALS)
             PUSH(starts, (Start){index, 0, FROM_UNSEEN});
 
-    caches_wait = true;
+    shared_must_wait = true;
     for (Origin origin = FROM_OWN; origin <= FROM_UNSEEN; origin++) {
         size_t first = reached.count;
         EACH (start, starts)
@@ -193,8 +199,8 @@ void search_heap(bool in_call)
                 reach(start->node, 0, origin, false);
         spread(first);
         if (origin == FROM_LIBRARY) {
-            caches_wait = false;
-            spread_from(&cache_references, false);
+            shared_must_wait = false;
+            spread_from(&shared_references, false);
         }
     }
     spread_from(&inner_references, true);
