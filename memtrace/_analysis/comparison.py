@@ -10,7 +10,7 @@ from memtrace._format.layout import GPU, GPU_NAMES
 from memtrace._read.frames import Frame
 from memtrace._units import MIB
 
-_NO_MEMORY = "a lack of memory"
+_NO_MEMORY = "The program died of a lack of memory"
 
 
 class Peak(NamedTuple):
@@ -29,10 +29,11 @@ class Run:
     peaks: dict[str, Peak] = field(default_factory=dict)  # by space, Gpu included
     ranks: set[int] = field(default_factory=set)
     doubts: list[str] = field(default_factory=list)  # why its peaks may be too low
-    died_of: str = ""
+    ending: str = ""  # what cut it short
 
     def add_ending(self, died_of_memory: bool, raised: str | None) -> None:
-        self.died_of = _NO_MEMORY if died_of_memory else self.died_of or raised or ""
+        if died_of_memory or (raised and not self.ending):
+            self.ending = _NO_MEMORY if died_of_memory else f"The run was ended by {raised}"
 
     def add_peak(self, space: str, peak: Peak) -> None:
         if peak.bytes > self.peaks.get(space, Peak(-1, {})).bytes:
@@ -91,17 +92,15 @@ def compare(before: Run, after: Run, allowance: Allowance | None) -> Comparison:
         spaces[name] = SpaceChange(old, new, _changes(old, new), is_negligible, exceeds)
 
     doubts = [f"{run.name}: {doubt}" for run in (before, after) for doubt in run.doubts]
-    if after.died_of:
-        doubts.append(f"{after.name}: The program died of {after.died_of}.")
+    if after.ending:
+        doubts.append(f"{after.name}: {after.ending}.")
     if after.ranks and (lost := sorted(before.ranks - after.ranks)):
         doubts.append(
             f"{after.name}: There is no trace of rank {lost[0]}, which the other run has."
         )
-    needed = "needed" if before.died_of == _NO_MEMORY else "may have needed"
-    remarks = [
-        f"{before.name}: The program died of {before.died_of}, so it {needed} more than this."
-    ]
-    return Comparison(spaces, doubts, remarks * bool(before.died_of))
+    needed = "needed" if before.ending == _NO_MEMORY else "may have needed"
+    remarks = [f"{before.name}: {before.ending}, so it {needed} more than this."]
+    return Comparison(spaces, doubts, remarks * bool(before.ending))
 
 
 def _changes(old: Peak, new: Peak) -> list[LineChange]:

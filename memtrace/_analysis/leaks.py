@@ -11,7 +11,8 @@ from memtrace._analysis.spaces import Space
 from memtrace._units import MIB
 
 _LEAST_SHARE = 50  # a fiftieth of the peak
-_LEAST_CACHED = 4
+_LEAST_CACHED = 3
+_ARROW = " \N{RIGHTWARDS ARROW} "
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class Leak:
 
 def _is_suspect(kept: Kept) -> bool:
     """Whether the cause alone says that the program may have no use for these bytes."""
-    if kept.cause == "cache":  # a few arrays in one is how it is meant to be used
+    if kept.cause == "cache":  # an array or two in one is how it is meant to be used
         return kept.count >= _LEAST_CACHED and "plan_cache" not in (kept.path or "")
     if kept.cause == "closure":
         return kept.count > 1
@@ -33,15 +34,17 @@ def _is_suspect(kept: Kept) -> bool:
 
 def _is_callback(kept: Kept) -> bool:
     """Whether a closure was stored away, unlike one that has a name or that a package uses."""
-    holder = (kept.path or "").partition(" \N{RIGHTWARDS ARROW} ")[0]
-    return kept.cause == "closure" and not holder.isidentifier() and "._" not in holder
+    holder = (kept.path or "").partition(_ARROW)[0]
+    is_stored = holder.endswith("]") or ("." in holder and "._" not in holder)
+    return kept.cause == "closure" and is_stored
 
 
 def _comes_of_ending(kept: Kept, space: Space, died: bool) -> bool:
     """For a group at exit. When a function returns, its arrays are left to views and to cycles."""
     if kept.cause == "exception":
-        return died
-    at_peak = [other for other in space.kept_at_peak if other.line == kept.line]
+        path = kept.path or ""  # a scope's exception is still being handled, and shows no arrow
+        return died and (path.startswith("sys.last_") or _ARROW not in path)
+    at_peak = [k for k in space.kept_at_peak if (k.line, k.shape) == (kept.line, kept.shape)]
     named = sum(other.bytes for other in at_peak if other.cause == "variable")
     was_named = 2 * named >= kept.bytes and all(other.cause != kept.cause for other in at_peak)
     return was_named or (kept.cause == "garbage" and not kept.several_cycles)

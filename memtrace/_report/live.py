@@ -55,7 +55,7 @@ def state_of(status: Status) -> str:
     if recording.process.died_of_memory:
         return "died of a lack of memory"
     if recording.process.raised:
-        return f"died of {recording.process.raised}"
+        return f"raised {recording.process.raised}"
     if recording.complete:
         return "exited"
     return recording.warnings[0].removeprefix("The trace is incomplete: ").rstrip(".")

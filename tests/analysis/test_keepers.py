@@ -120,14 +120,57 @@ def test_a_view_that_is_left_at_exit_is_no_finding_if_the_peak_had_a_name(lab):
     assert ".copy()" not in lab.text()
 
 
-def test_one_callback_that_keeps_an_array_is_a_finding(lab):
-    lab.trace("""
-        import numpy as np
+LEFT_AT_EXIT = {
+    "task._hooks[*] → <lambda> → image": """
         def logger(image):
             return lambda: image.shape
-        hooks = [logger(np.empty(64 << 20, "u1"))]
-    """)
-    assert "capture only" in lab.text()
+        task = argparse.Namespace(_hooks=[logger(np.empty(64 << 20, "u1"))])
+    """,
+    "Batch → again → Batch": """
+        class Batch:
+            def __init__(self, mib):
+                self.data, self.again = np.empty(mib << 20, "u1"), self
+        gc.disable()
+        Batch(30), Batch(40)
+    """,
+    "errors[*] → work → image": """
+        def work():
+            image = np.empty(64 << 20, "u1")
+            raise ValueError
+        try:
+            work()
+        except ValueError as error:
+            errors = [error]
+        raise KeyError
+    """,
+    "rows[*]: views": """
+        def load(mib):
+            return np.empty(mib << 20, "u1")
+        whole = load(100)
+        del whole
+        rows = [load(20)[:8] for _ in range(4)]
+    """,
+}
+
+
+@pytest.mark.parametrize("flags", [[], ["--explain"]])
+@pytest.mark.parametrize("keeper", LEFT_AT_EXIT)
+def test_what_was_left_before_the_end_is_a_finding(lab, keeper, flags):
+    source = "import argparse, gc, numpy as np" + textwrap.dedent(LEFT_AT_EXIT[keeper])
+    lab.trace(source, *flags, status=int("KeyError" in source))
+    assert keeper in lab.text().partition("What keeps Host memory alive")[2].partition(" Peaks ")[0]
+
+
+def test_what_an_exit_handler_makes_after_pyplots_is_looked_at(lab):
+    pytest.importorskip("matplotlib")
+    source = """
+        import atexit, numpy as np
+        kept = [np.empty(64 << 20, "u1")]
+        atexit.register(lambda: kept.append(np.empty(32 << 20, "u1")))
+        import matplotlib.pyplot
+    """
+    kept = lab.trace(source)["spaces"]["Host"]["kept_at_exit"]
+    assert facts(kept[:2]) == [(2, 64, 1, "variable"), (3, 32, 1, "variable")]
 
 
 def test_figures_that_are_left_open_are_kept_by_pyplot(lab):

@@ -123,7 +123,11 @@ def test_an_incomplete_run_never_passes(lab, facts, cause, saved):
 
 
 @pytest.mark.parametrize(
-    ("last", "cause"), [("np.empty(1 << 58)", "a lack of memory"), ("deleted", "NameError")]
+    ("last", "cause"),
+    [
+        ("np.empty(1 << 58)", "The program died of a lack of memory"),
+        ("deleted", "The run was ended by NameError"),
+    ],
 )
 def test_a_run_that_died_never_passes(lab, last, cause):
     record(lab, "before", BEFORE)
@@ -131,7 +135,7 @@ def test_a_run_that_died_never_passes(lab, last, cause):
     (lab.folder / "after.json").write_text(lab.memtrace("summary", "after", "--json").stdout)
     for after in ("after", "after.json"):
         result = lab.memtrace("compare", "before", after, "--max-growth=5%", status=2)
-        assert f"{after}: The program died of {cause}." in result.stderr
+        assert f"{after}: {cause}." in result.stderr
 
 
 def test_jobs_are_compared_by_their_largest_rank(lab):

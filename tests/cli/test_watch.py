@@ -47,7 +47,7 @@ def wait_for(watch, text):
     [
         ("sys.exit()", "exited"),
         ("os.kill(os.getpid(), 9)", "the process was killed"),
-        ("1 / 0", "died of ZeroDivisionError"),
+        ("1 / 0", "raised ZeroDivisionError"),
         ("np.empty(1 << 58)", "died of a lack of memory"),
     ],
 )

@@ -42,12 +42,8 @@ def proposals(scene: Scene) -> Iterator[Proposal]:
             " or call gc.collect() each time that it is dropped"
         )
         if cause == "view":
-            views = [about.view_bytes for about, _ in by_stack.values()]
-            covered = np.repeat(views, [len(own) for own, _ in lives])
             rounding = 1 if scene.history.space == HOST else _ROUNDING
-            change.copy_size = (
-                -(-np.minimum(covered, scene.replay.size[blocks]) // rounding) * rounding
-            )
+            change.copy_size = -(-_covered(scene, blocks) // rounding) * rounding
             copy = ".clone()" if scene.history.space == TORCH_CUDA else ".copy()"
             remedy = f"keep a {copy} of the view instead"
             if about.view_repeats:
@@ -65,6 +61,21 @@ def _largest_first(scene: Scene) -> list[tuple[Description, int]]:
     system = tuple(folder + "/" for folder in scene.process.system_folders)
     described = [(about, scene.block_sizes[number]) for number, about in scene.descriptions.items()]
     return sorted(described, key=lambda pair: (-pair[1], pair[0].file.startswith(system)))
+
+
+def _covered(scene: Scene, blocks: Integers) -> Integers:
+    """What views cover of each. One that no look saw so gets the most of any from its stack."""
+    by_description = np.zeros(max(scene.descriptions) + 1, np.int64)
+    by_stack = np.zeros(len(scene.lines.stacks), np.int64)
+    for number, about in scene.descriptions.items():
+        by_description[number] = about.view_bytes
+        by_stack[about.stack] = max(by_stack[about.stack], about.view_bytes)
+    covered = np.minimum(by_stack[scene.blocks["stack"]], scene.replay.size)
+    seen = scene.sightings[by_description[scene.sightings["description"]] > 0]
+    seen = seen[seen["block"] >= 0]
+    covered[seen["block"]] = by_description[seen["description"]]
+    own: Integers = covered[blocks]
+    return own
 
 
 def _is_the_users(scene: Scene, about: Description) -> bool:

@@ -89,6 +89,16 @@ def test_views_of_blocks_of_several_sizes_from_one_stack(lab):
     assert "keeps 16.0 MiB from job.py:3 for each view of 1.0 MiB" in saving["text"]
 
 
+def test_each_view_is_priced_by_its_own_size(lab):
+    source = """
+        import numpy as np
+        def part(mib, length):
+            return np.empty(mib << 20, "u1")[:length]
+        kept = [part(*sizes) for sizes in [(33, 1024)] + [(32, 12 << 20)] * 8]
+        """
+    check(lab, source, "[:length]", "[:length].copy()", "view")
+
+
 def test_a_cycle_that_is_in_use_until_the_end_promises_nothing(lab):
     source = """
         import numpy as np

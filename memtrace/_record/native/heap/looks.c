@@ -35,7 +35,7 @@ typedef struct Schedule {
     Statement statement; /* of the followed allocation */
     Loose loose;
     int polls_left;
-    bool has_looked_at_exit;
+    int64_t live_at_exit; /* once that look is the latest */
 } Schedule;
 
 _Thread_local bool looks_are_barred;
@@ -64,7 +64,7 @@ static Loose pay_for_look(Schedule *schedule, Look reason, struct Due due, const
     Loose loose = look_and_write(schedule->recorder, reason, due.asking, to_beat);
     schedule->spent[due.need] += read_clock(CLOCK_THREAD_CPUTIME_ID) - start;
     schedule->written += loose.written;
-    schedule->has_looked_at_exit = false;
+    schedule->live_at_exit = 0;
     return loose;
 }
 
@@ -248,11 +248,11 @@ static void look_at_exit(Schedule *schedule)
     for (Space space = 0; space < SPACE_COUNT; space++)
         live += recorder->state.live[space];
     recorders_unlock();
-    if (schedule->has_looked_at_exit || live < (recorder->explain ? 1 : EXIT_BYTES) ||
-        !can_look_here())
+    bool is_news = 9 * live > 10 * schedule->live_at_exit;
+    if (!is_news || live < (recorder->explain ? 1 : EXIT_BYTES) || !can_look_here())
         return;
     look_and_write(recorder, LOOK_EXIT, (Asking){0}, NULL);
-    schedule->has_looked_at_exit = true;
+    schedule->live_at_exit = live;
 }
 
 static void on_finishing(Recorder *recorder, bool Py_UNUSED(is_whole_process))

@@ -17,11 +17,11 @@ typedef struct {
     Keeper keeper;
     Fields sum; /* of those that are not listed: their bytes, with their count as the address */
     uint32_t stack;
-    bool has_several_cycles;
 } Group;
 
 static VECTOR(Group) groups;
 static Table group_numbers;
+static Table cycles; /* by name: the last one seen, and in `size` how often that has changed */
 static Text text;
 
 static const char *const cause_names[] = {
@@ -97,7 +97,7 @@ static void describe(const Group *group)
         ADD("view_bytes=%" PRIu64 "%c", keeper->view_bytes, 0);
     if (keeper->view_repeats)
         ADD("view_repeats=1%c", 0);
-    if (group->has_several_cycles)
+    if (keeper->cycle && table_find(&cycles, path->text)->size > 1)
         ADD("several_cycles=1%c", 0);
     add_others(keeper);
 }
@@ -116,10 +116,13 @@ static uint32_t group_of(const Fields *block, const Keeper *keeper)
     Fields *known = scratch_entry(&group_numbers, hash_bytes(facts, sizeof facts));
     if (!known->id) {
         Fields sum = {.space = block->space, .device = block->device};
-        known->id = 1 + PUSH(groups, (Group){*keeper, sum, block->id, false});
+        known->id = 1 + PUSH(groups, (Group){*keeper, sum, block->id});
     }
-    Group *group = &groups.items[known->id - 1];
-    group->has_several_cycles |= group->keeper.cycle != keeper->cycle;
+    if (keeper->cycle) {
+        Fields *alike = scratch_entry(&cycles, keeper->path.text);
+        alike->size += alike->id != keeper->cycle;
+        alike->id = keeper->cycle;
+    }
     return known->id - 1;
 }
 
