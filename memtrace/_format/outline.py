@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+SUSPENDS = "yield"  # among the reads of a statement that yields or awaits
+
 
 class Statement(NamedTuple):
     """A statement without its values. A chain is a name with attributes and short keys after it."""
@@ -17,6 +19,7 @@ class Statement(NamedTuple):
     pins: Sequence[str] = ()  # those that a lambda can read later, or whose address may be taken
     blocks: Sequence[Sequence[Statement]] = ()  # body, else, finally, and each handler or case
     name: str = ""  # of a function or class, or the chain that an assignment calls
+    calls: Sequence[str] = ()  # the names of the functions that it calls at most once
 
     def walk(self, into_definitions: bool = True) -> Iterator[Statement]:
         """This statement and all inside it."""

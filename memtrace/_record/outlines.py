@@ -12,10 +12,11 @@ import linecache
 import os
 import re
 import warnings
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
-from memtrace._format.outline import Statement
+from memtrace._format.outline import SUSPENDS, Statement
 from memtrace._record import _core
 
 _MOST_SOURCE_BYTES = 500_000
@@ -93,6 +94,7 @@ def _statement(node: ast.stmt) -> Statement:
     name = ""
     if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
         parameters, names.binds, name = sorted(names.binds), {node.name}, node.name
+        names.pins |= _frozen_fields(node)
         blocks = [[Statement("parameters", 0, 0, [], parameters), *blocks[0]]]
     elif isinstance(node, ast.Assign | ast.AnnAssign | ast.Return) and isinstance(
         node.value, ast.Call
@@ -106,9 +108,17 @@ def _statement(node: ast.stmt) -> Statement:
     if any(map(_TAKES_ADDRESS.search, looped)):
         names.pins |= names.reads
     reads, binds, pins = (sorted(getattr(names, field)) for field in _CHAINS)
-    statement = Statement(kind, node.lineno, node.end_lineno or 0, reads, binds, pins, blocks, name)
+    once = [call for call, count in Counter(names.calls).items() if count == 1 and kind != "loop"]
+    lines = node.lineno, node.end_lineno or 0
+    statement = Statement(kind, *lines, reads, binds, pins, blocks, name, once)
     starts_on_header = bodies[0] and bodies[0][0].lineno == node.lineno
     return _as_one([statement]) if starts_on_header and not name else statement
+
+
+def _frozen_fields(node: ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef) -> set[str]:
+    header = " ".join(map(ast.unparse, [*node.decorator_list, *getattr(node, "bases", [])]))
+    fields = (_chain(part.target) for part in node.body if isinstance(part, ast.AnnAssign))
+    return {f".{field}" for field in fields} if re.search("frozen|NamedTuple", header) else set()
 
 
 def _chain(node: ast.AST) -> str | None:
@@ -131,12 +141,17 @@ class _Names(ast.NodeVisitor):
         self.reads: set[str] = set()
         self.binds: set[str] = set()
         self.pins: set[str] = set()
+        self.calls: list[str] = []
 
     def visit_fields(self, node: ast.AST) -> None:
         if isinstance(node, ast.Global | ast.Nonlocal):
             self.binds.update(node.names)
         elif isinstance(node, ast.ImportFrom):
             self.reads.update(f".{alias.name}" for alias in node.names)
+        elif isinstance(node, ast.Yield | ast.YieldFrom | ast.Await):
+            self.reads.add(SUSPENDS)
+        elif isinstance(node, ast.Call):
+            self.calls.append((_chain(node.func) or "").rpartition(".")[2])
         for child in ast.iter_child_nodes(node):
             if isinstance(node, ast.AugAssign) and child is node.target:
                 self.visit_chain(child, self.reads)
@@ -164,6 +179,7 @@ class _Names(ast.NodeVisitor):
         inner = _Names()
         inner.visit_fields(node)
         self.reads |= inner.reads
+        self.calls += 2 * inner.calls
         self.pins |= inner.pins | (inner.reads if is_deferred else set())
 
     def visit_deferred(self, node: ast.AST) -> None:

@@ -143,7 +143,7 @@ def test_an_outline_has_names_and_no_values(lab):
     reader = TraceFile(lab.file())
     list(reader.read())
     (outline,) = reader.recording.process.outlines
-    assert json.loads(outline)[1][1] == ["assign", 2, 2, ["str"], ["password"], [], [], ""]
+    assert json.loads(outline)[1][1] == ["assign", 2, 2, ["str"], ["password"], [], [], "", ["str"]]
     assert b"hunter2" not in lab.file().read_bytes()
 
 

@@ -12,7 +12,7 @@ from memtrace._analysis.savings.liveness import Variable
 from memtrace._analysis.savings.releases import Release, Releases, releasable_part
 from memtrace._analysis.savings.replay import Change
 from memtrace._analysis.savings.scene import Proposal, Scene
-from memtrace._analysis.savings.source import MODULE, Function
+from memtrace._analysis.savings.source import MODULE
 from memtrace._analysis.sets import is_among, unique
 from memtrace._read.events import Integers
 
@@ -86,7 +86,7 @@ def _proposal(scene: Scene, parts: list[_Part]) -> Proposal:
     end = np.concatenate([part.end for part in parts])
     largest = max(parts, key=lambda part: scene.replay.size[part.blocks].sum())
     release = max(parts, key=lambda part: part.release.site.frame.line).release
-    frame, function = release.site.frame, release.site.function
+    frame = release.site.frame
     variables = list({v.text: v for p in (largest, *parts) for v in p.release.variables}.values())
 
     line, name = scene.line(scene.blocks["stack"][largest.blocks[0]]), variables[0].text
@@ -96,7 +96,7 @@ def _proposal(scene: Scene, parts: list[_Part]) -> Proposal:
         if is_used
         else f"{name} ({frame.place}) is never used"
     )
-    text += f": {_deletion(variables, function)} {_place(release)}"
+    text += f": {_deletion(variables, release)} {_place(release)}"
     if scene.blocks["on_side_stream"][blocks].any():
         text += ", once the stream that uses it has finished"
     callers = {(v.text, site.frame.place): 0 for p in parts for v, site in p.release.callers}
@@ -109,10 +109,15 @@ def _proposal(scene: Scene, parts: list[_Part]) -> Proposal:
     return Proposal(change, cause, line, used_at, text, deletes=deletes)
 
 
-def _deletion(variables: list[Variable], function: Function) -> str:
+def _deletion(variables: list[Variable], release: Release) -> str:
     """Python for one line. An attribute may still be tested, and a name deleted further down."""
+    function = release.site.function
     is_module = function.name == MODULE
-    emptied = [v.text for v in variables if v.chain[-1][0] == "." or v.is_deleted_in(function)]
+    emptied = [
+        v.text
+        for v in variables
+        if v.chain[-1][0] == "." or v.is_deleted_in(function) or release.may_find_unbound(v)
+    ]
     deleted = [v.text for v in variables if v.text not in emptied]
     undeclared = [
         v.text

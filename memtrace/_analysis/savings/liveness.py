@@ -60,11 +60,11 @@ class Variable:
 
     def is_needed_after(self, sites: Sequence[Site | None]) -> bool:
         """Whether it is live after any of these running statements, or in the body of one."""
-        return any(
-            self.is_live_after(site.function, site.statement, False)
-            or any(map(self.is_read_by, list(site.statement.walk())[1:]))
-            for site in filter(None, sites)
-        )
+        return any(self.is_needed_from(s.function, s.statement) for s in filter(None, sites))
+
+    def is_needed_from(self, function: Function, statement: Statement) -> bool:
+        body = list(statement.walk())[1:]
+        return self.is_live_after(function, statement, False) or any(map(self.is_read_by, body))
 
     def is_named_by(self, statement: Statement) -> bool:
         """Whether the statement reads it itself, and not only through a function."""
@@ -102,7 +102,7 @@ class Variable:
         words = known | {step.lstrip(".") for step in self.chain[-2:]}
         new = set()
         for function in self.source.functions:
-            name = function.owner if function.name == "__init__" else function.name
+            name = function.called_as
             is_shadowed = len(self.chain) == 1 and self.text in function.locals
             if name in known or not words & function.words or (is_shadowed and not known):
                 continue
@@ -126,9 +126,12 @@ class Variable:
         if chain[-1][0] == ".":
             return chain[-1] in read
         container = chain[-2].lstrip(".")
-        return any(
-            step.lstrip(".") == container and (after == chain[-1] or after[0] != "[")
-            for step, after in zip(read, (*read[1:], "."), strict=True)
+        return (
+            chain[-1] in read
+            or any(  # the container may have other names
+                step.lstrip(".") == container and after[0] != "["
+                for step, after in zip(read, (*read[1:], "."), strict=True)
+            )
         )
 
 

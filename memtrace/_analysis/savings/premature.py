@@ -10,7 +10,7 @@ import numpy as np
 from memtrace._analysis.savings.liveness import Variable
 from memtrace._analysis.savings.replay import Change
 from memtrace._analysis.savings.scene import Proposal, Scene
-from memtrace._analysis.savings.source import Site, chain_of
+from memtrace._analysis.savings.source import Site, Source, chain_of
 from memtrace._analysis.sets import unique
 from memtrace._format.outline import Statement
 from memtrace._read.events import Integers
@@ -18,6 +18,7 @@ from memtrace._read.events import Integers
 # Calls that do nothing but make an array. One that holds no data yet can also be made later.
 _BLANK = ("empty", "zeros", "device_array", "ndarray")
 _FILLED = ("ones", "full", "eye", "identity", "arange", "linspace", "asarray", "array", "to_device")
+_OF_ARRAYS = (".shape", ".size", ".dtype", ".device")
 _MUTATORS = {".append", ".extend", ".insert", ".pop", ".remove", ".clear", ".update"}
 
 
@@ -88,8 +89,11 @@ def _proposal(scene: Scene, site: Site, group: Integers) -> Proposal | None:
             for stack in unique(blocks["stack"]).tolist()
             for frame in scene.frames(stack)[scene.frames(stack).index(site.frame) + 1 :]
         ]
-        is_read = variable.is_needed_after([site] if is_local else [site, *outer])
-        if is_read:
+        if variable.is_needed_after([site] if is_local else [site, *outer]):
+            return None
+        if len(chain) > 1 and any(
+            a.is_needed_after(outer) for a in _aliases(scene, blocks["stack"])
+        ):
             return None
         needs_binding = replaces or variable.is_deleted_in(function)
         text = f"{subject} is never used" + ": assign None there instead" * needs_binding
@@ -108,7 +112,7 @@ def _proposal(scene: Scene, site: Site, group: Integers) -> Proposal | None:
         return None
     target = site.following[len(passed)]
     skipped = scene.is_within(site.frame, statement.first, passed[-1].last)
-    if len(chain) > 1 or skipped[uses].any() or not _can_pass(statement, passed):
+    if len(chain) > 1 or skipped[uses].any() or not _can_pass(scene.source, statement, passed):
         return None
     used = [f for f in scene.frames(uses[0]) if f.function == site.frame.function]
     change = Change(group, scene.first_outside(skipped, start[group]), scene.replay.end[group])
@@ -118,13 +122,28 @@ def _proposal(scene: Scene, site: Site, group: Integers) -> Proposal | None:
     return Proposal(change, "early", line, (used or [scene.line(uses[0])])[0], text, needs=needs)
 
 
-def _can_pass(moved: Statement, passed: Sequence[Statement]) -> bool:
+def _aliases(scene: Scene, stacks: Integers) -> list[Variable]:
+    """The paths by which looks found these stacks' blocks, such as model.spare for self.spare."""
+    described = (about for about in scene.descriptions.values() if about.stack in stacks)
+    paths = {keeper.path for about in described for keeper in about.keepers}
+    return [Variable(scene.source, chain_of(path), None) for path in paths]
+
+
+def _can_pass(source: Source, moved: Statement, passed: Sequence[Statement]) -> bool:
     """Whether the assignment is sure to run below these statements, and makes the same array."""
     inputs = {chain_of(read)[0] for read in moved.reads}
+    if any(inputs & function.declared for function in source.functions):
+        return False
+    # Any call that is given `settings`, or is one of its methods, may change `settings.size`.
+    settings = {read for read in moved.reads if chain_of(read)[-1] not in _OF_ARRAYS}
+    owners = {chain_of(read)[0] for read in settings if chain_of(read)[1:]} - {
+        chain_of(moved.name)[0]
+    }
     for statement in passed:
         jumps = ("return", "jumps", *(() if statement.kind == "loop" else ("break", "continue")))
         for part in statement.walk(False):
             changed = [*part.binds, *(r for r in part.reads if chain_of(r)[-1] in _MUTATORS)]
+            changed += [r for r in part.reads if r not in settings and chain_of(r)[0] in owners]
             if part.kind in jumps or inputs & {chain_of(chain)[0] for chain in changed}:
                 return False
     return True

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from memtrace._analysis.keepers import Keeper
+from memtrace._analysis.savings.calls import is_needed_by_callers
 from memtrace._analysis.savings.liveness import Variable
 from memtrace._analysis.savings.source import MODULE, Chain, Function, Site, Source, chain_of
-from memtrace._format.outline import Statement
+from memtrace._format.outline import SUSPENDS, Statement
 from memtrace._read.frames import Frame
 
 
@@ -21,6 +22,20 @@ class Release:
     after: Statement
     first: int  # the lines from this one to the end of `after` run between the use and the release
     callers: list[tuple[Variable, Site]] = field(default_factory=list)  # that hold the block too
+
+    def may_find_unbound(self, variable: Variable) -> bool:
+        """Whether another call, or another pass, could get there without assigning it."""
+        site, last = self.site, self.after.last
+        around = [s for s in site.enclosing if s is not self.after and last <= s.last]
+        runs_once = site.function.name == MODULE and all(s.kind != "loop" for s in around)
+        if runs_once or not (variable.local_to or site.function.name == MODULE):
+            return False
+        blocks = [block for block, _ in site.path[: len(around) + 1]]
+        passed = [s for block in blocks for s in block if s.last <= last]
+        passed += [part for s in passed if s.kind == "with" and s.blocks for part in s.blocks[0]]
+        return not any(
+            map(variable.is_bound_by, [*around, *(s for s in passed if s.kind != "loop")])
+        )
 
 
 def releasable_part(source: Source, path: str) -> Chain:
@@ -50,7 +65,9 @@ class Releases:
 
     def _in_frame(self, depth: int, site: Site) -> Release | None:
         own: dict[str, Variable] = {}
-        callers = []
+        callers, aliases = [], []
+        # A caller can hand over an array or a list, but not an item of what it goes on holding.
+        held_here = {_within(k) for k in self._keepers if self._depth_of(k) == depth}
         for keeper in self._keepers:
             chain = releasable_part(self._source, keeper.path)
             home = self._depth_of(keeper)
@@ -61,12 +78,18 @@ class Releases:
                     return None
                 if home is None or home < depth:  # that function has returned by then
                     continue
-                if not (caller := self._passed_by(home, chain)):
+                if _within(keeper) not in held_here or not (caller := self._passed_by(home, chain)):
                     return None
                 callers.append(caller)
             elif variable := self._variable(depth, site, keeper, chain):
                 own.setdefault(chain[-1] if chain[-1][0] == "." else variable.text, variable)
-            elif len(chain) == 1 and home and (caller := self._passed_by(home, chain)):
+                aliases += [Variable(self._source, chain, None)] * (chain != variable.chain)
+            elif (
+                len(chain) == 1
+                and home
+                and _within(keeper) in held_here
+                and (caller := self._passed_by(home, chain))
+            ):
                 callers.append(caller)
             else:
                 return None
@@ -86,6 +109,8 @@ class Releases:
             for around in site.enclosing
         )
         if not is_named or any(self._must_stay(variable, depth) for variable in variables):
+            return None
+        if any(a.is_pinned or is_needed_by_callers(a, self._sites[depth:]) for a in aliases):
             return None
         return _first_place(site, variables, callers)
 
@@ -131,9 +156,14 @@ class Releases:
         callers = [] if variable.local_to else list(filter(None, self._sites[depth + 1 :]))
         return (
             variable.is_pinned
-            or variable.is_needed_after(callers)
+            or is_needed_by_callers(variable, self._sites[depth:])
             or any(variable.is_named_by(site.statement) for site in callers)
         )
+
+
+def _within(keeper: Keeper) -> Chain:
+    """The steps from its name to the block."""
+    return chain_of(keeper.path)[1:]
 
 
 def _first_place(
@@ -143,6 +173,8 @@ def _first_place(
     first = site.statement.first
     for statement in site.onwards():
         first = min(first, statement.first)
+        if any(SUSPENDS in part.reads for part in statement.walk(False)):
+            return None  # others would run first, and make their peak
         is_around = any(statement is around for around in site.enclosing)
         rebinds = any(v.is_bound_by(part) for v in variables for part in statement.walk(False))
         if statement.kind in ("return", "break", "continue", "jumps") or (

@@ -33,6 +33,10 @@ class Function:
     body: Sequence[Statement]
     owner: str = ""  # the class of a method
 
+    @property
+    def called_as(self) -> str:
+        return self.owner if self.name == "__init__" else self.name
+
     def statements(self, into_definitions: bool = False) -> Iterator[Statement]:
         for statement in self.body:
             yield from statement.walk(into_definitions)
@@ -120,6 +124,16 @@ class Source:
         return None
 
     @cached_property
+    def mentions(self) -> dict[str, list[tuple[Function, Statement]]]:
+        """The statements that read each name or attribute, and so may call it."""
+        found: dict[str, list[tuple[Function, Statement]]] = {}
+        for function in (*self.modules.values(), *self.functions):
+            for statement in function.statements():
+                for name in {chain_of(read)[-1].lstrip(".") for read in statement.reads}:
+                    found.setdefault(name, []).append((function, statement))
+        return found
+
+    @cached_property
     def assigned_attributes(self) -> set[str]:
         """Those that the user's code assigns somewhere, and that so can be assigned."""
         statements = (s for module in self.modules.values() for s in module.statements(True))
@@ -146,12 +160,13 @@ def _find(
     return None
 
 
-def _block(rows: list[Any]) -> list[Statement]:
+def _block(rows: Sequence[Any]) -> list[Statement]:
     """Raises TypeError or ValueError if the rows are no statements."""
     block = []
-    for kind, first, last, *chains, blocks, name in rows:
-        reads, binds, pins = ([str(chain) for chain in field if chain] for field in chains)
-        inner = [_block(rows) for rows in blocks]
-        lines = int(first), int(last)
-        block.append(Statement(str(kind), *lines, reads, binds, pins, inner, str(name)))
+    for row in (Statement(*row) for row in rows):
+        chains = (row.reads, row.binds, row.pins, row.calls)
+        reads, binds, pins, calls = ([str(chain) for chain in field if chain] for field in chains)
+        inner = [_block(rows) for rows in row.blocks]
+        head = str(row.kind), int(row.first), int(row.last)
+        block.append(Statement(*head, reads, binds, pins, inner, str(row.name), calls))
     return block

@@ -212,6 +212,32 @@ ADVISED = {
         """,
         ["total (job.py:2) is not needed before job.py:4: move it down to just above that line"],
     ),
+    "a method that is called once": (
+        """
+        class Sim:
+            def run(self):
+                launch(self.grid)
+                ones(64)
+        sim = Sim()
+        sim.grid = ones(16)
+        sim.run()
+        """,
+        ["self.grid is last used at job.py:4: set self.grid = None after that line"],
+    ),
+    "unbound in another call": (
+        """
+        def main(count):
+            for _ in range(count):
+                raw = ones(16)
+            if count:
+                launch(raw)
+            if count:
+                print(raw.shape)
+            ones(64)
+        main(1), main(0)
+        """,
+        ["raw is last used at job.py:6: set raw = None after the if that spans lines 7 to 8"],
+    ),
     "an unused attribute": (
         """
         def buffer():
@@ -261,6 +287,14 @@ def test_a_stream_of_its_own_must_finish_first(lab):
     ]
 
 
+SIM = """class Sim:
+    def __init__(self):
+        self.x = ones(16)
+    def run(self, n):
+        launch(self.x)
+        return ones(n).size
+sim = Sim()
+"""
 # In each, x is alive and idle at the peak.
 NOT_ADVISED = {
     "used later": "x = ones(16)\nPEAK\nlaunch(x)",
@@ -285,6 +319,22 @@ NOT_ADVISED = {
     "caller's body": "x = ones(16)\ndef f():\n    launch(x)\n    PEAK\nif not f():\n    print(x.size)",
     "caught failure": "x = ones(16)\nPEAK\ntry:\n    ones(1 << 20)\nexcept MemoryError:\n    pass",
     "size changes": "n = 16 << 20\nx = cp.empty(n, 'u1')\nn += 1\nPEAK\nlaunch(x)",
+    "called twice": f"{SIM}sim.run(8)\nsim.run(64)",
+    "called twice in a statement": f"{SIM}sim.run(8), sim.run(64)",
+    "called in a comprehension": f"{SIM}[sim.run(n) for n in (8, 64)]",
+    "passed as a value": "x = ones(16)\ndef run(n):\n    launch(x)\n    return ones(n).size\nsorted((8, 64), key=run)",
+    "called by a loop's test": f"{SIM}sizes = [64, 8]\nwhile sim.run(sizes.pop()) < 9 << 20:\n    pass",
+    "called twice through another": f"{SIM}def go(n):\n    sim.run(n)\ngo(8)\ngo(64)",
+    "read between two calls": "class A:\n    def step(self, n):\n        self.x = ones(16)\n        ones(n)\na = A()\na.step(1)\nprint(a.x.size)\na.step(64)",
+    "a dict of the caller's": "def f(d):\n    launch(d['x'])\n    PEAK\ndef main():\n    e = {'x': ones(16)}\n    f(e)\n    print(*e)\nmain()",
+    "getattr": "class A:\n    def __init__(self):\n        self.x = ones(16)\na = A()\nPEAK\ngetattr(a, 'x').size",
+    "vars": "class A:\n    def __init__(self):\n        self.x = cp.empty(16 << 20, 'u1')\na = A()\nPEAK\nvars(a)['x'].size",
+    "frozen": "import dataclasses\n@dataclasses.dataclass(frozen=True)\nclass A:\n    x: object\ncp.x = a = A(ones(16))\nlaunch(a.x)\nPEAK",
+    "yield": "def f():\n    x = ones(16)\n    yield compute(x, mib=1)\nfor y in f():\n    PEAK",
+    "decorator": "def f(x):\n    launch(x)\n    PEAK\ndef wrapper(*args):\n    f(*args)\nwrapper(ones(16))",
+    "default": "def f(x=ones(16)):\n    launch(x)\n    PEAK\nf()",
+    "a method changes the size": "class A:\n    n = 16 << 20\n    def refine(self):\n        self.n *= 2\na = A()\nx = cp.empty(a.n, 'u1')\na.refine()\nPEAK\nlaunch(x)",
+    "a function changes the size": "n = 16 << 20\ndef refine():\n    global n\n    n *= 2\nx = cp.empty(n, 'u1')\nrefine()\nPEAK\nlaunch(x)",
     "little gain": "x = ones(1)\nPEAK",
 }
 
