@@ -102,7 +102,8 @@ HEALTHY = {
 @pytest.mark.parametrize("flags", [[], ["--explain"]])
 @pytest.mark.parametrize("name", HEALTHY)
 def test_what_is_in_use_to_the_end_is_no_finding(lab, name, flags):
-    process = lab.trace("import functools, numpy as np" + textwrap.dedent(HEALTHY[name]), *flags)
+    source = "import functools, gc, numpy as np; gc.disable()" + textwrap.dedent(HEALTHY[name])
+    process = lab.trace(source, *flags)
     assert process["spaces"]["Host"]["kept_at_exit"][0]["bytes"] >= 64 * MIB
     assert " Peaks " not in lab.text()  # the title that parts the overview from any findings
 
