@@ -129,7 +129,8 @@ def survey(
             if len(processes) > 1:
                 steps = read_with_steps(analysis, file)
             else:
-                analysis, steps = analysis.read(), {}
+                steps = {}
+                analysis.read()
             result = analysis.result(rereads=bool(each) or len(members) < _ANALYSES_KEPT)
             if each:
                 each(result)

@@ -94,7 +94,8 @@ def _statement(node: ast.stmt) -> Statement:
     name = ""
     if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
         parameters, names.binds, name = sorted(names.binds), {node.name}, node.name
-        names.pins |= _frozen_fields(node)
+        if isinstance(node, ast.ClassDef):
+            names.pins |= _frozen_fields(node)
         blocks = [[Statement("parameters", 0, 0, [], parameters), *blocks[0]]]
     elif isinstance(node, ast.Assign | ast.AnnAssign | ast.Return) and isinstance(
         node.value, ast.Call
@@ -115,8 +116,8 @@ def _statement(node: ast.stmt) -> Statement:
     return _as_one([statement]) if starts_on_header and not name else statement
 
 
-def _frozen_fields(node: ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef) -> set[str]:
-    header = " ".join(map(ast.unparse, [*node.decorator_list, *getattr(node, "bases", [])]))
+def _frozen_fields(node: ast.ClassDef) -> set[str]:
+    header = " ".join(map(ast.unparse, [*node.decorator_list, *node.bases]))
     fields = (_chain(part.target) for part in node.body if isinstance(part, ast.AnnAssign))
     return {f".{field}" for field in fields} if re.search("frozen|NamedTuple", header) else set()
 

@@ -26,15 +26,17 @@ _ROUNDING = 512  # of CuPy's and PyTorch's blocks
 
 
 def proposals(scene: Scene) -> Iterator[Proposal]:
-    found: dict[tuple[Frame, str], dict[int, tuple[Description, int]]] = defaultdict(dict)
+    found: dict[tuple[Frame, str], list[tuple[Description, int]]] = defaultdict(list)
     for about, size in _largest_first(scene):
         if about.cause in CAUSES and _is_the_users(scene, about):
-            found[scene.line(about.stack), about.cause].setdefault(about.stack, (about, size))
-    for (line, cause), by_stack in found.items():
-        lives = [_shortened(scene, stack, cause) for stack in by_stack]
+            found[scene.line(about.stack), about.cause].append((about, size))
+    copy_sizes = _copy_sizes(scene)
+    for (line, cause), described in found.items():
+        stacks = dict.fromkeys(about.stack for about, _ in described)
+        lives = [_shortened(scene, stack, cause) for stack in stacks]
         blocks, end = (np.concatenate(column) for column in zip(*lives, strict=True))
         change = Change(blocks, scene.replay.start[blocks], end)
-        about, size = next(iter(by_stack.values()))
+        about, size = described[0]
         if not len(blocks):
             continue
         text = (
@@ -42,8 +44,7 @@ def proposals(scene: Scene) -> Iterator[Proposal]:
             " or call gc.collect() each time that it is dropped"
         )
         if cause == "view":
-            rounding = 1 if scene.history.space == HOST else _ROUNDING
-            change.copy_size = -(-_covered(scene, blocks) // rounding) * rounding
+            change.copy_size = copy_sizes[blocks]
             copy = ".clone()" if scene.history.space == TORCH_CUDA else ".copy()"
             remedy = f"keep a {copy} of the view instead"
             if about.view_repeats:
@@ -63,9 +64,9 @@ def _largest_first(scene: Scene) -> list[tuple[Description, int]]:
     return sorted(described, key=lambda pair: (-pair[1], pair[0].file.startswith(system)))
 
 
-def _covered(scene: Scene, blocks: Integers) -> Integers:
-    """What views cover of each. One that no look saw so gets the most of any from its stack."""
-    by_description = np.zeros(max(scene.descriptions) + 1, np.int64)
+def _copy_sizes(scene: Scene) -> Integers:
+    """For what views cover of each block. One that no look saw so gets the most of its stack."""
+    by_description = np.zeros(max(scene.descriptions, default=0) + 1, np.int64)
     by_stack = np.zeros(len(scene.lines.stacks), np.int64)
     for number, about in scene.descriptions.items():
         by_description[number] = about.view_bytes
@@ -74,8 +75,9 @@ def _covered(scene: Scene, blocks: Integers) -> Integers:
     seen = scene.sightings[by_description[scene.sightings["description"]] > 0]
     seen = seen[seen["block"] >= 0]
     covered[seen["block"]] = by_description[seen["description"]]
-    own: Integers = covered[blocks]
-    return own
+    rounding = 1 if scene.history.space == HOST else _ROUNDING
+    sizes: Integers = -(-covered // rounding) * rounding
+    return sizes
 
 
 def _is_the_users(scene: Scene, about: Description) -> bool:

@@ -123,15 +123,12 @@ class Variable:
             return True
         if len(chain) == 1:  # another module reaches a global as an attribute
             return read[0] == chain[0] or (not self.local_to and f".{chain[0]}" in read)
-        if chain[-1][0] == ".":
-            return chain[-1] in read
+        if chain[-1] in read:  # its owner may have other names
+            return True
         container = chain[-2].lstrip(".")
-        return (
-            chain[-1] in read
-            or any(  # the container may have other names
-                step.lstrip(".") == container and after[0] != "["
-                for step, after in zip(read, (*read[1:], "."), strict=True)
-            )
+        return chain[-1][0] != "." and any(
+            step.lstrip(".") == container and after[0] != "["
+            for step, after in zip(read, (*read[1:], "."), strict=True)
         )
 
 

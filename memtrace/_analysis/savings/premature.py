@@ -136,9 +136,8 @@ def _can_pass(source: Source, moved: Statement, passed: Sequence[Statement]) -> 
         return False
     # Any call that is given `settings`, or is one of its methods, may change `settings.size`.
     settings = {read for read in moved.reads if chain_of(read)[-1] not in _OF_ARRAYS}
-    owners = {chain_of(read)[0] for read in settings if chain_of(read)[1:]} - {
-        chain_of(moved.name)[0]
-    }
+    owners = {chain_of(read)[0] for read in settings if chain_of(read)[1:]}
+    owners.discard(chain_of(moved.name)[0])
     for statement in passed:
         jumps = ("return", "jumps", *(() if statement.kind == "loop" else ("break", "continue")))
         for part in statement.walk(False):

@@ -66,8 +66,6 @@ class Releases:
     def _in_frame(self, depth: int, site: Site) -> Release | None:
         own: dict[str, Variable] = {}
         callers, aliases = [], []
-        # A caller can hand over an array or a list, but not an item of what it goes on holding.
-        held_here = {_within(k) for k in self._keepers if self._depth_of(k) == depth}
         for keeper in self._keepers:
             chain = releasable_part(self._source, keeper.path)
             home = self._depth_of(keeper)
@@ -78,18 +76,14 @@ class Releases:
                     return None
                 if home is None or home < depth:  # that function has returned by then
                     continue
-                if _within(keeper) not in held_here or not (caller := self._passed_by(home, chain)):
+                if not (caller := self._passed_by(home, keeper, depth)):
                     return None
                 callers.append(caller)
             elif variable := self._variable(depth, site, keeper, chain):
                 own.setdefault(chain[-1] if chain[-1][0] == "." else variable.text, variable)
-                aliases += [Variable(self._source, chain, None)] * (chain != variable.chain)
-            elif (
-                len(chain) == 1
-                and home
-                and _within(keeper) in held_here
-                and (caller := self._passed_by(home, chain))
-            ):
+                if chain != variable.chain:
+                    aliases.append(Variable(self._source, chain, None))
+            elif len(chain) == 1 and home and (caller := self._passed_by(home, keeper, depth)):
                 callers.append(caller)
             else:
                 return None
@@ -141,9 +135,12 @@ class Releases:
                 return Variable(self._source, other[: other.index(chain[-1], 1) + 1], None)
         return None
 
-    def _passed_by(self, depth: int, chain: Chain) -> tuple[Variable, Site] | None:
+    def _passed_by(self, depth: int, keeper: Keeper, callee: int) -> tuple[Variable, Site] | None:
         """A caller's variable, if the caller passes it on and has no more need of it."""
-        site = self._sites[depth]
+        # It can hand over an array or a list, but not an item of what it goes on holding.
+        if all(_within(k) != _within(keeper) for k in self._keepers if self._depth_of(k) == callee):
+            return None
+        site, chain = self._sites[depth], chain_of(keeper.path)[:1]
         if not site or site.statement.blocks or chain[0] not in site.statement.reads:
             return None
         is_local = chain[0] in site.function.locals
