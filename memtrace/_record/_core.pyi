@@ -131,7 +131,7 @@ def heap_look(recorder: Recorder, /) -> bool:
     """Looks at the heap now. False if it could not: inside the collector, or without memory."""
 
 def heap_look_at_exit() -> None:
-    """Takes each trace's last look now. Another follows only if a tenth more is live by then."""
+    """Takes each trace's last look now. Another follows only if a ninth more is live by then."""
 
 def heap_prepare(gc_callbacks: object, library_marks: tuple[str, ...], /) -> None:
     """A file whose name contains one of the marks is a library's."""
