@@ -110,3 +110,7 @@ def compile_library(source, target, *flags):
     environment = {k: v for k, v in os.environ.items() if k != "LD_PRELOAD"}
     subprocess.run([*command, source, "-o", target, "-ldl"], check=True, env=environment)
     return target
+
+
+def kept_facts(groups):
+    return [(g["line"], g["bytes"] // MIB, g["count"], g["cause"]) for g in groups]

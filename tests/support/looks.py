@@ -71,3 +71,8 @@ def looks_in(path):
             looks.append(Look(id, blocks, wanted))
             blocks, wanted = [], None
     return looks
+
+
+def answers(look, count):
+    blocks = [look.of_kib(kib) for kib in range(1, count + 1)]
+    return [(b.cause, b.path, b.function) if b.function else (b.cause, b.path) for b in blocks]

@@ -136,3 +136,13 @@ def test_a_huge_heap_is_looked_at_only_if_asked_for(lab, flags):
     """
     assert (EXIT in [look.reason for look in looks_of(lab, source, *flags)]) == bool(flags)
     assert ("millions of objects" in lab.text()) != bool(flags)
+
+
+def test_a_failure_tells_the_array_that_was_wanted(look_at):
+    look = look_at("""
+        try:
+            xp.empty((1 << 20, 3, 1 << 25), "c8")
+        except MemoryError:
+            pass
+    """)
+    assert look.wanted == {"shape": "1048576,3,33554432", "dtype": "complex64"}

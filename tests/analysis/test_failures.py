@@ -1,0 +1,68 @@
+"""What the summary answers when an allocation fails."""
+
+import pytest
+
+RETRY = """
+    import cupy as cp
+    cp.get_default_memory_pool().set_limit(1024 << 20)
+    def process(mib):
+        inputs = cp.empty(mib << 20, "u1")
+        hidden = cp.empty_like(inputs)
+        outputs = [cp.empty_like(hidden), 1]
+    try:
+        process(400)
+    except MemoryError:
+        {}
+"""
+
+
+@pytest.mark.cupy
+def test_out_of_memory_is_answered_with_what_can_be_freed(lab):
+    process = lab.trace(RETRY.format("process(200)"), status=1)
+    assert process["died_of_memory"]
+    for text in (lab.text(), " ".join(lab.result.stderr.replace("memtrace:", "").split())):
+        assert (
+            "It wanted a (209715200,) uint8 array for cp.empty_like(inputs). It fell 176.0 MiB short."
+            in text
+        )
+        assert (
+            "400.0 MiB as (419430400,) uint8, kept by an exception's traceback: inputs in process"
+            in text
+        )
+        assert "Retry after the except block has ended" in text
+        assert (
+            "That frees up to 800.0 MiB, which is enough for this allocation: the limit need not rise."
+            in text
+        )
+        assert "set_limit() or" not in text
+
+
+@pytest.mark.cupy
+def test_the_fatal_failure_and_its_remedy_come_first(lab):
+    source = """
+        import contextlib, cupy as cp
+        cp.get_default_memory_pool().set_limit(200 << 20)
+        with contextlib.suppress(MemoryError):
+            cp.empty(1 << 30, "u1")
+        weights, rows = cp.empty(16 << 20, "u1"), []
+        while True:
+            rows.append(cp.empty((1024, 1024), "f4")[0])
+    """
+    lab.trace(source, status=1)
+    text = lab.text()
+    in_order = [
+        "the last ended the program job.py:7 failed to get 4.0 MiB",
+        "184.0 MiB from job.py:7 is kept by rows[*]: views of 4.0 KiB keep 4.0 MiB each. A view",
+        "That frees up to 183.8 MiB",
+        "Held then",
+        "Earlier, job.py:4 failed to get 1024.0 MiB",
+    ]
+    assert sorted(in_order, key=text.index) == in_order
+    assert "keeps growing" not in text
+
+
+@pytest.mark.cupy
+def test_the_limit_is_the_advice_where_nothing_can_be_freed(lab):
+    assert not lab.trace(RETRY.format("pass"))["died_of_memory"]
+    assert "It wanted a (419430400,) uint8 array for cp.empty_like(hidden)." in lab.text()
+    assert "If all that was held is needed, pool.set_limit() or" in lab.text()
