@@ -62,6 +62,21 @@ def test_the_fatal_failure_and_its_remedy_come_first(lab):
 
 
 @pytest.mark.cupy
+@pytest.mark.parametrize(("earlier", "peak_table"), [(1, False), (192, True)])
+def test_the_peak_gets_a_table_only_if_it_differs_from_the_fatal_failure(lab, earlier, peak_table):
+    source = f"""
+        import cupy as cp
+        cp.get_default_memory_pool().set_limit(200 << 20)
+        cp.empty({earlier} << 20, "u1")
+        weights = cp.empty(128 << 20, "u1")
+        gradients = cp.empty_like(weights)
+    """
+    lab.trace(source, status=1)
+    assert "Held then Line Source Calls 128.0 MiB job.py:4" in lab.text()
+    assert ("Cuda: who holds the peak" in lab.text()) == peak_table
+
+
+@pytest.mark.cupy
 def test_the_limit_is_the_advice_where_nothing_can_be_freed(lab):
     assert not lab.trace(RETRY.format("pass"))["died_of_memory"]
     assert "It wanted a (419430400,) uint8 array for cp.empty_like(hidden)." in lab.text()

@@ -21,10 +21,23 @@ def sections(result: Result, detail: Detail) -> Iterator[Section]:
         table = holder_table({"At peak": result.gpu.at_peak}, detail)
         yield Section(_title(result, "Gpu", result.gpu), [table])
     for space in spaces:
-        yield _section(result, space.name, space, detail, space)
+        if not _is_as_at_failure(result, space):
+            yield _section(result, space.name, space, detail, space)
         yield from _within_package(space, detail)
         for device, part in space.devices.items() if len(result.devices) > 1 else ():
             yield _section(result, f"{space.name} on GPU {device}", part, detail)
+
+
+def _is_as_at_failure(result: Result, space: Space) -> bool:
+    """Whether the table under the failure that ended the program says it all."""
+    failures = result.failures
+    if not failures.last_was_fatal or failures.latest[-1].space != space.name:
+        return False
+    at_failure, at_peak, at_exit = (
+        {holder.line: holder.bytes for holder in holders}
+        for holders in (failures.holders, space.at_peak, space.at_exit)
+    )
+    return at_failure == at_peak == at_exit
 
 
 def _title(result: Result, name: str, holdings: Holdings) -> str:
