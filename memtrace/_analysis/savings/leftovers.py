@@ -30,6 +30,8 @@ def proposals(scene: Scene) -> Iterator[Proposal]:
     for about, size in _largest_first(scene):
         if about.cause in CAUSES and _is_the_users(scene, about):
             found[scene.line(about.stack), about.cause].append((about, size))
+    if not found:
+        return
     copy_sizes = _copy_sizes(scene)
     for (line, cause), described in found.items():
         stacks = dict.fromkeys(about.stack for about, _ in described)
@@ -65,8 +67,8 @@ def _largest_first(scene: Scene) -> list[tuple[Description, int]]:
 
 
 def _copy_sizes(scene: Scene) -> Integers:
-    """For what views cover of each block. One that no look saw so gets the most of its stack."""
-    by_description = np.zeros(max(scene.descriptions, default=0) + 1, np.int64)
+    """By block: a copy of what its views cover, or if unseen, the largest from its stack."""
+    by_description = np.zeros(max(scene.descriptions) + 1, np.int64)
     by_stack = np.zeros(len(scene.lines.stacks), np.int64)
     for number, about in scene.descriptions.items():
         by_description[number] = about.view_bytes
