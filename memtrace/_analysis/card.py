@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,13 +14,13 @@ from memtrace._analysis.pools import NewSegments
 from memtrace._format.layout import CUDA, FOREIGN, GPU_SPACES, LIVE, RESERVED, Gauge, Kind
 from memtrace._read.events import Events, Integers
 from memtrace._read.frames import Frame
+from memtrace._struct import Struct
 from memtrace._units import MIB
 
 PAGE = 2 * MIB
 
 
-@dataclass
-class Card:
+class Card(Struct):
     """The samples of one GPU that are worth showing."""
 
     device: int

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import NamedTuple
 
 from memtrace._analysis.matching import pair_lines
 from memtrace._format.layout import GPU, GPU_NAMES
 from memtrace._read.frames import Frame
+from memtrace._struct import Struct
 from memtrace._units import MIB
 
 _NO_MEMORY = "The program died of a lack of memory"
@@ -21,8 +22,7 @@ class Peak(NamedTuple):
     process: str = ""  # its name, in a job
 
 
-@dataclass
-class Run:
+class Run(Struct):
     """As much of a run as a saved summary also has."""
 
     name: str
@@ -55,8 +55,7 @@ class LineChange(NamedTuple):
     after: int
 
 
-@dataclass(frozen=True)
-class SpaceChange:
+class SpaceChange(Struct, frozen=True):
     """One space in both runs."""
 
     before: Peak
@@ -66,8 +65,7 @@ class SpaceChange:
     exceeds: bool  # the allowance
 
 
-@dataclass(frozen=True)
-class Comparison:
+class Comparison(Struct, frozen=True):
     """The result of `memtrace compare`."""
 
     spaces: dict[str, SpaceChange]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from memtrace._analysis.lines import Lines
 from memtrace._format.layout import DIRECTIONS, SPACE_BITS, Kind
 from memtrace._read.events import Events, Integers
 from memtrace._read.frames import Frame
+from memtrace._struct import Struct
 
 _UP, _DOWN = DIRECTIONS.index("HtoD"), DIRECTIONS.index("DtoH")
 _MEMORIES = ("device", "managed", "pinned", "pageable")  # by space
@@ -19,8 +19,7 @@ _LEAST_TRIP_BYTES = 1024
 _DOWNLOADS_REMEMBERED = 4096
 
 
-@dataclass
-class Copies:
+class Copies(Struct):
     """All copies of one line along one route."""
 
     line: Frame
@@ -40,8 +39,7 @@ class Copies:
         return self.timed_bytes * 1e9 / self.nanoseconds if self.nanoseconds else None
 
 
-@dataclass
-class RoundTrip:
+class RoundTrip(Struct):
     """Downloads that were followed by an upload of the same size."""
 
     down: Frame

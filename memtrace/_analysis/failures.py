@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import NamedTuple
 
 import numpy as np
@@ -25,12 +25,12 @@ from memtrace._format.layout import (
 from memtrace._read.events import Events
 from memtrace._read.frames import Frame
 from memtrace._read.reader import Reader
+from memtrace._struct import Struct
 
 _MOST_LISTED = 10_000
 
 
-@dataclass
-class Failure:
+class Failure(Struct):
     """One failed allocation, with the levels of its space on its device."""
 
     line: Frame
@@ -56,8 +56,7 @@ class Neighbour(NamedTuple):
     cache: int
 
 
-@dataclass(frozen=True)
-class Failures:
+class Failures(Struct, frozen=True):
     """The failures of a process, and more about the last."""
 
     latest: list[Failure]  # oldest first

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from memtrace._analysis.accounts import Accounts
 from memtrace._analysis.holders import Holdings, holdings_of
@@ -11,8 +11,7 @@ from memtrace._format.layout import GPU_SPACES, RESERVED, Kind
 from memtrace._read.events import Events
 
 
-@dataclass(frozen=True)
-class Gpu(Holdings):
+class Gpu(Holdings, frozen=True):
     """Cuda, TorchCuda and NumbaCuda together."""
 
     reserved_peak: int

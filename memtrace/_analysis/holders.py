@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import zip_longest
 from typing import NamedTuple
@@ -15,6 +14,7 @@ from memtrace._analysis.levels import Account
 from memtrace._analysis.lines import NO_STACK, Lines, Stack
 from memtrace._read.events import Integers
 from memtrace._read.frames import Frame
+from memtrace._struct import Struct
 
 
 class Share(NamedTuple):
@@ -25,8 +25,7 @@ class Share(NamedTuple):
     count: int | None  # type: ignore[assignment]
 
 
-@dataclass(frozen=True)
-class Holder:
+class Holder(Struct, frozen=True):
     """A line of the user's own code, and the blocks that it holds."""
 
     line: Frame
@@ -57,8 +56,7 @@ class Holder:
         return _by_line(share._replace(stack=stack) for stack, share in within if stack)
 
 
-@dataclass(frozen=True)
-class Holdings:
+class Holdings(Struct, frozen=True):
     """How high an account rose and where it ended, with its holders then, largest first."""
 
     peak: int

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ from memtrace._read.events import Events, Integers, distinct
 from memtrace._read.frames import Frame
 from memtrace._read.process import number_in
 from memtrace._read.reader import Reader
+from memtrace._struct import Struct
 
 Shape = tuple[int, ...]
 
@@ -36,8 +37,7 @@ class Keeper(NamedTuple):
     file: str
 
 
-@dataclass(frozen=True)
-class Description:
+class Description(Struct, frozen=True):
     """What a look found out about a block. docs/trace.md has the keys."""
 
     stack: int
@@ -77,8 +77,7 @@ def parse_description(keys: list[tuple[str, str]]) -> Description:
     )
 
 
-@dataclass(frozen=True)
-class Kept:
+class Kept(Struct, frozen=True):
     """The blocks of one line that are kept alike. Shape and dtype are None where they differ."""
 
     line: Frame

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 from memtrace._analysis.failures import Failure
 from memtrace._analysis.keepers import Kept
 from memtrace._analysis.spaces import Space
+from memtrace._struct import Struct
 from memtrace._units import MIB
 
 _LEAST_SHARE = 50  # a fiftieth of the peak
@@ -15,8 +15,7 @@ _LEAST_CACHED = 3
 _ARROW = " \N{RIGHTWARDS ARROW} "
 
 
-@dataclass(frozen=True)
-class Leak:
+class Leak(Struct, frozen=True):
     """A kept group that is worth acting on, at the moment when it was largest."""
 
     kept: Kept

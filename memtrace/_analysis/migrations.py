@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,10 +10,10 @@ from memtrace._analysis.lines import Lines
 from memtrace._format.layout import CUDA, CUDA_UVM, HOST, Kind
 from memtrace._read.events import Events, Mask
 from memtrace._read.frames import Frame
+from memtrace._struct import Struct
 
 
-@dataclass
-class Migrations:
+class Migrations(Struct):
     """All migrations of one line's blocks, in bytes."""
 
     line: Frame

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 
 from memtrace._format.layout import CUDA, NUMBA_CUDA, TORCH_CUDA, Gauge
+from memtrace._struct import Struct
 from memtrace._units import MIB
 
 _LIBRARIES = {CUDA: "cupy", TORCH_CUDA: "torch", NUMBA_CUDA: "numba"}
@@ -14,8 +15,7 @@ _LIBRARIES = {CUDA: "cupy", TORCH_CUDA: "torch", NUMBA_CUDA: "numba"}
 _SMALL_FOREIGN = 256 * MIB
 
 
-@dataclass(frozen=True)
-class DriverSample:
+class DriverSample(Struct, frozen=True):
     """What nvidia-smi would have shown at one moment, and the levels then."""
 
     bytes: int

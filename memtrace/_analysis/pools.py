@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from memtrace._analysis.accounts import Accounts
@@ -13,12 +11,12 @@ from memtrace._format.layout import GPU_SPACES, LIVE, RESERVED
 from memtrace._read.events import Events, Integers
 from memtrace._read.frames import Frame
 from memtrace._read.process import Process
+from memtrace._struct import Struct
 
 _NOTABLE_SHARE = 8  # an allocation of an eighth of the peak shows that the program goes on
 
 
-@dataclass(frozen=True)
-class Pool:
+class Pool(Struct, frozen=True):
     """The reserves of one space."""
 
     peak: int

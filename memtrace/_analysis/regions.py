@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -11,10 +10,10 @@ import numpy as np
 from memtrace._format.layout import Kind
 from memtrace._read.events import Events, signed
 from memtrace._read.reader import Reader
+from memtrace._struct import Struct
 
 
-@dataclass(frozen=True)
-class Region:
+class Region(Struct, frozen=True):
     """All visits to the regions of one name."""
 
     name: str

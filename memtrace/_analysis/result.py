@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import NamedTuple
 
 from memtrace._analysis.card import Card
@@ -19,6 +19,7 @@ from memtrace._analysis.splits import Split
 from memtrace._analysis.tasks import Task
 from memtrace._format.layout import GPU, GPU_NAMES
 from memtrace._read.reader import Recording
+from memtrace._struct import Struct
 
 
 class Advice(NamedTuple):
@@ -30,8 +31,7 @@ class Advice(NamedTuple):
     answers_failure: bool = False  # whether it is about the last failure
 
 
-@dataclass
-class Result:
+class Result(Struct):
     """Sizes are bytes, and times are nanoseconds since the trace began."""
 
     recording: Recording

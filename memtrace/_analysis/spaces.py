@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from memtrace._analysis.accounts import Accounts
 from memtrace._analysis.growth import Growth
 from memtrace._analysis.holders import Holdings, holdings_of
@@ -17,8 +15,7 @@ from memtrace._read.frames import Frame
 from memtrace._units import MIB
 
 
-@dataclass(frozen=True)
-class Space(Holdings):
+class Space(Holdings, frozen=True):
     """The live bytes of a space."""
 
     name: str

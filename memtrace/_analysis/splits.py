@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from memtrace._analysis.blocks import LiveBlocks
@@ -11,10 +9,10 @@ from memtrace._analysis.lines import Lines
 from memtrace._format.layout import LIVE, RESERVED, Kind
 from memtrace._read.frames import Frame
 from memtrace._read.reader import Reader
+from memtrace._struct import Struct
 
 
-@dataclass(frozen=True)
-class Split:
+class Split(Struct, frozen=True):
     """Free memory in segments that also have a live block."""
 
     trapped: int  # in all such segments

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import time
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
@@ -20,12 +19,12 @@ from memtrace._jobs.jobs import runs_of
 from memtrace._read.frames import Frame
 from memtrace._read.peek import Peek
 from memtrace._read.trace_file import TraceFile
+from memtrace._struct import Struct
 
 _PATIENCE_SECONDS = 3  # for a file that is being made, and for ranks that have yet to allocate
 
 
-@dataclass(frozen=True)
-class Status:
+class Status(Struct, frozen=True):
     """One process at one moment."""
 
     result: Result

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import closing
-from dataclasses import dataclass
 from typing import NamedTuple, Protocol, TypeVar
 
 from memtrace._analysis.analysis import Analysis
@@ -17,6 +16,7 @@ from memtrace._jobs.members import Member, read_with_steps
 from memtrace._jobs.merging import StepFile, Steps
 from memtrace._read.process import Process
 from memtrace._read.reader import Recording
+from memtrace._struct import Struct
 
 _ANALYSES_KEPT = 16
 
@@ -39,8 +39,7 @@ class Spread(NamedTuple):
     highest: Member
 
 
-@dataclass
-class Gpu:
+class Gpu(Struct):
     """A card, and the processes that used it."""
 
     uuid: str
@@ -106,8 +105,7 @@ class Job:
         self.gpus.sort(key=lambda gpu: -gpu.peak)
 
 
-@dataclass
-class Survey:
+class Survey(Struct):
     """All that some paths hold."""
 
     jobs: list[Job]  # oldest first; a process that ran alone is a job of one

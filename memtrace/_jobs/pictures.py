@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import shlex
 import time
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -13,14 +12,14 @@ from memtrace._analysis.pictures.panels import Panels, names_to_show, panels_of,
 from memtrace._analysis.pictures.steps import Curve, Span
 from memtrace._jobs.jobs import Job
 from memtrace._jobs.members import Member
+from memtrace._struct import Struct
 
 _MOST_PROCESSES = 32
 _BUCKETS, _LEAST_BUCKETS = 4000, 300  # for all processes together, and for each
 _LONGEST_NAME = 70
 
 
-@dataclass
-class Picture:
+class Picture(Struct):
     """One run."""
 
     job: Job

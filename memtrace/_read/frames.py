@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import os
 import re
-from dataclasses import dataclass, field
+from dataclasses import field
+
+from memtrace._struct import Struct
 
 _NUMBER = re.compile(rb"-?\d{1,10}")
 _INSTALLED = ("/site-packages/", "/dist-packages/")
 
 
-@dataclass(frozen=True)
-class Frame:
+class Frame(Struct, frozen=True):
     """A line of code. Frames of one line are equal, whichever of its expressions was running."""
 
     file: str

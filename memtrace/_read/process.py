@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from memtrace._format.layout import decode_notes
+from memtrace._struct import Struct
 
 _NUMBERS = {"leader": "first_pid", "block": "scope"} | {
     key: key for key in ("pid", "parent", "start", "rank", "size")
@@ -16,8 +17,7 @@ def number_in(text: str) -> int | None:
     return int(text) if text.isdecimal() and len(text) < 20 and int(text) < 1 << 63 else None
 
 
-@dataclass
-class Process:
+class Process(Struct):
     """What the notes of a trace say."""
 
     host: str = ""

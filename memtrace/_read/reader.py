@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 
 from memtrace._format.layout import SPACES
 from memtrace._read.events import Events
 from memtrace._read.frames import Frame
 from memtrace._read.process import Process
+from memtrace._struct import Struct
 
 
-@dataclass
-class Recording:
+class Recording(Struct):
     """All that a process's files say besides its events, as far as they have been read."""
 
     paths: list[Path]

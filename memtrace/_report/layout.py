@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import textwrap
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
+from memtrace._struct import Struct
 from memtrace._writing import printable
 
 _SENTENCE_WIDTH = 100
@@ -14,8 +15,7 @@ _MAY_BE_CUT = ("Source", "Calls")
 _LEAST_CUT = 8
 
 
-@dataclass
-class Table:
+class Table(Struct):
     """Rows of text. A column without any is left out."""
 
     columns: list[str]  # a title that starts with ">" is set flush right
@@ -31,8 +31,7 @@ class Table:
         ]
 
 
-@dataclass
-class Section:
+class Section(Struct):
     """A title over sentences and tables."""
 
     title: str

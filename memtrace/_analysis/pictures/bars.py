@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import heapq
 from collections import defaultdict
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -13,14 +12,14 @@ from memtrace._analysis.keepers import Description, parse_description
 from memtrace._analysis.pictures.lifetimes import Lifetimes, Lives
 from memtrace._analysis.pictures.panels import Panel
 from memtrace._read.frames import Frame
+from memtrace._struct import Struct
 
 _MOST_LINES, _MOST_ROWS = 24, 12
 _ROOM_FOR_A_BLOCK = 100
 _LEAST_BLOCK, _LEAST_ROW = 5000, 200  # as parts of the peak
 
 
-@dataclass
-class Row:
+class Row(Struct):
     """Blocks that one line made, and that go by one name or by none."""
 
     number: int  # of the line

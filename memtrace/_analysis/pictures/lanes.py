@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from memtrace._analysis.regions import visits_of
 from memtrace._read.reader import Reader
+from memtrace._struct import Struct
 
 _MOST_LANES = 4
 _MOST_NAMES = 3
 
 
-@dataclass
-class Stay:
+class Stay(Struct):
     """One visit, or a run of visits that are too brief to tell apart."""
 
     names: list[str]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +14,7 @@ from memtrace._analysis.pictures.panels import Panel
 from memtrace._analysis.pictures.steps import Curve, Stepper
 from memtrace._format.layout import LIVE
 from memtrace._read.events import Integers, Mask
+from memtrace._struct import Struct
 
 _MOST_LAYERS = 9
 
@@ -39,8 +39,7 @@ class Changes(NamedTuple):
         return Changes(moment[sums != 0], holder[sums != 0], sums[sums != 0])
 
 
-@dataclass
-class Moments:
+class Moments(Struct):
     """The first one is the start of the trace, when nothing is held."""
 
     curve: Curve

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,14 +13,14 @@ from memtrace._analysis.pictures.steps import Curve, Span, Stepper
 from memtrace._analysis.result import Result
 from memtrace._format.layout import GPU, GPU_SPACES, LIVE, RESERVED, SPACES, Kind
 from memtrace._read.events import Events
+from memtrace._struct import Struct
 
 _MOST_FAILURES = 20
 _GPU_NAMES = [SPACES[space] for space in GPU_SPACES]
 _DRIVER_DWARFS = 5  # times a panel's own curves
 
 
-@dataclass
-class Panel:
+class Panel(Struct):
     """One space over time, or Gpu."""
 
     name: str
@@ -44,8 +43,7 @@ class Panel:
         return min(times), max(times)
 
 
-@dataclass
-class Panels:
+class Panels(Struct):
     """Those of one process, and the curves that belong to no space."""
 
     by_name: dict[str, Panel]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -15,10 +14,10 @@ from memtrace._analysis.savings.scene import Proposal, Scene
 from memtrace._analysis.savings.source import MODULE
 from memtrace._analysis.sets import is_among, unique
 from memtrace._read.events import Integers
+from memtrace._struct import Struct
 
 
-@dataclass
-class _Part:
+class _Part(Struct):
     """The blocks of one allocating stack and one last use, and a way to release them."""
 
     release: Release

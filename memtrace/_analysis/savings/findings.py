@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from memtrace._read.frames import Frame
+from memtrace._struct import Struct
 
 
-@dataclass(frozen=True)
-class Saving:
+class Saving(Struct, frozen=True):
     """A change to make."""
 
     line: Frame  # that allocates the blocks
@@ -19,8 +19,7 @@ class Saving:
     text: str
 
 
-@dataclass
-class Savings:
+class Savings(Struct):
     """What can be done about one space's peak."""
 
     peak: int

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from memtrace._analysis.keepers import Keeper
 from memtrace._analysis.savings.calls import is_needed_by_callers
@@ -11,10 +11,10 @@ from memtrace._analysis.savings.liveness import Variable
 from memtrace._analysis.savings.source import MODULE, Chain, Function, Site, Source, chain_of
 from memtrace._format.outline import SUSPENDS, Statement
 from memtrace._read.frames import Frame
+from memtrace._struct import Struct
 
 
-@dataclass
-class Release:
+class Release(Struct):
     """After the statement `after`, the function of `site` lets go of the variables."""
 
     site: Site  # of the last use

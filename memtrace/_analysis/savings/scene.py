@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 
 import numpy as np
@@ -19,13 +19,13 @@ from memtrace._format.layout import GPU_SPACES
 from memtrace._read.events import Integers, Mask
 from memtrace._read.frames import Frame
 from memtrace._read.process import Process
+from memtrace._struct import Struct
 from memtrace._units import MIB
 
 _MOST_GROUPS = 300  # for each rule: only the largest are considered
 
 
-@dataclass
-class Proposal:
+class Proposal(Struct):
     """A change, with what to tell the user if the replay picks it."""
 
     change: Change
@@ -38,8 +38,7 @@ class Proposal:
     needs: list[tuple[str, str, int]] = field(default_factory=list)
 
 
-@dataclass
-class Scene:
+class Scene(Struct):
     """A space's history, with the stacks, the source and the descriptions that it refers to."""
 
     history: History

@@ -11,6 +11,7 @@ from typing import Any
 
 from memtrace._format.outline import Statement
 from memtrace._read.frames import Frame
+from memtrace._struct import Struct
 
 MODULE = "<module>"
 
@@ -64,8 +65,7 @@ class Function:
         return {step.lstrip(".") for chain in chains for step in chain}
 
 
-@dataclass
-class Site:
+class Site(Struct):
     """The statement that a frame was running."""
 
     frame: Frame

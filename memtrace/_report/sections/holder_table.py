@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from memtrace._analysis.holders import Holder
 from memtrace._analysis.keepers import Kept
@@ -12,6 +11,7 @@ from memtrace._analysis.result import Result
 from memtrace._read.frames import Frame
 from memtrace._report.layout import Section, Table
 from memtrace._report.sections.keepers import arrays_of, keeper_of
+from memtrace._struct import Struct
 from memtrace._units import MIB, counted, format_size
 
 _LONGEST_SOURCE = 56
@@ -19,8 +19,7 @@ _LEAST_SHARE = 50  # a fiftieth of the table is worth a note
 _MOST_KEEPERS = 3
 
 
-@dataclass(frozen=True)
-class Detail:
+class Detail(Struct, frozen=True):
     """How much of a result to show."""
 
     top: int = 5  # rows in a table
