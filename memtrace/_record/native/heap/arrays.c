@@ -166,13 +166,18 @@ bool array_rests_on(PyObject *object, Sort sort, PyObject *target)
     return target == parts->data || target == parts->base;
 }
 
+bool numpy_owns_data(PyObject *object)
+{
+    return ((const NumpyArray *)object)->flags & NUMPY_OWNS_DATA;
+}
+
 int numpy_traverse(PyObject *object, visitproc visit, void *arg)
 {
     const NumpyArray *array = (const NumpyArray *)object;
     Py_VISIT(array->base);
     Array read;
-    if (array->flags & NUMPY_OWNS_DATA && array->data && array->dtype &&
-        array->dtype->kind == 'O' && numpy_read(array, true, &read)) {
+    if (numpy_owns_data(object) && array->data && array->dtype && array->dtype->kind == 'O' &&
+        numpy_read(array, true, &read)) {
         PyObject **elements = array->data;
         for (size_t index = 0; index < read.bytes / sizeof *elements; index++)
             Py_VISIT(elements[index]);

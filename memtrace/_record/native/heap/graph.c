@@ -11,9 +11,11 @@
 #define USUAL_NODES 60000
 #define LOOK_AHEAD 8
 #define QUEUE_LENGTH 256
+#define MOST_NEAR_REFERENCES 20000
 
 Nodes nodes;
 Indices edges;
+Extent graph_extent;
 
 static Indices cells;
 static Table pages; /* the id of each is its first cell */
@@ -35,7 +37,7 @@ static VECTOR(PyObject *) borrowed; /* once for each edge that is not in the obj
  * wait here while those are fetched from memory. */
 static struct {
     PyObject *targets[QUEUE_LENGTH];
-    size_t count;
+    size_t count, total;
     uint32_t source;
 } queue;
 
@@ -105,13 +107,16 @@ static void add_tracked(PyObject *object)
         add_node(object);
 }
 
-void graph_begin(void)
+void graph_begin(Extent extent)
 {
+    graph_extent = extent;
     sorts_forget();
     memset(recent_pages, 0, sizeof recent_pages);
+    PUSH(nodes, (Node){0});
+    if (extent == NEARBY)
+        return;
     if (!HAS_ROOM(nodes, USUAL_NODES) || !HAS_ROOM(cells, 16 * USUAL_NODES))
         longjmp(abandon_look, 1);
-    PUSH(nodes, (Node){0});
     each_tracked_object(add_tracked);
 }
 
@@ -122,6 +127,13 @@ static bool may_hide_arrays(PyObject *object)
     return PyDict_CheckExact(object) || PyTuple_CheckExact(object);
 }
 
+/* A running generator shows the references of its frame a second time, which could hide others. */
+static bool is_near(PyObject *object, Sort sort)
+{
+    return PyObject_GC_IsTracked(object) && sort != CLASS && !PyModule_Check(object) &&
+           !frame_inside(object);
+}
+
 static inline void add_edge(PyObject *target)
 {
     const uint32_t *cell = cell_of(target);
@@ -129,7 +141,8 @@ static inline void add_edge(PyObject *target)
     if (!node) {
         Sort sort = sort_of(target);
         bool is_whole = may_hide_arrays(target) || sort == NUMPY_ARRAY || sort == CUPY_ARRAY ||
-                        !PyType_IS_GC(Py_TYPE(target));
+                        !PyType_IS_GC(Py_TYPE(target)) ||
+                        (graph_extent == NEARBY && is_near(target, sort));
         if (!is_whole || Py_REFCNT(target) < 1)
             return;
         strangers.items[strangers.count++] = (Stranger){target, (uint32_t)edges.count};
@@ -140,7 +153,8 @@ static inline void add_edge(PyObject *target)
 /* Fails, as a tp_traverse expects, with -1. */
 static int empty_queue(void)
 {
-    if (!HAS_ROOM(edges, QUEUE_LENGTH) || !HAS_ROOM(strangers, QUEUE_LENGTH))
+    if (!HAS_ROOM(edges, QUEUE_LENGTH) || !HAS_ROOM(strangers, QUEUE_LENGTH) ||
+        (graph_extent == NEARBY && (queue.total += queue.count) > MOST_NEAR_REFERENCES))
         return -1;
     size_t count = 0;
     for (size_t at = 0; at < queue.count; at++) { /* without a branch, which would be a guess */
@@ -193,6 +207,8 @@ static int traverse_function(const PyFunctionObject *function)
 
 static int traverse(PyObject *object, Sort sort)
 {
+    if (sort == ATOM)
+        return 0;
     if (sort == VARIABLES || sort == OPERANDS)
         return traverse_frame((RawFrame *)object, sort);
     if (sort == NUMPY_ARRAY && numpy_traverse(object, visit, NULL))
@@ -220,7 +236,7 @@ static inline void fetch_ahead(uint32_t index)
 
 void graph_connect(void)
 {
-    queue.count = queue.source = 0;
+    queue.count = queue.total = queue.source = 0;
     for (uint32_t index = 1; index < nodes.count; index++) {
         fetch_ahead(index);
         if (enqueue(NEXT_NODE) || traverse(NODE(index)->object, NODE(index)->sort) ||

@@ -40,8 +40,12 @@ extern Indices edges;
 #define EACH_EDGE(edge, index)                                                                     \
     for (uint32_t edge = NODE(index)->first_edge; edge < NODE((index) + 1)->first_edge; edge++)
 
-/* Adds the objects that the collector tracks. */
-void graph_begin(void);
+/* A graph has all that the collector tracks, or only what lies near the nodes that are added to it:
+ * up to the next module, class or generator. A near one that grows large abandons the look. */
+typedef enum { WHOLE_HEAP, NEARBY } Extent;
+extern Extent graph_extent;
+
+void graph_begin(Extent extent);
 uint32_t graph_add(PyObject *object);
 uint32_t graph_add_frame(RawFrame *frame, Sort sort);
 /* Adds the edges, and the objects that only they lead to. */

@@ -29,13 +29,14 @@ static int compare_blocks(const void *left, const void *right)
     return (one->address > other->address) - (one->address < other->address);
 }
 
-void keepers_list_blocks(Recorder *recorder)
+void keepers_list_blocks(Recorder *recorder, unsigned spaces)
 {
     recorders_lock();
     bool has_room = HAS_ROOM(blocks, recorder->state.blocks.count + 1);
     if (has_room)
         EACH_ENTRY (entry, &recorder->state.blocks)
-            blocks.items[blocks.count++] = (Block){.key = entry->key, .fields = entry->value};
+            if (spaces >> entry->value.space & 1)
+                blocks.items[blocks.count++] = (Block){.key = entry->key, .fields = entry->value};
     recorders_unlock();
     if (!has_room)
         longjmp(abandon_look, 1);
@@ -126,6 +127,32 @@ Array array_waiting_for(uint64_t bytes)
 #define EACH_HOLDER(holder, block)                                                                 \
     for (const Holder *holder = &holders.items[(block)->last_holder]; holder != holders.items;     \
          holder = &holders.items[holder->previous])
+
+static bool has_owner(const Block *block)
+{
+    EACH_HOLDER (holder, block) {
+        const Node *node = NODE(holder->node);
+        if (node->object == (void *)block->key ||
+            (block->fields.space == HOST && node->sort == NUMPY_ARRAY &&
+             numpy_owns_data(node->object)))
+            return true;
+    }
+    return false;
+}
+
+/* Whatever keeps a block refers to its owner, or to something on the way there. */
+bool keepers_are_complete(void)
+{
+    EACH (block, blocks)
+        if (!has_owner(block))
+            return false;
+    EACH_NODE (index) {
+        const Node *node = NODE(index);
+        if (node->wanted && node->sort != GLOBALS && (node->unseen || routes_omit_parents(node)))
+            return false;
+    }
+    return true;
+}
 
 /* PyTorch keeps the Python objects of its tensors for as long as it keeps the tensors, and a buffer
  * holds on to its pointer. Neither is the cause where there is any other. */

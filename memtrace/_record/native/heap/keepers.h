@@ -34,10 +34,12 @@ typedef VECTOR(Block) Blocks;
 /* By space and address. */
 extern Blocks blocks;
 
-/* Copies the recorder's live blocks. Takes the lock. */
-void keepers_list_blocks(Recorder *recorder);
+/* Copies the recorder's live blocks, of the spaces whose bits are set. Takes the lock. */
+void keepers_list_blocks(Recorder *recorder, unsigned spaces);
 /* Follows the search of the heap. */
 void keepers_find(void);
+/* Whether the reference counts prove that nothing outside the graph keeps any of the blocks. */
+bool keepers_are_complete(void);
 Keeper keeper_of(const Block *block, Asking asking);
 /* The array that waits for this many bytes; without a dtype if there is none. */
 Array array_waiting_for(uint64_t bytes);

@@ -13,6 +13,7 @@
 
 #define EXIT_BYTES (64 << 20)
 #define SMALL_BYTES (1 << 20)
+#define SCALAR_BYTES 256
 #define MOST_POLLS 16000 /* Python repeats a call that asks for itself 32 times at each stop */
 
 /* A space's live bytes: the most so far, those at the last look, and those taken since. */
@@ -61,7 +62,9 @@ static bool is_affordable(const Schedule *schedule, Need need)
 static Loose pay_for_look(Schedule *schedule, Look reason, struct Due due, const Loose *to_beat)
 {
     uint64_t start = read_clock(CLOCK_THREAD_CPUTIME_ID);
-    Loose loose = look_and_write(schedule->recorder, reason, due.asking, to_beat);
+    Loose loose = {.written = to_beat ? look_nearby(schedule->recorder, due.space) : 0};
+    if (!loose.written)
+        loose = look_and_write(schedule->recorder, reason, due.asking, to_beat);
     schedule->spent[due.need] += read_clock(CLOCK_THREAD_CPUTIME_ID) - start;
     schedule->written += loose.written;
     schedule->live_at_exit = 0;
@@ -90,8 +93,8 @@ static Need need_at(Recorder *recorder, Levels *levels, const Fields *block)
     int64_t growth = level - levels->looked;
     if (!is_high)
         return is_new_line && level >= SMALL_BYTES ? FOR_NEW_LINE : NO_NEED;
-    /* Beside CuPy, a few bytes on the host are its scalars and tables, and worth no look. */
-    if (level < SMALL_BYTES && types_of_sorts[CUPY_ARRAY] &&
+    /* A few bytes on the host are scalars, or CuPy's tables, and worth no look. */
+    if (level < (types_of_sorts[CUPY_ARRAY] ? SMALL_BYTES : SCALAR_BYTES) &&
         (block->space == HOST || block->space == CUDA_HOST_PINNED))
         return NO_NEED;
     if (level < SMALL_BYTES)
@@ -153,7 +156,8 @@ static void follow_up(Schedule *schedule, bool has_moved)
         return;
     schedule->polls_left = 0;
     if (is_affordable(schedule, FOR_NEW_BLOCKS))
-        pay_for_look(schedule, LOOK_PEAK, (struct Due){.need = FOR_NEW_BLOCKS}, &schedule->loose);
+        pay_for_look(schedule, LOOK_PEAK, (struct Due){{0}, FOR_NEW_BLOCKS, space},
+                     &schedule->loose);
 }
 
 static int between_bytecodes(void *unused);

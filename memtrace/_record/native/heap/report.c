@@ -152,9 +152,11 @@ static int shortest_listed(size_t *most)
     return length;
 }
 
-static void write_groups(Recorder *recorder, Look reason)
+/* Gives the bytes that they take in the trace. */
+static uint64_t write_groups(Recorder *recorder, Look reason)
 {
     static TableName descriptions;
+    size_t first = recorder->sink.next;
     EACH (group, groups) {
         describe(group);
         bool is_new;
@@ -187,12 +189,13 @@ static void write_groups(Recorder *recorder, Look reason)
         if (group->sum.address)
             recorder_emit(recorder, KIND_KEPT_SUM, group->sum);
     recorder_emit(recorder, KIND_LOOK, (Fields){.id = reason});
+    return (recorder->sink.next - first) * sizeof(Event);
 }
 
 static Loose look(Recorder *recorder, Look reason, Asking asking, const Loose *to_beat)
 {
-    keepers_list_blocks(recorder);
-    search_heap(asking.bytes);
+    keepers_list_blocks(recorder, recorder->spaces);
+    search_heap(WHOLE_HEAP, asking.bytes);
     keepers_find();
     if (asking.bytes) {
         recorders_begin_event();
@@ -210,9 +213,7 @@ static Loose look(Recorder *recorder, Look reason, Asking asking, const Loose *t
         add_array(&wanted);
         recorder_emit_payload(recorder, KIND_WANTED, (Fields){0}, text.bytes, text.length);
     }
-    size_t first = recorder->sink.next;
-    write_groups(recorder, reason);
-    loose.written = (recorder->sink.next - first) * sizeof(Event);
+    loose.written = write_groups(recorder, reason);
     recorders_unlock();
     return loose;
 }
@@ -231,4 +232,31 @@ Loose look_and_write(Recorder *recorder, Look reason, Asking asking, const Loose
                    "for. MEMTRACE_EXPLAIN=1 does that, with about 50 bytes for each object.");
     errno = error;
     return loose;
+}
+
+static uint64_t look_at_space(Recorder *recorder, Space space)
+{
+    keepers_list_blocks(recorder, 1u << space);
+    search_heap(NEARBY, false);
+    keepers_find();
+    if (!keepers_are_complete())
+        return 0;
+    group_blocks((Asking){0});
+    recorders_begin_event();
+    uint64_t written = write_groups(recorder, LOOK_PEAK);
+    recorders_unlock();
+    return written;
+}
+
+uint64_t look_nearby(Recorder *recorder, Space space)
+{
+    int error = errno;
+    static uint64_t written;
+    written = 0;
+    scratch_budget = UNLIMITED;
+    if (!setjmp(abandon_look))
+        written = look_at_space(recorder, space);
+    scratch_release();
+    errno = error;
+    return written;
 }

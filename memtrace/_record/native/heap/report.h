@@ -13,3 +13,6 @@ typedef struct {
  * garbage, which would be garbage made after the peak. Where memory runs out, nothing is written.
  */
 Loose look_and_write(Recorder *recorder, Look reason, Asking asking, const Loose *to_beat);
+/* A look at one space's peak that spares the libraries' objects, which are most of a usual heap. It
+ * is written only if they cannot keep any of the blocks. Gives its bytes in the trace, or 0. */
+uint64_t look_nearby(Recorder *recorder, Space space);

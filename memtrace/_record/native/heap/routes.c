@@ -74,6 +74,11 @@ static void mark_side_ways(void)
     }
 }
 
+bool routes_omit_parents(const Node *node)
+{
+    return node->other_parents > MOST_PARENTS;
+}
+
 static void link_route(uint32_t target, Label label)
 {
     const Link *last = &links.items[ROUTE(target)->last_link];
@@ -206,7 +211,7 @@ static void find_all(uint32_t route)
     path_set_add(set, ROUTE(route)->shortest);
     if (node->unseen > 0 && node->sort != GLOBALS)
         set->doubts |= HELD_UNNAMED;
-    if (node->other_parents > MOST_PARENTS)
+    if (routes_omit_parents(node))
         set->doubts |= HELD_OTHERWISE;
     EACH_LINK (link, route) {
         if (link->parent != parent_route(route)) {

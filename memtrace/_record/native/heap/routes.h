@@ -17,6 +17,8 @@ typedef struct {
 void routes_want(uint32_t node, uint32_t stack);
 void routes_find(void);
 const PathSet *routes_to(uint32_t node);
+/* Whether more refer to the node than were followed. */
+bool routes_omit_parents(const Node *node);
 void path_set_add(PathSet *set, PathId id);
 
 /* The number of the cycle that keeps a node that was not reached. It is never 0. */

@@ -25,9 +25,10 @@ static void start_at_globals(PyObject *dict, bool is_own)
     if (!dict || !PyDict_Check(dict))
         return;
     uint32_t node = graph_add(dict);
-    if (NODE(node)->sort != GLOBALS)
-        PUSH(starts, (Start){node, 0, is_own ? FROM_OWN : FROM_LIBRARY});
-    NODE(node)->sort = GLOBALS;
+    if (NODE(node)->sort == GLOBALS || NODE(node)->sort == ATOM)
+        return;
+    PUSH(starts, (Start){node, 0, is_own ? FROM_OWN : FROM_LIBRARY});
+    NODE(node)->sort = is_own || graph_extent == WHOLE_HEAP ? GLOBALS : ATOM;
 }
 
 static void start_at_modules(void)
@@ -174,9 +175,9 @@ static void spread_from(Starts *waiting, bool is_inner)
     spread(first);
 }
 
-void search_heap(bool in_call)
+void search_heap(Extent extent, bool in_call)
 {
-    graph_begin();
+    graph_begin(extent);
     start_at_modules();
     EACH_THREAD (thread)
         start_at_thread(thread);

@@ -10,4 +10,4 @@ typedef VECTOR(const void *) Addresses;
 extern Addresses loose_operands;
 
 /* Makes the graph and searches it. `in_call` says that this thread is inside a library's call. */
-void search_heap(bool in_call);
+void search_heap(Extent extent, bool in_call);
