@@ -55,7 +55,8 @@ setup(
             depends=HEADERS,
             include_dirs=["memtrace/_format/native", "memtrace/_record/native"],
             libraries=["dl"],
-            extra_compile_args=C_FLAGS,
+            # Loading two fields as one, just after each was stored, stalls the processor.
+            extra_compile_args=[*C_FLAGS, "-fno-tree-slp-vectorize"],
         ),
         Extension(
             "memtrace._native",

@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <unistd.h>
 
 typedef struct {
     int8_t type, index;
@@ -39,6 +40,15 @@ void report(long address, long size, size_t reserved, int device)
     pthread_mutex_lock(&lock);
     usage((void *)address, size, 0, reserved, (Device){1, device});
     pthread_mutex_unlock(&lock);
+}
+
+void churn(long delay_microseconds, long count)
+{
+    usleep(delay_microseconds);
+    while (count--) {
+        report(4096, 512, 2 << 20, 0);
+        report(4096, -512, 2 << 20, 0);
+    }
 }
 
 void refuse(long size, size_t reserved, int device)

@@ -133,7 +133,7 @@ static inline uint8_t event_xor(Event event)
 }
 
 /* Sets the last byte so that the XOR is CHECK_VALUE. */
-static inline Event event_sealed(Event event)
+__attribute__((always_inline)) static inline Event event_sealed(Event event)
 {
     event.tail |= (uint64_t)(event_xor(event) ^ CHECK_VALUE) << 56;
     return event;

@@ -84,6 +84,26 @@ def test_threads_without_the_gil_beside_one_that_holds_it(lab):
     assert len(lab.sizes("TorchCuda")) == 4 * 10_001
 
 
+@pytest.mark.parametrize("delay", [1000, 2000, 4000, 8000])
+def test_the_first_thread_without_the_gil_may_come_amid_anothers_events(lab, delay):
+    build(lab)
+    trace(
+        lab,
+        f"""
+        import numpy as np
+        _core.torch_attach()
+        library.churn.argtypes = [ctypes.c_long] * 2
+        thread = threading.Thread(target=library.churn, args=({delay}, 50_000))
+        thread.start()
+        for _ in range(100_000):
+            np.empty(8, "u1")
+        thread.join()
+        """,
+    )
+    assert lab.sizes("TorchCuda") == [512, 0] * 50_000
+    assert lab.changes("Host")[-200_000:] == [8, -8] * 100_000
+
+
 @pytest.mark.hostcuda
 @pytest.mark.parametrize("allocator", ["borrow", "cp.cuda.MemoryPool(borrow).malloc"])
 def test_a_block_that_cupy_takes_counts_once(lab, allocator):

@@ -45,16 +45,32 @@ static inline _PyInterpreterFrame *or_waiting(_PyInterpreterFrame *frame, bool *
 bool thread_holds_gil(void)
 {
     PyThreadState *holder = ATTACHED_THREAD();
+#if PY_VERSION_HEX >= 0x030C0000
+    return holder && holder->interp == PyInterpreterState_Main();
+#else
     return holder && holder == PyGILState_GetThisThreadState();
+#endif
+}
+
+/* Each step can be undone, so stacks that differ in one frame never share a key. */
+static inline uint64_t mix_frames(uint64_t key, _PyInterpreterFrame *frame, int *depth)
+{
+    for (; frame; frame = frame->previous) {
+        if (RARELY(IS_SHIM(frame)))
+            continue;
+        if (RARELY(--*depth < 0))
+            break;
+        key = (key ^ (uintptr_t)INSTRUCTION(frame)) * HASH_FACTOR;
+        key = key << 32 | key >> 32;
+    }
+    return key;
 }
 
 uint64_t frames_key(int depth, uint64_t seed)
 {
-    uint64_t key = seed ^ UINT64_C(0x2545F4914F6CDD1D);
-    bool has_crossed = false;
-    for (_PyInterpreterFrame *frame = innermost();
-         (frame = or_waiting(frame, &has_crossed)) && depth-- > 0; frame = running(frame->previous))
-        key = hash_mix(key, (uintptr_t)INSTRUCTION(frame));
+    uint64_t key = mix_frames(seed ^ UINT64_C(0x2545F4914F6CDD1D), innermost(), &depth);
+    if (RARELY(frames_waiting) && depth > 0)
+        key = mix_frames(key, or_waiting(NULL, &(bool){false}), &depth);
     return key ? key : 1;
 }
 

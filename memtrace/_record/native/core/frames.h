@@ -24,5 +24,5 @@ int frames_list(Frame *frames, int depth);
 extern const void *(*frames_waiting)(void);
 const void *frames_innermost(void);
 
-/* PyGILState_Check always says yes once there has been a subinterpreter. */
+/* The main interpreter's. PyGILState_Check always says yes once there has been another. */
 bool thread_holds_gil(void);

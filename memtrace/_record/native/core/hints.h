@@ -11,3 +11,4 @@
 #define NOT_INLINE __attribute__((noinline))
 #define RARE __attribute__((cold, noinline))
 #define RARELY(condition) __builtin_expect(!!(condition), 0)
+#define USUALLY(condition) __builtin_expect(!!(condition), 1)

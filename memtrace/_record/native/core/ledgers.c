@@ -15,8 +15,7 @@ static void move_level(Recorder *recorder, int level, int64_t change, bool givin
     int64_t live = recorder->state.live[level] += change;
     if (giving_back)
         return;
-    if (live > recorder->state.peak[level])
-        recorder->state.peak[level] = live;
+    recorder->state.peak[level] = Py_MAX(recorder->state.peak[level], live);
     if (RARELY(recorder->visits))
         visits_observe(recorder->visits, level, live);
 }
@@ -37,7 +36,7 @@ void ledger_account(Recorder *recorder, Ledger ledger, bool giving_back, const F
     /* A block too large for the size field becomes several events, so that sums stay exact. */
     for (uint64_t size = block->size;; size -= SIZE_LIMIT) {
         recorder_emit(recorder, ledger_kind(ledger, giving_back), with_size(block, size));
-        if (size <= SIZE_LIMIT)
+        if (USUALLY(size <= SIZE_LIMIT))
             break;
     }
 }
@@ -80,7 +79,8 @@ RARE static void give_back_unseen(Recorder *recorder, Ledger ledger, uint64_t ke
 static void record_allocation_locked(Ledger ledger, uint64_t key, const Fields *block)
 {
     EACH_RECORDER (recorder) {
-        if (!recorder_traces(recorder, block->space) || (ledger == FOREIGN && !recorder->copies))
+        if (RARELY(!recorder_traces(recorder, block->space)) ||
+            (ledger == FOREIGN && !recorder->copies))
             continue;
         Fields *remembered = table_insert(blocks_of(recorder, ledger), key);
         if (!remembered) {
@@ -103,7 +103,7 @@ static void record_free_locked(Ledger ledger, uint64_t key)
 {
     Fields block;
     EACH_RECORDER (recorder) {
-        if (table_remove(blocks_of(recorder, ledger), key, &block)) {
+        if (USUALLY(table_remove(blocks_of(recorder, ledger), key, &block))) {
             recorder_emit_rss(recorder, rss_recent(event_time, block.size));
             give_back(recorder, ledger, key, &block);
         }
@@ -112,7 +112,7 @@ static void record_free_locked(Ledger ledger, uint64_t key)
 
 void record_allocation(Ledger ledger, uint64_t key, const Fields *block)
 {
-    if (!recorders || thread_is_paused() || !block->size)
+    if (RARELY(!recorders || thread_is_paused() || !block->size))
         return;
     recorders_begin_event();
     record_allocation_locked(ledger, key, block);

@@ -2,28 +2,10 @@
 
 #include <stdatomic.h>
 
-#define SPINS 100
-
 Recorder *_Atomic recorders;
 _Atomic int pauses;
 _Thread_local int own_pauses;
 _Atomic uint64_t event_time;
-
-/* The GIL keeps this lock all but uncontended. Unlike a mutex it is released by a plain store,
- * which need not wait for the event's own stores to reach memory. */
-static atomic_flag lock = ATOMIC_FLAG_INIT;
-
-void recorders_lock(void)
-{
-    for (int tries = 0; RARELY(atomic_flag_test_and_set_explicit(&lock, memory_order_acquire));)
-        if (++tries > SPINS)
-            nanosleep(&(struct timespec){.tv_nsec = 20000}, NULL);
-}
-
-void recorders_unlock(void)
-{
-    atomic_flag_clear_explicit(&lock, memory_order_release);
-}
 
 void recorders_begin_event(void)
 {

@@ -1,8 +1,4 @@
-/* A recorder writes one trace. Several can run at once; each sees every event from its start on.
- *
- * One lock guards all of them, since NumPy and CUPTI also call without the GIL. Whoever holds it
- * must wait for neither the GIL nor CUDA, and so calls no Python code and no allocator of NumPy's
- * or CuPy's. */
+/* A recorder writes one trace. Several can run at once; each sees every event from its start. */
 #pragma once
 
 #define PY_SSIZE_T_CLEAN
@@ -10,6 +6,7 @@
 
 #include "clock.h"
 #include "listeners.h"
+#include "lock.h"
 #include "rss.h"
 #include "sink.h"
 #include "table.h"
@@ -58,8 +55,6 @@ extern _Atomic uint64_t event_time;
 
 #define EACH_RECORDER(name) for (Recorder *name = recorders; name; name = name->next)
 
-void recorders_lock(void);
-void recorders_unlock(void);
 /* Takes the lock and reads the clock, in that order, so that times never run backwards. */
 void recorders_begin_event(void);
 

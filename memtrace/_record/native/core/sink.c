@@ -10,6 +10,9 @@
 /* Mapped pages count in the program's RSS, so the window is small: 48 KiB growing to 768 KiB. */
 #define FEWEST_SLOTS 2048
 #define MOST_SLOTS 32768
+/* A longer write makes a larger unit of the page cache, which ext4 goes through whole for each page
+ * of it that is mapped. */
+#define PIECE_BYTES (64 << 10)
 
 #ifndef MADV_POPULATE_WRITE
 #define MADV_POPULATE_WRITE 23
@@ -89,9 +92,14 @@ void sink_stop(Sink *sink, int error)
 /* Writing zeros claims disk space on any file system; a hole would give SIGBUS on a full one. */
 static size_t append_zeros(Sink *sink, size_t slots)
 {
-    static char zeros[MOST_SLOTS * sizeof(Event)];
-    return file_write(&sink->file, zeros, slots * sizeof(Event), sink->end * sizeof(Event)) /
-           sizeof(Event);
+    static char zeros[PIECE_BYTES];
+    size_t offset = sink->end * sizeof(Event), end = offset + slots * sizeof(Event);
+    for (size_t length = 0, written = 0; offset < end && written == length; offset += written) {
+        length = PIECE_BYTES - offset % PIECE_BYTES;
+        length = end - offset < length ? end - offset : length;
+        written = file_write(&sink->file, zeros, length, offset);
+    }
+    return offset / sizeof(Event) - sink->end;
 }
 
 bool sink_extend(Sink *sink)

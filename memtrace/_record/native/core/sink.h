@@ -26,7 +26,7 @@ RARE void sink_write_unmapped(Sink *sink, size_t slot, Event event);
 
 ALWAYS_INLINE void sink_write(Sink *sink, size_t slot, Event event)
 {
-    if (!sink->window || slot < sink->first) {
+    if (RARELY(!sink->window || slot < sink->first)) {
         sink_write_unmapped(sink, slot, event);
         return;
     }

@@ -105,9 +105,9 @@ RARE static bool still_holds(Fields *known)
 
 uint32_t stack_id(Recorder *recorder)
 {
-    if (!recorder->depth)
+    if (RARELY(!recorder->depth))
         return 0;
-    uint64_t key = frames_key(recorder->depth, has_tasks ? task.key : 0);
+    uint64_t key = frames_key(recorder->depth, RARELY(has_tasks) ? task.key : 0);
     Fields *known = table_find(&recorder->state.known_stacks, key);
     if (known && (known->address == code_deaths || still_holds(known)))
         return known->id;

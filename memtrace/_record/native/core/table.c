@@ -47,7 +47,7 @@ Fields *table_insert(Table *table, uint64_t key)
     if (4 * table->count >= 3 * table->capacity && !grow(table))
         return NULL;
     Entry *entry = table_probe(table, key);
-    if (!entry->key) {
+    if (USUALLY(!entry->key)) {
         *entry = (Entry){.key = key};
         table->count++;
     }
@@ -65,18 +65,18 @@ uint32_t table_number(Table *table, uint64_t key, bool *is_new)
 
 bool table_remove(Table *table, uint64_t key, Fields *removed)
 {
-    if (!table->count)
+    if (RARELY(!table->count))
         return false;
     Entry *entries = table->entries;
     size_t mask = table->capacity - 1;
     __builtin_prefetch(&entries[(hash_mix(0, key) + 2) & mask]); /* for closing the gap */
     size_t gap = (size_t)(table_probe(table, key) - entries);
-    if (!entries[gap].key)
+    if (RARELY(!entries[gap].key))
         return false;
     *removed = entries[gap].value;
 
     /* Closing the gap, instead of leaving a tombstone, keeps probes short for days. */
-    for (size_t index = (gap + 1) & mask; entries[index].key; index = (index + 1) & mask) {
+    for (size_t index = gap; RARELY(entries[index = (index + 1) & mask].key);) {
         size_t home = hash_mix(0, entries[index].key) & mask;
         if (((index - home) & mask) >= ((index - gap) & mask)) {
             entries[gap] = entries[index];

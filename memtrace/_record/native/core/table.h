@@ -15,9 +15,11 @@ typedef struct {
     size_t count;
 } Table;
 
+#define HASH_FACTOR UINT64_C(0x9E3779B97F4A7C15)
+
 ALWAYS_INLINE uint64_t hash_mix(uint64_t hash, uint64_t word)
 {
-    __uint128_t product = (__uint128_t)(hash ^ word) * UINT64_C(0x9E3779B97F4A7C15);
+    __uint128_t product = (__uint128_t)(hash ^ word) * HASH_FACTOR;
     return (uint64_t)product ^ (uint64_t)(product >> 64);
 }
 

@@ -6,7 +6,7 @@
 #include "clock.h"
 #include "codes.h"
 #include "loading.h"
-#include "locked.h"
+#include "source_files.h"
 
 #define FILE_BYTES 4096
 #define FUNCTION_BYTES 1024

@@ -12,7 +12,7 @@
 
 Cupy cupy;
 
-static _Thread_local struct {
+typedef struct {
     int pools;          /* how many this thread is inside */
     int other_calls;    /* allocators other than pools, likewise */
     bool in_async_pool; /* whose reserves CUDA reports as a total */
@@ -20,7 +20,17 @@ static _Thread_local struct {
     Space refused_space;
     unsigned blocks, failures;        /* how many were recorded, to tell if an inner call did so */
     uint64_t last_address, last_size; /* of the latest of those blocks */
-} thread;
+} Thread;
+
+static _Thread_local Thread thread;
+
+/* The compiler would search for the thread's own storage anew after each call. */
+static Thread *this_thread(void)
+{
+    Thread *own = &thread;
+    __asm__("" : "+r"(own));
+    return own;
+}
 
 bool cupy_is_allocating(void)
 {
@@ -28,12 +38,12 @@ bool cupy_is_allocating(void)
 }
 
 /* `size` is what the program asked for, before any rounding; NULL if there was none. */
-static void allocated(PyObject *memory, Fields *block, PyObject *size)
+static void allocated(Thread *own, PyObject *memory, Fields *block, PyObject *size)
 {
-    thread.blocks++;
-    thread.last_address = block->address;
-    thread.last_size = block->size;
-    if (!block->size)
+    own->blocks++;
+    own->last_address = block->address;
+    own->last_size = block->size;
+    if (RARELY(!block->size))
         return;
     uint64_t asked = size ? fact_number(Py_NewRef(size)) : 0;
     if (asked)
@@ -81,33 +91,33 @@ RARE static void follow_async_pool(PyObject *pool)
 
 static PyObject *pool_malloc(Call call, Space space, bool is_async)
 {
-    bool outermost = !thread.pools++;
-    if (outermost)
-        thread.refused = false;
-    thread.in_async_pool = is_async;
+    Thread *own = this_thread();
+    bool outermost = !own->pools++;
+    own->refused &= !outermost;
+    own->in_async_pool = is_async;
     PyObject *pointer = call_original(call);
-    thread.in_async_pool = false;
-    thread.pools--;
+    own->in_async_pool = false;
+    own->pools--;
     if (pointer && is_async)
         follow_async_pool(call.self);
-    if (!outermost || !recorders)
+    if (RARELY(!outermost || !recorders))
         return pointer;
 
-    if (!pointer) {
+    if (RARELY(!pointer)) {
         if (space == CUDA)
             space = thread.refused ? thread.refused_space : fact_space_of_pool(call.self);
         failed(space, argument(call, 0), !thread.refused);
         return NULL;
     }
     PyObject *memory = fact_memory_of(pointer);
-    if (memory) {
+    if (USUALLY(memory)) {
         bool borrowed = false;
-        if (Py_IS_TYPE(memory, cupy.pooled_memory))
+        if (USUALLY(Py_IS_TYPE(memory, cupy.pooled_memory)))
             space = fact_pooled_space(memory, &borrowed);
         Fields block = fact_block(memory, space);
-        if (borrowed)
+        if (RARELY(borrowed))
             segment_borrow((uintptr_t)memory, block);
-        allocated(memory, &block, argument(call, 0));
+        allocated(own, memory, &block, argument(call, 0));
         Py_DECREF(memory);
     }
     return pointer;
@@ -225,7 +235,7 @@ static void took_from_cuda(PyObject *memory, Space space)
         segment.id = segment_stream_number(fact_current_stream());
     (space == ASK_CUDA ? segment_borrow : segment_reserve)((uintptr_t)memory, segment);
     if (!thread.pools)
-        allocated(memory, &block, NULL);
+        allocated(&thread, memory, &block, NULL);
 }
 
 static void refused_by_cuda(Space space, PyObject *size)
@@ -293,7 +303,7 @@ static PyObject *call_allocator(PyObject *allocator, PyObject *size, Space space
             block.size = fact_number(Py_NewRef(size));
         if (block.size && !is_counted(memory, block.address) && watch_owner(memory)) {
             segment_borrow((uintptr_t)memory, block);
-            allocated(memory, &block, size);
+            allocated(&thread, memory, &block, size);
         }
     }
     Py_XDECREF(memory);

@@ -10,7 +10,8 @@
 uint64_t fact_number(PyObject *number)
 {
 #if PY_VERSION_HEX >= 0x030C0000
-    if (number && PyLong_CheckExact(number) && PyUnstable_Long_IsCompact((PyLongObject *)number)) {
+    if (USUALLY(number && PyLong_CheckExact(number) &&
+                PyUnstable_Long_IsCompact((PyLongObject *)number))) {
         Py_ssize_t small = PyUnstable_Long_CompactValue((PyLongObject *)number);
         Py_DECREF(number);
         return small > 0 ? (uint64_t)small : 0;
@@ -74,10 +75,10 @@ RARE static Space space_of_address(uint64_t address)
 Fields fact_block(PyObject *memory, Space space)
 {
     const BaseMemory *base = (const BaseMemory *)memory;
-    bool is_base =
-        Py_IS_TYPE(memory, cupy.pooled_memory) || PyObject_TypeCheck(memory, cupy.base_memory);
+    bool is_base = USUALLY(Py_IS_TYPE(memory, cupy.pooled_memory)) ||
+                   PyObject_TypeCheck(memory, cupy.base_memory);
     uint64_t address = is_base ? (uint64_t)base->ptr : fact_attribute(memory, "ptr");
-    if (!address)
+    if (RARELY(!address))
         return (Fields){0};
     if (space == ASK_CUDA)
         space = space_of_address(address);
@@ -89,26 +90,33 @@ Fields fact_block(PyObject *memory, Space space)
     };
 }
 
-RARE static bool equals(PyObject *string, const char *text)
+static bool equals(PyObject *string, const char *text)
 {
     return string && PyUnicode_Check(string) && !PyUnicode_CompareWithASCIIString(string, text);
 }
 
-Space fact_pooled_space(PyObject *memory, bool *borrowed)
+static PyObject *device_identity; /* CuPy gives the same string object each time */
+
+NOT_INLINE static Space space_of_identity(PyObject *identity, bool *borrowed)
 {
-    static PyObject *device_identity; /* CuPy gives the same string object each time */
-    PyObject *identity = attribute(memory, &cupy.pooled_identity);
     if (!device_identity && equals(identity, "Memory"))
         device_identity = Py_NewRef(identity);
-    Space space = ASK_CUDA;
-    if (identity == device_identity || equals(identity, "Memory") ||
-        equals(identity, "MemoryAsync"))
-        space = CUDA;
-    else if (equals(identity, "ManagedMemory") || equals(identity, "SystemMemory"))
-        space = CUDA_UVM;
-    else
-        *borrowed = equals(identity, "UnownedMemory");
-    Py_XDECREF(identity);
+    if (equals(identity, "Memory") || equals(identity, "MemoryAsync"))
+        return CUDA;
+    if (equals(identity, "ManagedMemory") || equals(identity, "SystemMemory"))
+        return CUDA_UVM;
+    *borrowed = equals(identity, "UnownedMemory");
+    return ASK_CUDA;
+}
+
+Space fact_pooled_space(PyObject *memory, bool *borrowed)
+{
+    PyObject *identity = attribute(memory, &cupy.pooled_identity);
+    if (RARELY(!identity))
+        return ASK_CUDA;
+    Space space =
+        USUALLY(identity == device_identity) ? CUDA : space_of_identity(identity, borrowed);
+    Py_DECREF(identity);
     return space;
 }
 

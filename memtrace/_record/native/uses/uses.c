@@ -2,7 +2,7 @@
 #include "module.h"
 
 #include "calls.h"
-#include "core/locked.h"
+#include "core/source_files.h"
 #include "follower.h"
 #include "sources/libcuda.h"
 

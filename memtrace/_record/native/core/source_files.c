@@ -1,5 +1,5 @@
 #define _GNU_SOURCE
-#include "locked.h"
+#include "source_files.h"
 
 #include <fcntl.h>
 #include <unistd.h>
