@@ -10,7 +10,6 @@ import sys
 from argparse import ArgumentParser, Namespace
 from contextlib import suppress
 
-from memtrace._cli.child import end_like, run_child
 from memtrace._ending import finishing, runs
 from memtrace._errors import MemtraceError, tell
 from memtrace._read.peek import Peek
@@ -43,6 +42,8 @@ def split_off_program(arguments: list[str]) -> tuple[list[str], list[str]]:
 
 def main(options: Namespace) -> int:
     """Starts the program with tracing on, and writes what it left if it was killed."""
+    from memtrace._cli.child import end_like, run_child
+
     command = _command(options.program)
     flags = {setting.name: getattr(options, setting.name) for setting in SETTINGS}
     settings = Settings(**flags)

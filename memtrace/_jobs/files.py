@@ -11,8 +11,6 @@ from pathlib import Path
 from memtrace._errors import MemtraceError
 from memtrace._format.layout import MAGIC
 from memtrace._format.names import TRACE_SUFFIX
-from memtrace._read.kokkos.contents import fingerprints
-from memtrace._read.kokkos.process_files import KokkosFiles
 from memtrace._read.names import SUFFIXES, shared_name, stem_of, suffix_of
 from memtrace._read.progress import watched
 from memtrace._read.reader import Reader
@@ -44,6 +42,8 @@ def _join_renamed(groups: list[list[Path]]) -> list[list[Path]]:
     texts = [files for files in groups if all(suffix_of(file) != TRACE_SUFFIX for file in files)]
     if len(texts) < 2 or all(stem_of(files[0]) for files in texts):
         return groups
+    from memtrace._read.kokkos.contents import fingerprints  # which traces alone do not need
+
     owners: dict[bytes, list[Path]] = {}
     owners_if_rounded: dict[bytes, list[Path]] = {}
     for files in texts:
@@ -73,15 +73,21 @@ def _open_trace_or_text(files: list[Path]) -> Reader:
     traces = [file for file in files if _is_trace(file)]
     texts = [file for file in files if file not in traces]
     if not traces:
-        return KokkosFiles(texts)
+        return _open_text(texts)
     try:
         return TraceFile(traces[0])
     except MemtraceError as error:
         if not texts:
             raise
-        reader = KokkosFiles(texts)
+        reader = _open_text(texts)
         reader.recording.warnings.insert(0, f"Not read: {error}.")
         return reader
+
+
+def _open_text(files: list[Path]) -> Reader:
+    from memtrace._read.kokkos.process_files import KokkosFiles
+
+    return KokkosFiles(files)
 
 
 def open_one(path: PathLike) -> Reader:

@@ -46,19 +46,20 @@ class Lifetimes:
         events = events[self._concerns(events)]
         key = events.space.astype(np.int64) << ADDRESS_BITS | events.address
         allocates = events.kind == Kind.ALLOCATE
-        new = np.zeros(np.count_nonzero(allocates), LIFE)
-        new["key"], new["stack"] = key[allocates], events.id[allocates]
-        new["size"], new["start"] = events.size[allocates], events.time[allocates]
+        made = np.flatnonzero(allocates)
+        new = np.zeros(len(made), LIFE)
+        new["key"], new["stack"] = key[made], events.id[made]
+        new["size"], new["start"] = events.size[made], events.time[made]
         new["count"], new["busy_to"] = 1, _UNUSED
         new["end"] = new["busy_from"] = new["escape"] = NEVER
-        lives = np.concatenate([self._open, new])
+        lives = _joined(self._open, new)
 
         block = _owners(self._open["key"], key, allocates, events.kind == Kind.FREE)
         for kind, field, values in (
             (Kind.FREE, "end", events.time),
             (Kind.KEPT, "description", events.id),
         ):
-            own = (events.kind == kind) & (block >= 0)
+            own = np.flatnonzero((events.kind == kind) & (block >= 0))
             lives[field][block[own]] = values[own]
         for kind, field in ((Kind.FIRST_USE, "busy_from"), (Kind.ESCAPE, "escape")):
             own = (events.kind == kind) & (block >= 0)
@@ -69,13 +70,13 @@ class Lifetimes:
         lives["busy_to"][block[own]] = np.where(is_last[own], events.time[own], NEVER)
 
         is_open = lives["end"] == NEVER
-        self._open = lives[is_open]
-        self._ended = self._thinned(np.concatenate([self._ended, self._settled(lives[~is_open])]))
+        self._open = lives.compress(is_open)
+        self._ended = self._thinned(_joined(self._ended, self._settled(lives.compress(~is_open))))
 
     def result(self) -> Lives:
         """In the order of their starts."""
         self._open["end"] = self._end
-        lives = self._thinned(np.concatenate([self._ended, self._settled(self._open)]))
+        lives = self._thinned(_joined(self._ended, self._settled(self._open)))
         return lives[np.argsort(lives["start"], kind="stable")]
 
     def _concerns(self, events: Events) -> Mask:
@@ -115,12 +116,17 @@ class Lifetimes:
         group = self._line_of[lives["stack"][rest]] * (_CELLS + 1) + cell
         order = np.argsort(group, kind="stable")
         rest, starts = rest[order], np.flatnonzero(np.diff(group[order], prepend=-1))
-        sums = lives[rest[starts]]
+        sums = lives.take(rest[starts])
         ways = {"count": np.add, "size": np.maximum, "start": np.minimum, "end": np.maximum}
         for field, way in ways.items():
             sums[field] = way.reduceat(lives[field][rest], starts)
         sums["description"], sums["busy_from"], sums["busy_to"] = 0, sums["start"], sums["end"]
-        return np.concatenate([lives[is_kept], sums])
+        return _joined(lives.compress(is_kept), sums)
+
+
+def _joined(*parts: Lives) -> Lives:
+    """NumPy would copy them field by field, which takes several times as long."""
+    return np.concatenate([part.view(np.int64) for part in parts]).view(LIFE)
 
 
 def _owners(open_keys: Integers, key: Integers, allocates: Mask, frees: Mask) -> Integers:
