@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from operator import attrgetter
 from typing import Any, ClassVar, dataclass_transform
 
@@ -18,7 +18,8 @@ class Struct:
     _values: ClassVar[Callable[[Any], object]]
 
     def __init_subclass__(cls, frozen: bool = False) -> None:
-        cls._values = attrgetter(*vars(dataclass(eq=False, repr=False)(cls))["__match_args__"])
+        made: Any = dataclass(eq=False, repr=False)(cls)
+        cls._values = attrgetter(*(member.name for member in fields(made) if member.compare))
 
     def __eq__(self, other: object) -> bool:
         values = type(self)._values

@@ -52,13 +52,15 @@ def test_the_fatal_failure_and_its_remedy_come_first(lab):
     text = lab.text()
     in_order = [
         "the last ended the program job.py:7 failed to get 4.0 MiB",
-        "184.0 MiB from job.py:7 is kept by rows[*]: views of 4.0 KiB keep 4.0 MiB each. A view",
+        "184.0 MiB from job.py:7, as 46 \N{MULTIPLICATION SIGN} (1024, 1024) float32, is kept by"
+        " rows[*]: views of 4.0 KiB keep 4.0 MiB each. A view",
         "That frees up to 183.8 MiB",
         "Held then",
         "Earlier, job.py:4 failed to get 1024.0 MiB",
     ]
     assert sorted(in_order, key=text.index) == in_order
     assert "keeps growing" not in text
+    assert (text.count("rows[*]"), text.count("kept by weights")) == (1, 1)
 
 
 @pytest.mark.cupy

@@ -41,13 +41,29 @@ def test_four_ordinary_leaks_open_the_summary(lab, flags):
     ]
     answer = f"80.0 MiB 20 {TIMES} (1024, 1024) float32 job.py:17 monitor.profiles[*]: views of 4.0 KiB keep 4.0 MiB each"
     text = lab.text()
-    remedies = [
-        text.index(word) for word in (".copy() of the part", "cache_clear()", "weakref", "capture")
-    ]
+    words = [".copy() of the part", "cache_clear()", "weakref", "capture"]
+    if "--explain" in flags:  # the savings have said what to do about two
+        assert text.count(".copy()") == text.count("gc.collect()") == 1
+        words = words[1::2]
+    remedies = [text.index(word) for word in words]
     assert text.index(answer) < remedies[0]
     assert remedies == sorted(remedies)
     assert remedies[-1] < text.index("Peaks")
     assert answer in " ".join(lab.result.stderr.split())
+
+
+def test_a_leak_is_said_once_although_its_line_has_several_expressions(lab):
+    source = """
+        import numpy as np
+        rows = []
+        for _ in range(20):
+            rows.append((np.ones((1024, 1024), "f4").T + np.arange(1024, dtype="f4"))[512])
+        peak = np.empty(32 << 20, "u1")
+    """
+    lab.trace(source, "--explain")
+    text = lab.text()
+    assert "views of 4.0 KiB keep 4.0 MiB each; keeps growing" in text
+    assert (text.count("keeps growing"), text.count(".copy()")) == (1, 1)
 
 
 def test_plain_variables_are_named_and_are_no_finding(lab):

@@ -7,11 +7,17 @@ from collections.abc import Iterator
 
 from memtrace._analysis.advice.pools import LIBRARIES
 from memtrace._analysis.failures import Failure
-from memtrace._analysis.keepers import array_of
+from memtrace._analysis.keepers import Kept, array_of
 from memtrace._analysis.result import Result
 from memtrace._report.layout import Section, Table
 from memtrace._report.sections.holder_table import Detail, holder_table, shortened
-from memtrace._report.sections.keepers import keeper_of, not_looked_at, remedies_for, remedy_for
+from memtrace._report.sections.keepers import (
+    arrays_of,
+    keeper_of,
+    not_looked_at,
+    remedies_for,
+    remedy_for,
+)
 from memtrace._units import MIB, counted, format_size
 
 
@@ -67,20 +73,25 @@ def _held(result: Result, detail: Detail) -> Iterator[str | Table]:
     failures = result.failures
     kept, total = failures.latest[-1].kept, sum(holder.bytes for holder in failures.holders)
     if failures.holders:
-        yield holder_table({"Held then": failures.holders}, detail, kept=kept)
+        said = [largest for largest, *_ in _by_remedy(failures.freeable).values()]
+        unsaid = [group for group in kept if group not in said]
+        yield holder_table({"Held then": failures.holders}, detail, kept=unsaid)
     yield from not_looked_at(kept, total, "of that")
     for name, live, cache in failures.neighbours:
         where = "Outside that limit" if failures.latest[-1].pool_limit else "On that card"
         yield f"{where}, {name} had {format_size(live)} live and {format_size(cache)} idle."
 
 
+def _by_remedy(groups: list[Kept]) -> dict[str, list[Kept]]:
+    return {text: [k for k in groups if remedy_for(k) == text] for text in remedies_for(groups)}
+
+
 def _remedies(result: Result) -> Iterator[str]:
     """What can be freed comes before what can be raised."""
     failure, freeable = result.failures.latest[-1], result.failures.freeable
-    for remedy in remedies_for(freeable):
-        largest, *others = (kept for kept in freeable if remedy_for(kept) == remedy)
+    for remedy, (largest, *others) in _by_remedy(freeable).items():
         more = sum(kept.bytes for kept in others)
-        blocks = f"{format_size(largest.bytes)} from {largest.line.place}"
+        blocks = f"{format_size(largest.bytes)} from {largest.line.place}, as {arrays_of(largest)},"
         likewise = f", and {format_size(more)} more likewise" if more else ""
         yield f"{blocks} is kept by {keeper_of(largest)}{likewise}. {remedy}"
     gain = sum(kept.bytes - kept.view_bytes * (kept.cause == "view") for kept in freeable)

@@ -26,7 +26,11 @@ def _leaks(result: Result, detail: Detail) -> tuple[int, Section]:
     )
     if leaks:
         groups = [(leak.kept, _growth(leak)) for leak in leaks]
-        section.parts = [kept_table(groups, "Bytes"), *remedies_for(leak.kept for leak in leaks)]
+        advised = {
+            (s, c.line, c.cause) for s, found in result.savings.items() for c in found.changes
+        }
+        others = (k for k, _ in groups if (k.space, k.line, k.cause) not in advised)
+        section.parts = [kept_table(groups, "Bytes"), *remedies_for(others)]
     return max((leak.kept.bytes for leak in leaks), default=0), section
 
 
