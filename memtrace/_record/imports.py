@@ -106,7 +106,7 @@ def _program_start() -> int:
     except OSError:
         return now
     start = (int(fields[19]) + 1) * 10**9 // os.sysconf("SC_CLK_TCK")
-    return now - time.clock_gettime_ns(time.CLOCK_BOOTTIME) + start
+    return time.time_ns() - time.clock_gettime_ns(time.CLOCK_BOOTTIME) + start
 
 
 def _process_status(pid: str) -> list[bytes]:
