@@ -64,6 +64,18 @@ def test_it_finds_what_a_look_at_the_whole_heap_finds(lab, library, keeper):
         assert second.of_kib(kib) == whole.of_kib(kib)
 
 
+@pytest.mark.parametrize("padding", range(10))
+def test_it_may_turn_back_amid_the_references_of_a_task_which_ignores_that(lab, padding):
+    statements = f"""
+import asyncio
+async def start():
+    return [asyncio.create_task(asyncio.sleep(0)) for _ in range(5000)]
+tasks, padding = asyncio.run(start()), [None] * {padding}
+"""
+    second, _ = last_looks(lab, "numpy", statements)
+    assert (second.of_kib(2 * KIB).path, second.of_kib(8 * KIB).path) == ("old", "new")
+
+
 @pytest.mark.cupy
 @pytest.mark.parametrize(("keeper", "spaces"), [("attribute", 1), ("library", 2)])
 def test_it_keeps_to_the_space_of_the_peak_unless_it_needs_the_whole_heap(lab, keeper, spaces):

@@ -19,7 +19,9 @@ static atomic_bool *taken; /* whichever of the last two the holder has set */
 
 RARE static void doze(void)
 {
+    int error = errno;
     nanosleep(&(struct timespec){.tv_nsec = 20000}, NULL);
+    errno = error;
 }
 
 /* A thread that has just taken the shortcut may have a mark that this one cannot see yet. */

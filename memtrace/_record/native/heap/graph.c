@@ -39,6 +39,7 @@ static struct {
     PyObject *targets[QUEUE_LENGTH];
     size_t count, total;
     uint32_t source;
+    bool has_failed; /* not every tp_traverse passes a failure on, or stops at one */
 } queue;
 
 /* In the queue, it begins the references of the next node. */
@@ -153,9 +154,13 @@ static inline void add_edge(PyObject *target)
 /* Fails, as a tp_traverse expects, with -1. */
 static int empty_queue(void)
 {
-    if (!HAS_ROOM(edges, QUEUE_LENGTH) || !HAS_ROOM(strangers, QUEUE_LENGTH) ||
-        (graph_extent == NEARBY && (queue.total += queue.count) > MOST_NEAR_REFERENCES))
+    queue.total += queue.count;
+    if (queue.has_failed || !HAS_ROOM(edges, QUEUE_LENGTH) || !HAS_ROOM(strangers, QUEUE_LENGTH) ||
+        (graph_extent == NEARBY && queue.total > MOST_NEAR_REFERENCES)) {
+        queue.has_failed = true;
+        queue.count = 0;
         return -1;
+    }
     size_t count = 0;
     for (size_t at = 0; at < queue.count; at++) { /* without a branch, which would be a guess */
         PyObject *target = queue.targets[count] = queue.targets[at];
@@ -236,11 +241,11 @@ static inline void fetch_ahead(uint32_t index)
 
 void graph_connect(void)
 {
-    queue.count = queue.total = queue.source = 0;
+    queue.count = queue.total = queue.source = queue.has_failed = 0;
     for (uint32_t index = 1; index < nodes.count; index++) {
         fetch_ahead(index);
         if (enqueue(NEXT_NODE) || traverse(NODE(index)->object, NODE(index)->sort) ||
-            (index + 1 == nodes.count && empty_queue()))
+            queue.has_failed || (index + 1 == nodes.count && empty_queue()))
             longjmp(abandon_look, 1);
         EACH (stranger, strangers)
             edges.items[stranger->edge] = graph_add(stranger->object);
