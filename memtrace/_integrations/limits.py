@@ -11,7 +11,7 @@ from memtrace._format.layout import GPU, GPU_NAMES
 from memtrace._read.process import Process
 from memtrace._report.layout import Section, Table
 from memtrace._report.sections.holder_table import Detail, holder_table
-from memtrace._report.sections.keepers import kept_table, remedies_for
+from memtrace._report.sections.keepers import by_remedy, kept_table
 from memtrace._units import format_size
 
 Limits = dict[str, int]  # by the name of a space, or Gpu
@@ -40,7 +40,7 @@ def retained_above(limits: Limits, result: Result) -> Iterator[Section]:
             kept = sorted((k for s in spaces for k in s.kept_last), key=lambda k: -k.bytes)
             parts = _lines("Left", held.at_exit)
             if shown := kept[: Detail.top]:
-                parts += [kept_table([(k, "") for k in shown], "Left"), *remedies_for(shown)]
+                parts += [kept_table([(k, "") for k in shown], "Left"), *by_remedy(shown)]
             title = f"the test left {format_size(held.live)} of {name} behind"
             yield Section(f"{title}, {_above(held.live, limit)}", parts)
 

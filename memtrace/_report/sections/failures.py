@@ -7,17 +7,11 @@ from collections.abc import Iterator
 
 from memtrace._analysis.advice.pools import LIBRARIES
 from memtrace._analysis.failures import Failure
-from memtrace._analysis.keepers import Kept, array_of
+from memtrace._analysis.keepers import array_of
 from memtrace._analysis.result import Result
 from memtrace._report.layout import Section, Table
 from memtrace._report.sections.holder_table import Detail, holder_table, shortened
-from memtrace._report.sections.keepers import (
-    arrays_of,
-    keeper_of,
-    not_looked_at,
-    remedies_for,
-    remedy_for,
-)
+from memtrace._report.sections.keepers import arrays_of, by_remedy, keeper_of, not_looked_at
 from memtrace._units import MIB, counted, format_size
 
 
@@ -73,7 +67,7 @@ def _held(result: Result, detail: Detail) -> Iterator[str | Table]:
     failures = result.failures
     kept, total = failures.latest[-1].kept, sum(holder.bytes for holder in failures.holders)
     if failures.holders:
-        said = [largest for largest, *_ in _by_remedy(failures.freeable).values()]
+        said = [largest for largest, *_ in by_remedy(failures.freeable).values()]
         unsaid = [group for group in kept if group not in said]
         yield holder_table({"Held then": failures.holders}, detail, kept=unsaid)
     yield from not_looked_at(kept, total, "of that")
@@ -82,14 +76,10 @@ def _held(result: Result, detail: Detail) -> Iterator[str | Table]:
         yield f"{where}, {name} had {format_size(live)} live and {format_size(cache)} idle."
 
 
-def _by_remedy(groups: list[Kept]) -> dict[str, list[Kept]]:
-    return {text: [k for k in groups if remedy_for(k) == text] for text in remedies_for(groups)}
-
-
 def _remedies(result: Result) -> Iterator[str]:
     """What can be freed comes before what can be raised."""
     failure, freeable = result.failures.latest[-1], result.failures.freeable
-    for remedy, (largest, *others) in _by_remedy(freeable).items():
+    for remedy, (largest, *others) in by_remedy(freeable).items():
         more = sum(kept.bytes for kept in others)
         blocks = f"{format_size(largest.bytes)} from {largest.line.place}, as {arrays_of(largest)},"
         likewise = f", and {format_size(more)} more likewise" if more else ""

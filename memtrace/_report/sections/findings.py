@@ -6,7 +6,7 @@ from memtrace._analysis.leaks import Leak
 from memtrace._analysis.result import Result
 from memtrace._report.layout import Section
 from memtrace._report.sections.holder_table import Detail, source_of
-from memtrace._report.sections.keepers import kept_table, remedies_for
+from memtrace._report.sections.keepers import by_remedy, kept_table
 from memtrace._units import format_size
 
 
@@ -30,7 +30,7 @@ def _leaks(result: Result, detail: Detail) -> tuple[int, Section]:
             (s, c.line, c.cause) for s, found in result.savings.items() for c in found.changes
         }
         others = (k for k, _ in groups if (k.space, k.line, k.cause) not in advised)
-        section.parts = [kept_table(groups, "Bytes"), *remedies_for(others)]
+        section.parts = [kept_table(groups, "Bytes"), *by_remedy(others)]
     return max((leak.kept.bytes for leak in leaks), default=0), section
 
 

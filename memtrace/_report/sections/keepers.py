@@ -71,7 +71,7 @@ def not_looked_at(groups: list[Kept], total: int, whole: str) -> list[str]:
     return [f"The keepers of {unseen / total:.0%} {whole} were not looked at."]
 
 
-def remedy_for(kept: Kept) -> str:
+def _remedy_for(kept: Kept) -> str:
     if kept.cause == "cache" and "plan_cache" in (kept.path or ""):
         return "cupy.fft.config.get_plan_cache().clear() frees the plans' work areas."
     if "Gcf.figs" in (kept.path or ""):
@@ -81,6 +81,10 @@ def remedy_for(kept: Kept) -> str:
     return _REMEDIES.get(kept.cause, "").format(copy=copy, when=when)
 
 
-def remedies_for(groups: Iterable[Kept]) -> list[str]:
-    """Each once, in the order of the groups."""
-    return list(dict.fromkeys(filter(None, map(remedy_for, groups))))
+def by_remedy(groups: Iterable[Kept]) -> dict[str, list[Kept]]:
+    """The groups that have a remedy, under its text. Both keep the order of the groups."""
+    found: dict[str, list[Kept]] = {}
+    for kept in groups:
+        if remedy := _remedy_for(kept):
+            found.setdefault(remedy, []).append(kept)
+    return found
