@@ -32,9 +32,8 @@ def why_no_gpu():
 
 
 def pytest_sessionstart(session):
-    # A background job ignores SIGINT, and nohup SIGHUP, which the tests' programs would inherit.
+    # A shell starts background jobs with SIGINT ignored, which the tests' programs would inherit.
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    signal.signal(signal.SIGHUP, signal.SIG_DFL)
     if session.config.getoption("require_gpu") and why_no_gpu():
         raise pytest.UsageError(f"there is no usable GPU: {why_no_gpu()}")
 

@@ -34,9 +34,13 @@ def lab(lab, slow_disk):
     return lab
 
 
+def undo_nohup():
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
+
+
 def interrupted(lab, number, *command, env=ON):
     """Signals the job's group once it says that it waits. Gives its status, output and last words."""
-    with lab.start(*command, env=env, start_new_session=True) as job:
+    with lab.start(*command, env=env, start_new_session=True, preexec_fn=undo_nohup) as job:
         assert ANNOUNCED in job.stderr
         os.killpg(job.pid, number)
         errors, output = job.stderr.read(), job.stdout.read()
