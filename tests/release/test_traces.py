@@ -1,12 +1,19 @@
-"""Traces that release 44058d8 wrote, and what it said of them. Never record these again."""
+"""Traces that the releases wrote, and what they said of them. Never record these again.
+
+format1 is from 44058d8, and format2 from b70391e.
+"""
 
 import json
 
 import pytest
 from lab import TESTS
 
-PINNED = TESTS / "release/format1"
-TRACES = ["whole", "killed", "coarse", "copies"]
+PINNED = TESTS / "release"
+TRACES = [
+    *(f"format1/{name}" for name in ("whole", "killed", "coarse", "copies")),
+    *(f"format2/{name}" for name in ("explained", "killed", "coarse", "libraries")),
+]
+EXPORTED = ["format1/whole", "format1/coarse", "format2/explained", "format2/coarse"]
 
 
 def narrowed(now, then):
@@ -21,7 +28,7 @@ def narrowed(now, then):
 @pytest.mark.parametrize("name", TRACES)
 def test_the_summary_has_the_released_values(lab, name):
     then = json.loads((PINNED / f"{name}.json").read_text())
-    if name != "copies":
+    if name in ("format1/whole", "format1/killed", "format1/coarse"):
         # Corrected since: lines 22 and 23 hold nothing between passes, and line 21 grows to its peak.
         for space in then["processes"][0]["spaces"].values():
             leak = [holder for holder in space["at_peak"] if holder["line"] == 21]
@@ -38,7 +45,7 @@ def test_the_timelines_are_the_released_ones(lab, name):
 
 
 @pytest.mark.parametrize("kind", ["csv", "mem_events"])
-@pytest.mark.parametrize("name", ["whole", "coarse"])
+@pytest.mark.parametrize("name", EXPORTED)
 def test_the_exports_are_the_released_ones(lab, name, kind):
     lab.memtrace("export", PINNED / f"{name}.memtrace", "--to", kind, "-o", ".")
     assert lab.file(f"*.{kind}").read_text() == (PINNED / f"{name}.{kind}").read_text()
