@@ -51,7 +51,7 @@ class Trace:
         self.pid = recording.process.pid
         self.rank = recording.process.rank
         self.complete = recording.complete
-        self.warnings = list(recording.warnings)
+        self.warnings = [warning.text for warning in recording.warnings]
         self.spaces = [recording.space_names[space] for space in sorted(used)]
 
     def __repr__(self) -> str:

@@ -40,7 +40,7 @@ def export(paths: Sequence[str], to: str, output: str | None) -> Iterator[Path]:
             with writer.drafts(reader, destination) as files:
                 _check(files, recording, written)
         for warning in recording.warnings:
-            tell(f"{recording.stem}: {warning}")
+            tell(f"{recording.stem}: {warning.text}")
         written.update(files)
         yield from files
     for message in unreadable:

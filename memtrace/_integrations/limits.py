@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from memtrace._analysis.gaps import unseen_in
 from memtrace._analysis.holders import Holder
 from memtrace._analysis.result import Result
 from memtrace._format.layout import GPU, GPU_NAMES
@@ -21,7 +20,7 @@ def unchecked(limits: Limits, process: Process, lost: str) -> Iterator[Section]:
     """`lost` says why the trace is not whole, if it is not."""
     for name in limits:
         spaces = GPU_NAMES if name == GPU else [name]
-        gaps = [gap for space in spaces for gap in unseen_in(space, process.gaps)]
+        gaps = [gap.text for gap in process.gaps if any(map(gap.affects, spaces))]
         if reasons := [lost] if lost else gaps:
             yield Section(f"the limit of {name} cannot be checked", [*dict.fromkeys(reasons)])
 

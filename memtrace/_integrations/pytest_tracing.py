@@ -39,7 +39,7 @@ class _Measurement:
             self.lost = f"The trace cannot be read: {error}."
         if self.result:
             recording, spaces = self.result.recording, self.result.spaces
-            self.lost = "" if recording.complete else recording.warnings[0]
+            self.lost = "" if recording.complete else recording.warnings[0].text
             self._item.stash[_PEAKS] = {
                 name: (space.peak, space.at_peak[0].line.place) for name, space in spaces.items()
             }

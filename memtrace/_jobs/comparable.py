@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from memtrace._analysis.comparison import Peak, Run
-from memtrace._analysis.gaps import unseen_in
 from memtrace._analysis.lines import NO_STACK, Blame
 from memtrace._errors import MemtraceError
-from memtrace._format.layout import GPU, SPACES
+from memtrace._format.layout import GPU
 from memtrace._jobs.jobs import survey
 from memtrace._read.frames import Frame
+from memtrace._read.warnings import TraceWarning, from_released_sentence
 
 _BEFORE_JSON = b"\xef\xbb\xbf\xff\xfe\0 \t\r\n"  # byte order marks and blanks
 
@@ -62,7 +62,7 @@ def _of_traces(path: str, blame: Blame) -> Run:
     for member in job.members:
         recording, process = member.recording, member.process
         who = process.name if len(job.members) > 1 else ""
-        _add_process(run, who, process.rank, recording.complete, recording.warnings)
+        _add_process(run, who, process.rank, recording.warnings)
         run.add_ending(process.died_of_memory, process.raised)
         run.add_peak(GPU, Peak(member.gpu_peak, {}, who))
     for name in (name for name in job.spaces if name != GPU):
@@ -86,7 +86,7 @@ def _of_summary(path: str, summary: Any) -> Run:
         rank, spaces = process["rank"], process["spaces"]
         who = f"{process['host']}-{process['pid']}" if rank is None else f"rank {_number(rank)}"
         who *= len(processes) > 1
-        _add_process(run, who, rank, process["complete"] is True, process["warnings"])
+        _add_process(run, who, rank, _warnings(process))
         run.add_ending(process.get("died_of_memory") is True, process.get("raised"))
         for name, space in spaces.items():
             lines = {_line(holder): 0 for holder in space["at_exit"]}
@@ -98,13 +98,18 @@ def _of_summary(path: str, summary: Any) -> Run:
     return run
 
 
-def _add_process(run: Run, who: str, rank: int | None, complete: bool, warnings: list[str]) -> None:
-    doubts = [] if complete else [warnings[0] if warnings else "The trace is incomplete."]
-    doubts += [gap for space in SPACES for gap in unseen_in(space, warnings)]
-    doubts += [warning for warning in warnings if warning.startswith("Not read")]
+def _add_process(run: Run, who: str, rank: int | None, warnings: list[TraceWarning]) -> None:
+    doubts = [warning.text for warning in warnings if warning.spaces]
     run.doubts += [f"{who}: {doubt}" if who else doubt for doubt in dict.fromkeys(doubts)]
     if rank is not None:
         run.ranks.add(rank)
+
+
+def _warnings(process: Any) -> list[TraceWarning]:
+    if "warning_codes" not in process:
+        return [from_released_sentence(text) for text in process["warnings"]]
+    spaces = map(tuple, process["warning_spaces"])
+    return list(map(TraceWarning, process["warning_codes"], spaces, process["warnings"]))
 
 
 def _line(holder: Any) -> Frame:

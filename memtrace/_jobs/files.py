@@ -15,6 +15,7 @@ from memtrace._read.names import SUFFIXES, shared_name, stem_of, suffix_of
 from memtrace._read.progress import watched
 from memtrace._read.reader import Reader
 from memtrace._read.trace_file import TraceFile
+from memtrace._read.warnings import not_read
 
 PathLike = str | os.PathLike[str]
 
@@ -80,7 +81,7 @@ def _open_trace_or_text(files: list[Path]) -> Reader:
         if not texts:
             raise
         reader = _open_text(texts)
-        reader.recording.warnings.insert(0, f"Not read: {error}.")
+        reader.recording.warnings.insert(0, not_read(error))
         return reader
 
 

@@ -19,6 +19,7 @@ from memtrace._jobs.jobs import runs_of
 from memtrace._read.frames import Frame
 from memtrace._read.peek import Peek
 from memtrace._read.trace_file import TraceFile
+from memtrace._read.warnings import not_read
 from memtrace._struct import Struct
 
 _PATIENCE_SECONDS = 3  # for a file that is being made, and for ranks that have yet to allocate
@@ -50,7 +51,7 @@ class _Followed:
             self._analysis.read(self._trends.add)
         except MemtraceError as error:  # the recorder makes a deleted trace again
             self.recording.running = _is_alive(self.process.pid, self)
-            self.recording.warnings = [f"{error}."]
+            self.recording.warnings, self.recording.why_incomplete = [not_read(error)], str(error)
         result, age = self._analysis.result(rereads=False), self.recording.duration
         if self.recording.running and self.process.start:
             age = max(age, time.time_ns() - self.process.start)

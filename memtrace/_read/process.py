@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import field
 
 from memtrace._format.layout import decode_notes
+from memtrace._read.warnings import TraceWarning, from_released_sentence
 from memtrace._struct import Struct
 
 _NUMBERS = {"leader": "first_pid", "block": "scope"} | {
@@ -35,7 +36,7 @@ class Process(Struct):
     gpus: dict[int, str] = field(default_factory=dict)
     system_folders: list[str] = field(default_factory=list)  # of code that is not the user's
     aliases: dict[str, str] = field(default_factory=dict)  # names for files, such as a cell's
-    gaps: list[str] = field(default_factory=list)
+    gaps: list[TraceWarning] = field(default_factory=list)
     raised: str | None = None  # the type of the exception that ended it
     died_of_memory: bool = False
     died_in: list[str] = field(default_factory=list)  # line and function of the error's frames
@@ -44,6 +45,7 @@ class Process(Struct):
     outlines: list[str] = field(default_factory=list)
 
     def take_notes(self, payload: bytes) -> None:
+        heading: list[str] = []  # the code and spaces of the gap that follows
         for key, value in decode_notes(payload):
             first, _, rest = value.partition(" ")
             if key in _NUMBERS:
@@ -60,8 +62,13 @@ class Process(Struct):
                 self.uses_since, self.uses_ending = since, rest
             elif key == "outline":
                 self.outlines.append(value)
+            elif key == "warning":
+                heading = value.split()
+            elif key == "gap" and heading:
+                self.gaps.append(TraceWarning(heading[0], tuple(heading[1:]), value))
+                heading = []
             elif key == "gap":
-                self.gaps.append(value)
+                self.gaps.append(from_released_sentence(value))
             elif key == "died":
                 self.died_of_memory = value == "memory"
             elif key == "died_in":

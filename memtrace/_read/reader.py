@@ -11,6 +11,7 @@ from memtrace._format.layout import SPACES
 from memtrace._read.events import Events
 from memtrace._read.frames import Frame
 from memtrace._read.process import Process
+from memtrace._read.warnings import TraceWarning
 from memtrace._struct import Struct
 
 
@@ -27,7 +28,8 @@ class Recording(Struct):
     damaged: bool = False  # after it was written
     coarse_from: int | None = None  # the time at which the trace turned coarse
     from_kokkos: bool = False
-    warnings: list[str] = field(default_factory=list)  # sentences on what is missing, and why
+    why_incomplete: str = ""  # of a trace, as a clause
+    warnings: list[TraceWarning] = field(default_factory=list)  # what is missing, and why
 
 
 class Reader(ABC):

@@ -20,6 +20,7 @@ from memtrace._read.peek import Peek
 from memtrace._read.process import Process
 from memtrace._read.progress import watched
 from memtrace._read.reader import Reader, Recording
+from memtrace._read.warnings import ALL_SPACES, TraceWarning
 
 _ZEROS_AFTER_A_KILL = 2 << 20  # more bytes than the recorder claims ahead
 
@@ -111,25 +112,32 @@ class TraceFile(Reader):
         recording = self.recording
         recording.warnings = list(recording.process.gaps)
         if recording.coarse_from is not None:
-            recording.warnings.append(
+            text = (
                 f"The trace passed MEMTRACE_MAX_SIZE at {recording.coarse_from * NANOSECOND:.3f} s"
                 " and is coarse from there. Peaks and their holders are exact; timelines keep each"
                 " interval's peak, copies are not recorded, and frequent regions and failures are"
                 " thinned."
             )
+            recording.warnings.append(TraceWarning("coarse", (), text))
         if recording.complete:
+            recording.why_incomplete = ""
             return
         end = f"{recording.duration * NANOSECOND:.3f} s"
         offset = self._decoder.state()[0] * SLOT_BYTES
         if stop_errno:
-            cause = f"recording stopped at {end} ({os.strerror(stop_errno)})"
+            code, cause = (
+                "recording_stopped",
+                f"recording stopped at {end} ({os.strerror(stop_errno)})",
+            )
         elif recording.running:
-            cause = "the process is still running"
+            code, cause = "running", "the process is still running"
         elif len(rest := os.pread(file, _ZEROS_AFTER_A_KILL, offset)) < SLOT_BYTES:
-            cause, recording.damaged = f"the file is cut short (truncated) after {end}", True
+            code, cause = "truncated", f"the file is cut short (truncated) after {end}"
         elif any(rest[:8]) or np.frombuffer(rest, "u1")[SLOT_BYTES:].any():  # one may be unfinished
+            code = "damaged"
             cause = f"the file is damaged at byte {offset:,}; what follows {end} is left out"
-            recording.damaged = True
         else:
-            cause = "the process was killed, crashed, or left by os._exit or exec"
-        recording.warnings.insert(0, f"The trace is incomplete: {cause}.")
+            code, cause = "killed", "the process was killed, crashed, or left by os._exit or exec"
+        recording.damaged, recording.why_incomplete = code in ("truncated", "damaged"), cause
+        text = f"The trace is incomplete: {cause}."
+        recording.warnings.insert(0, TraceWarning(code, ALL_SPACES, text))

@@ -1,18 +1,24 @@
 """What a trace lacks. The summary shows these, rather than let low numbers pass for true."""
 
 from memtrace._errors import tell
-from memtrace._format.layout import encode_notes
+from memtrace._format.layout import SPACES, encode_notes
 from memtrace._record import _core
 
 _told: set[str] = set()
 
 
-def note_gap(sentence: str) -> None:
-    _core.note(encode_notes([("gap", sentence)]))
+def note_gap(code: str, spaces: list[int], text: str) -> None:
+    """Adds a warning to each running trace. docs/warnings.md lists the codes.
+
+    `spaces` are those whose figures it makes untrustworthy, so that a gate on them cannot pass.
+    """
+    names = [SPACES[space] for space in spaces]
+    _core.note(encode_notes([("warning", " ".join([code, *names])), ("gap", text)]))
 
 
-def warn_of_gap(sentence: str) -> None:
-    note_gap(sentence)
-    if sentence not in _told:
-        _told.add(sentence)
-        tell(sentence)
+def warn_of_gap(code: str, spaces: list[int], text: str) -> None:
+    """Does as `note_gap`, and prints the text the first time."""
+    note_gap(code, spaces, text)
+    if text not in _told:
+        _told.add(text)
+        tell(text)

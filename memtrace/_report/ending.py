@@ -32,7 +32,7 @@ def _lines(result: Result) -> Iterator[str]:
         if space.at_peak and not space.is_negligible and (top := space.at_peak[0]).line.line:
             line += f", top holder {top.line.place} with {format_size(top.bytes)}"
         yield line
-    yield from recording.warnings
+    yield from (warning.text for warning in recording.warnings)
 
     yield from savings.lines(result)
     for kept in (leak.kept for leak in result.leaks[:_MOST_LEAKS]):

@@ -111,7 +111,7 @@ def _trouble(job: Job, detail: Detail) -> Section:
         if member.process.raised and not member.process.died_of_memory:
             groups.setdefault(f"Ended by {member.process.raised}", []).append(member)
         for warning in member.recording.warnings:
-            groups.setdefault(warning.rstrip("."), []).append(member)
+            groups.setdefault(warning.text.rstrip("."), []).append(member)
     parts += [f"{what}: {_names(who)}." for what, who in groups.items() if who][: 3 + detail.top]
     if missing := job.missing_ranks:
         parts.append(f"No trace (left out, allocated nothing, or lost): {_ranks(missing)}.")

@@ -58,7 +58,7 @@ def state_of(status: Status) -> str:
         return f"raised {recording.process.raised}"
     if recording.complete:
         return "exited"
-    return recording.warnings[0].removeprefix("The trace is incomplete: ").rstrip(".")
+    return recording.why_incomplete
 
 
 def lines(status: Status) -> Iterator[str]:
@@ -123,9 +123,9 @@ def _driver(status: Status) -> Iterator[str]:
 
 
 def _warnings(status: Status) -> list[str]:
-    return [
-        w for w in status.result.recording.warnings if not w.startswith("The trace is incomplete")
-    ]
+    """All but those that the process's state tells of."""
+    states = ("running", "killed", "recording_stopped", "truncated", "damaged")
+    return [w.text for w in status.result.recording.warnings if w.code not in states]
 
 
 def _holders(status: Status) -> list[Section]:

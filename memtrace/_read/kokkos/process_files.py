@@ -25,6 +25,7 @@ from memtrace._read.kokkos.records import (
 from memtrace._read.names import host_and_pid, original, shared_name, stem_of
 from memtrace._read.process import Process
 from memtrace._read.reader import Reader, Recording
+from memtrace._read.warnings import ALL_SPACES, TraceWarning, not_read
 from memtrace._units import MIB
 
 _ROUNDING = 0.051 * MIB
@@ -45,7 +46,7 @@ class KokkosFiles(Reader):
             duration=max(file.duration for file in contents),
             complete=not any(file.is_cut for file in contents),
             from_kokkos=True,
-            warnings=[f"Not read: {error}." for error in errors],
+            warnings=[not_read(error) for error in errors],
         )
         super().__init__(recording)
         recording.warnings += [warning for file in contents for warning in file.warnings]
@@ -63,7 +64,8 @@ class KokkosFiles(Reader):
             knows_more = timeline.length > moves.get(space, 0)
             (self._instead if knows_more else self._beside)[names.index(space)] = timeline
             if knows_more and self._events:
-                self._warn(f"{space} has fewer events than timeline rows, so it has no labels.")
+                text = f"{space} has fewer events than timeline rows, so it has no labels."
+                self._warn(TraceWarning("kokkos_no_labels", (), text))
         if self._events:
             self.stacks = [(Frame(label),) for label in self._events.labels]
             self.region_names = self._events.regions
@@ -83,7 +85,8 @@ class KokkosFiles(Reader):
         longest = max(files, key=lambda file: file.length, default=None)
         for file in files:
             if longest and file is not longest and file.fingerprints() != longest.fingerprints():
-                self._warn(f"{file.path.name} differs from {longest.path.name}, which is used.")
+                text = f"{file.path.name} differs from {longest.path.name}, which is used."
+                self._warn(TraceWarning("kokkos_conflict", ALL_SPACES, text))
         return longest
 
     def _with_timelines(self, events: Contents) -> Iterator[Records]:
@@ -97,12 +100,13 @@ class KokkosFiles(Reader):
                 records[at, RSS] = rows[:, RSS]
                 if np.any(np.abs(rows[:, LEVEL] - records[at, LEVEL]) > _ROUNDING):
                     name = self.recording.space_names[space]
-                    self._warn(f"The timeline of {name} differs from the events, which are used.")
+                    text = f"The timeline of {name} differs from the events, which are used."
+                    self._warn(TraceWarning("kokkos_conflict", ALL_SPACES, text))
             for space in self._instead:
                 records = np.delete(records, moves_in(records, space), axis=0)
             yield records
 
-    def _warn(self, warning: str) -> None:
+    def _warn(self, warning: TraceWarning) -> None:
         if warning not in self.recording.warnings:
             self.recording.warnings.append(warning)
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from memtrace._read.kokkos._parser import Parser
 from memtrace._read.kokkos.records import Records, records_of
 from memtrace._read.kokkos.text import Line, TextFile
+from memtrace._read.warnings import ALL_SPACES, TraceWarning
 
 _TRANSFERS = "--- Data transferred"  # a fork of the tool appends a table under this title
 
@@ -21,7 +22,7 @@ class Rows(ABC):
     def __init__(self, file: TextFile) -> None:
         self.file, self.parser = file, Parser(self.of_events)
         self.spaces = self.parser.spaces
-        self.warnings: list[str] = []
+        self.warnings: list[TraceWarning] = []
         self.is_cut = self.has_header = False
 
     def __iter__(self) -> Iterator[Records]:
@@ -57,9 +58,10 @@ class Rows(ABC):
 
     def _note_cut(self, line: Line) -> None:
         self.is_cut = True
-        self.warnings.append(
+        text = (
             f"{self.file.path.name} is incomplete: line {line.number} is cut off, and is left out."
         )
+        self.warnings.append(TraceWarning("truncated", ALL_SPACES, text))
 
     @abstractmethod
     def _take_other(self, line: Line) -> None:

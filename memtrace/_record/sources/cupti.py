@@ -31,15 +31,17 @@ def attach() -> None:
         return  # CuPy is importing cuda.bindings, and sets this off again when it is done
     if reason := _why_none_attaches():
         warn_of_gap(
+            "cupti_unavailable",
+            [],
             f"Copies are not recorded, but allocations are: {reason}. Migrations of managed memory"
-            " and, with MEMTRACE_EXPLAIN, the uses of blocks are missing too."
+            " and, with MEMTRACE_EXPLAIN, the uses of blocks are missing too.",
         )
 
 
 def finish() -> None:
     _core.cupti_flush()
     if refusal := _core.migrations_refusal():
-        warn_of_gap(refusal)
+        warn_of_gap("migrations_unavailable", [], refusal)
 
 
 def _why_none_attaches() -> str | None:

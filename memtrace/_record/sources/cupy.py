@@ -40,7 +40,11 @@ def attach() -> None:
         _adopt_reserves(cuda, owners)
         _set_allocators_again(cuda.memory)
     except Exception as error:
-        warn_of_gap(f"This CuPy cannot be traced, so its memory is missing ({_reason(error)}).")
+        warn_of_gap(
+            "cupy_unsupported",
+            [CUDA, CUDA_UVM, CUDA_HOST_PINNED],
+            f"This CuPy cannot be traced, so its memory is missing ({_reason(error)}).",
+        )
 
 
 def _reason(error: Exception) -> str:
@@ -53,7 +57,11 @@ def _reason(error: Exception) -> str:
 
 def finish() -> None:
     if _attached and not _core.cupy_is_attached():
-        note_gap("Compiled code displaced memtrace from CuPy's allocator; Cuda may be too low.")
+        note_gap(
+            "cupy_displaced",
+            [CUDA, CUDA_UVM],
+            "Compiled code displaced memtrace from CuPy's allocator; Cuda may be too low.",
+        )
 
 
 def _parts(cuda: Any) -> dict[str, object]:

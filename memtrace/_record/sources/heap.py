@@ -55,7 +55,11 @@ def _once_imported(name: str) -> Callable[[Callable[[Any], None]], None]:
                 learn(sys.modules[name])
                 _known.add(name)
             except Exception as error:
-                note_gap(f"What keeps memory cannot be told with this {name} ({error!r}).")
+                note_gap(
+                    "heap_scan_unsupported",
+                    [],
+                    f"What keeps memory cannot be told with this {name} ({error!r}).",
+                )
 
         _LEARNERS[name] = learn_once
 

@@ -27,7 +27,9 @@ def attach() -> None:
     global _attached
     bridge = sys.modules.get("jax._src.xla_bridge")
     if not isinstance(getattr(bridge, "_backends", None), dict):
-        note_gap("This JAX cannot be asked for its memory, so that is missing.")
+        note_gap(
+            "jax_unsupported", [], "This JAX cannot be asked for its memory, so that is missing."
+        )
     elif not _attached:
         _attached = True
         _core.jax_attach(vars(bridge))

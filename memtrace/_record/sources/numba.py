@@ -36,14 +36,22 @@ def attach() -> None:
             if isinstance(manager, driver.NumbaCUDAMemoryManager):
                 _adopt_reserves(manager)
     except Exception as error:
-        warn_of_gap(f"This Numba cannot be traced, so NumbaCuda is missing ({error!r}).")
+        warn_of_gap(
+            "numba_unsupported",
+            [NUMBA_CUDA],
+            f"This Numba cannot be traced, so NumbaCuda is missing ({error!r}).",
+        )
 
 
 def finish() -> None:
     for manager in _managers():
         if not isinstance(manager, _driver.NumbaCUDAMemoryManager):
             name = type(manager).__name__
-            note_gap(f"Numba's arrays are not in NumbaCuda: the plugin {name} allocates them.")
+            note_gap(
+                "numba_plugin",
+                [NUMBA_CUDA],
+                f"Numba's arrays are not in NumbaCuda: the plugin {name} allocates them.",
+            )
 
 
 def _managers() -> list[Any]:

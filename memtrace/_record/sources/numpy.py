@@ -29,13 +29,25 @@ def attach() -> None:
             core = sys.modules["numpy.core._multiarray_umath"]
         _core.numpy_attach(vars(core)["_ARRAY_API"])
     except Exception as error:
-        warn_of_gap(f"This NumPy cannot be traced, so Host is missing ({error!r}).")
+        warn_of_gap(
+            "numpy_unsupported",
+            [HOST],
+            f"This NumPy cannot be traced, so Host is missing ({error!r}).",
+        )
         return
     _attached = True
     if vars(core)["get_handler_name"]() != "default_allocator":
-        note_gap("The program set a NumPy allocator of its own; its arrays are not in Host.")
+        note_gap(
+            "numpy_allocator",
+            [HOST],
+            "The program set a NumPy allocator of its own; its arrays are not in Host.",
+        )
 
 
 def finish() -> None:
     if _attached and not _core.numpy_is_attached():
-        note_gap("Another tool displaced memtrace from NumPy; Host may be too low.")
+        note_gap(
+            "numpy_displaced",
+            [HOST],
+            "Another tool displaced memtrace from NumPy; Host may be too low.",
+        )

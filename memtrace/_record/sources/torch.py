@@ -45,7 +45,7 @@ def attach() -> None:
 def finish() -> None:
     _core.torch_ask()
     if _torch is not None and _torch.cuda.is_initialized() and (gap := _gap()):
-        note_gap(gap)  # again, since this trace may have begun after the warning
+        note_gap(*gap)  # again, since this trace may have begun after the warning
 
 
 def _on_cuda_started() -> None:
@@ -66,14 +66,19 @@ def _on_cuda_started() -> None:
     except Exception:
         _is_fully_known = False
     if gap := _gap():
-        warn_of_gap(gap)
+        warn_of_gap(*gap)
 
 
-def _gap() -> str | None:
+def _gap() -> tuple[str, list[int], str] | None:
     if obstacle := _obstacle():
-        return f"PyTorch's memory is missing from TorchCuda: {obstacle}."
+        return (
+            "torch_unsupported",
+            [TORCH_CUDA],
+            f"PyTorch's memory is missing from TorchCuda: {obstacle}.",
+        )
     if not _is_fully_known:
-        return "With this PyTorch, reserves may be stale and backward passes may have no line."
+        text = "With this PyTorch, reserves may be stale and backward passes may have no line."
+        return "torch_partly_supported", [], text
     return None
 
 

@@ -35,7 +35,11 @@ def finish() -> None:
 
 
 def _warn(reason: str) -> None:
-    warn_of_gap(f"Arrays that are dead, unused or made early are not looked for: {reason}.")
+    warn_of_gap(
+        "uses_unavailable",
+        [],
+        f"Arrays that are dead, unused or made early are not looked for: {reason}.",
+    )
 
 
 def _closing_notes(files: list[str], since: int, is_whole_process: bool) -> list[bytes]:

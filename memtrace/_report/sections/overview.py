@@ -26,7 +26,8 @@ def heading(result: Result) -> Section:
         f"max RSS {format_size(result.max_rss)}" if result.max_rss else "",
         f"ended by {process.raised}" if process.raised and not process.died_of_memory else "",
     ]
-    return Section(f"{recording.stem}: {', '.join(filter(None, facts))}", [*recording.warnings])
+    title = f"{recording.stem}: {', '.join(filter(None, facts))}"
+    return Section(title, [warning.text for warning in recording.warnings])
 
 
 def peaks(result: Result) -> str | Table:

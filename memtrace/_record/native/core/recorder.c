@@ -68,6 +68,14 @@ void record_note(const char *note, size_t length)
     recorders_unlock();
 }
 
+void record_gap(const char *code, const char *spaces, const char *text)
+{
+    char notes[512];
+    int length = snprintf(notes, sizeof notes, "warning=%s%s%s%cgap=%s", code, *spaces ? " " : "",
+                          spaces, '\0', text);
+    record_note(notes, Py_MIN((size_t)length + 1, sizeof notes));
+}
+
 bool recorder_is_running(const Recorder *recorder)
 {
     EACH_RECORDER (running)

@@ -228,7 +228,8 @@ Loose look_and_write(Recorder *recorder, Look reason, Asking asking, const Loose
         loose = look(recorder, reason, asking, to_beat);
     scratch_release();
     if (scratch_budget == OUTGROWN)
-        RECORD_GAP("The program has millions of objects, so what keeps its arrays was not looked "
+        record_gap("heap_scan_skipped", "",
+                   "The program has millions of objects, so what keeps its arrays was not looked "
                    "for. MEMTRACE_EXPLAIN=1 does that, with about 50 bytes for each object.");
     errno = error;
     return loose;

@@ -216,7 +216,8 @@ static bool watch_owner(PyObject *memory)
     Py_XDECREF(key);
     if (!watched) {
         PyErr_Clear();
-        RECORD_GAP("A pinned allocator gave blocks whose end cannot be seen; they are left out.");
+        record_gap("pinned_allocator", "CudaHostPinned",
+                   "A pinned allocator gave blocks whose end cannot be seen; they are left out.");
     }
     return watched;
 }

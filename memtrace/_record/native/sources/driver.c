@@ -47,10 +47,10 @@ static bool is_forked;
 
 static void note_refusal(int number)
 {
-    char note[200];
-    snprintf(note, sizeof note, "gap=NVML gives no figure for GPU %d (%s), so %s", number,
-             nvml_error(), "what nvidia-smi shows is not accounted for.");
-    record_note(note, strlen(note) + 1);
+    char text[200];
+    snprintf(text, sizeof text, "NVML gives no figure for GPU %d (%s), so %s", number, nvml_error(),
+             "what nvidia-smi shows is not accounted for.");
+    record_gap("nvml_unavailable", "", text);
 }
 
 static void identify(Device *device, int number)
@@ -123,7 +123,8 @@ static bool read_sample(Device *device, int number, Allowance *allowance, Sample
         return false;
     if (allowance->repaid > start + allowance->time_divisor * allowance->at_first) {
         if (allowance == &when_due)
-            RECORD_GAP(
+            record_gap(
+                "nvml_slow", "",
                 "NVML was slow, so samples were left out: the driver's figures may be stale.");
         return false;
     }

@@ -48,7 +48,8 @@ static void ask_device(PyObject *device)
         uint64_t in_use = figure(stats, "bytes_in_use"), arena = figure(stats, "pool_bytes");
         publish((uint8_t)PyLong_AsLong(number), in_use, Py_MAX(arena, in_use));
     } else {
-        RECORD_GAP("JAX's allocator gives no figures, so its memory is missing.");
+        record_gap("jax_unsupported", "",
+                   "JAX's allocator gives no figures, so its memory is missing.");
     }
     PyErr_Clear();
     Py_XDECREF(stats);

@@ -190,9 +190,9 @@ static void enable_counters(uint64_t Py_UNUSED(key), const Fields *block)
     if (!error && !(error = cupti_enable_activity(ACTIVITY_UNIFIED_MEMORY)))
         return;
     snprintf(refusal, sizeof refusal,
-             "gap=Migrations of managed memory are not recorded: CUPTI refused (%s).",
+             "Migrations of managed memory are not recorded: CUPTI refused (%s).",
              cupti_error_text(error));
-    record_note(refusal, strlen(refusal) + 1);
+    record_gap("migrations_unavailable", "", refusal);
 }
 
 void migrations_follow_foreign(Fields block)
@@ -257,7 +257,7 @@ LISTEN(.started = listen_if_wanted, .finishing = forget_recorder, .forked = forg
 
 static PyObject *migrations_refusal(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
 {
-    return PyUnicode_FromString(refusal[0] ? refusal + strlen("gap=") : "");
+    return PyUnicode_FromString(refusal);
 }
 
 PYTHON_FUNCTIONS({"migrations_refusal", migrations_refusal, METH_NOARGS, NULL})

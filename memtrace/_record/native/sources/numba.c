@@ -130,7 +130,8 @@ static PyObject *on_memalloc(PyObject *original, PyObject *const *args, Py_ssize
                     .space = NUMBA_CUDA,
                     .device = device_of(args[0])};
     if (block.size && !block.address)
-        RECORD_GAP("This Numba keeps its addresses in an unknown way, so NumbaCuda is missing.");
+        record_gap("numba_unsupported", "NumbaCuda",
+                   "This Numba keeps its addresses in an unknown way, so NumbaCuda is missing.");
     if (hold(block) && !block.id) {
         record_allocation(LIVE, key_of(block.address), &block);
         driver_observe(block.device);

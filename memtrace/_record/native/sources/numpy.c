@@ -77,7 +77,8 @@ PER_EVENT static void traced_free(void *context, void *pointer, size_t size)
 static PyObject *traced_set_handler(PyObject *handler)
 {
     if (handler && handler != default_capsule)
-        RECORD_GAP("The program set a NumPy allocator of its own; its arrays are not in Host.");
+        record_gap("numpy_allocator", "Host",
+                   "The program set a NumPy allocator of its own; its arrays are not in Host.");
     return original_set_handler(handler);
 }
 

@@ -137,7 +137,8 @@ static void ask_device(int device, bool is_first_time)
     if (is_first_time && !count)
         SET(reports[device].allocated, allocated);
     else if (allocated != reports[device].allocated && count == reports[device].count)
-        RECORD_GAP("PyTorch did not report all of its tensors, so TorchCuda is wrong.");
+        record_gap("torch_unreported", "TorchCuda",
+                   "PyTorch did not report all of its tensors, so TorchCuda is wrong.");
 }
 
 static void ask_devices(bool is_first_time)
@@ -169,7 +170,8 @@ static Builtin enable_cache;
 static PyObject *on_enable_cache(PyObject *self, void *is_enabled, void *second, void *third)
 {
     if (is_enabled == Py_False)
-        RECORD_GAP("What PyTorch allocates after caching_allocator_enable(False) is missing.");
+        record_gap("torch_cache_disabled", "TorchCuda",
+                   "What PyTorch allocates after caching_allocator_enable(False) is missing.");
     return enable_cache(self, is_enabled, second, third);
 }
 
