@@ -3,7 +3,6 @@
 #include <pthread.h>
 #include <stddef.h>
 #include <stdint.h>
-#include <unistd.h>
 
 typedef struct {
     int8_t type, index;
@@ -33,21 +32,21 @@ void failure(long size, size_t allocated, size_t reserved, Device device)
 
 #else
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+/* Like PyTorch, it reports under a lock for each device. */
+static pthread_mutex_t locks[256] = {[0 ... 255] = PTHREAD_MUTEX_INITIALIZER};
 
 void report(long address, long size, size_t reserved, int device)
 {
-    pthread_mutex_lock(&lock);
+    pthread_mutex_lock(&locks[(uint8_t)device]);
     usage((void *)address, size, 0, reserved, (Device){1, device});
-    pthread_mutex_unlock(&lock);
+    pthread_mutex_unlock(&locks[(uint8_t)device]);
 }
 
-void churn(long delay_microseconds, long count)
+void churn(int device, int count)
 {
-    usleep(delay_microseconds);
     while (count--) {
-        report(4096, 512, 2 << 20, 0);
-        report(4096, -512, 2 << 20, 0);
+        report(4096 * (device + 1), 512, 2 << 20, device);
+        report(4096 * (device + 1), -512, 2 << 20, device);
     }
 }
 

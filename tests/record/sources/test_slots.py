@@ -1,6 +1,7 @@
 """The exchange of slots, and what PyTorch's reports become, on a small library of our own."""
 
 import textwrap
+from collections import Counter
 
 import pytest
 from lab import MIB, SUPPORT, by_line, compile_library
@@ -63,45 +64,53 @@ def test_a_library_with_other_parameters_is_left_alone(lab):
     assert not lab.files()
 
 
-def test_threads_without_the_gil_beside_one_that_holds_it(lab):
+@pytest.fixture
+def slow_disk(lab):
+    """A thread that extends the trace sleeps with the lock held, so others are sure to meet it."""
+    library = compile_library(SUPPORT / "slow_disk.c", lab.folder / "slow.so")
+    preloaded = f"{lab.environment.get('LD_PRELOAD', '')} {library}"
+    return {"LD_PRELOAD": preloaded, "MILLISECONDS_A_PWRITE": "10"}
+
+
+def test_threads_without_the_gil_beside_one_that_holds_it(lab, slow_disk):
     build(lab)
     process = trace(
         lab,
         """
         _core.torch_attach()
-        with_gil = ctypes.PyDLL("./libc10_cuda.so").report
-        def work(report, address):
-            for _ in range(5000):
-                report(address, 512, 2 * MIB, 0); report(address, -512, 2 * MIB, 0)
-            report(address, 1024, 2 * MIB, 0)  # kept
-        threads = [threading.Thread(target=work, args=(report, 4096 * n)) for n in (1, 2, 3)]
+        def work(library, device):
+            ready.wait()
+            library.churn(device, 5000)
+            report(4096 * (device + 1), 1024, 2 * MIB, device)  # kept
+        ready = threading.Barrier(4)
+        threads = [threading.Thread(target=work, args=(library, n)) for n in range(3)]
         for thread in threads: thread.start()
-        work(with_gil, 4096 * 4)
+        work(ctypes.PyDLL("./libc10_cuda.so"), 3)
         for thread in threads: thread.join()
         """,
+        env=slow_disk,
     )
     assert by_line(process["spaces"]["TorchCuda"]["at_exit"]) == {lab.line("# kept"): 4096}
-    assert len(lab.sizes("TorchCuda")) == 4 * 10_001
+    assert Counter(lab.changes("TorchCuda")) == {512: 20_000, -512: 20_000, 1024: 4}
 
 
-@pytest.mark.parametrize("delay", [1000, 2000, 4000, 8000])
-def test_the_first_thread_without_the_gil_may_come_amid_anothers_events(lab, delay):
+def test_a_thread_without_the_gil_amid_numpys_events(lab, slow_disk):
     build(lab)
     trace(
         lab,
-        f"""
+        """
         import numpy as np
         _core.torch_attach()
-        library.churn.argtypes = [ctypes.c_long] * 2
-        thread = threading.Thread(target=library.churn, args=({delay}, 50_000))
+        thread = threading.Thread(target=library.churn, args=(0, 20_000))
         thread.start()
-        for _ in range(100_000):
+        for _ in range(20_000):
             np.empty(8, "u1")
         thread.join()
         """,
+        env=slow_disk,
     )
-    assert lab.sizes("TorchCuda") == [512, 0] * 50_000
-    assert lab.changes("Host")[-200_000:] == [8, -8] * 100_000
+    assert lab.sizes("TorchCuda") == [512, 0] * 20_000
+    assert lab.changes("Host")[-40_000:] == [8, -8] * 20_000
 
 
 @pytest.mark.hostcuda

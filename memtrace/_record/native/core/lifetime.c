@@ -27,7 +27,7 @@ static void restart_in_child(void)
         recorder->state = (TraceState){.origin = event_time};
         visits_restart(recorder->visits);
     }
-    recorders_unlock_in_child();
+    recorders_unlock();
 }
 
 void recorder_start(Recorder *recorder)
