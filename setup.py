@@ -51,7 +51,7 @@ setup(
     ext_modules=[
         Extension(
             "memtrace._record._core",
-            sources_in("_record"),
+            [*sources_in("_format"), *sources_in("_record")],
             depends=HEADERS,
             include_dirs=["memtrace/_format/native", "memtrace/_record/native"],
             libraries=["dl"],
@@ -62,6 +62,7 @@ setup(
             "memtrace._native",
             [
                 "memtrace/_native.c",
+                *sources_in("_format"),
                 *sources_in("_read"),
                 *sources_in("_analysis"),
                 *sources_in("_export"),

@@ -20,6 +20,12 @@ class Decoder:
 def peek(file: int, /) -> tuple[int, int, bool | None, bool, list[tuple[int, bytes]]]:
     """The fields of Peek in _read/peek.py. ValueError says why a file is no trace."""
 
+def masked(text: bytes, is_source: bool, /) -> bytes:
+    """The text with `***` for its secrets. What the Decoder gives is masked already."""
+
+def looks_like_secret(text: bytes, /) -> bool:
+    """Whether a short text, such as a dict key, contains something in the form of a token."""
+
 # _export/native. Paths are absolute, and OSError names the one that failed.
 
 class Draft:

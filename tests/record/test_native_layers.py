@@ -15,4 +15,4 @@ def test_the_core_has_no_circle_and_knows_no_source():
         needs[path.stem] |= set(re.findall(r'#include "(.*)\.h"', path.read_text())) - {path.stem}
     assert "coarse" in needs["ledgers"]
     ordered = set(graphlib.TopologicalSorter(needs).static_order())
-    assert ordered - needs.keys() == {"format"}
+    assert ordered - needs.keys() == {"format", "masking"}

@@ -22,6 +22,7 @@
 #define ID_LIMIT ((UINT32_C(1) << (64 - SIZE_BITS)) - 1)
 #define DEVICE_COUNT 256
 #define PAYLOAD_BYTES 22
+#define MOST_PAYLOAD_BYTES (1 << 20) /* of one event; readers take more for damage */
 #define CHECK_VALUE 0xA5
 #define TASK_FILE "<task>"
 

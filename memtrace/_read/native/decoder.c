@@ -5,8 +5,8 @@
 #include <string.h>
 
 #include "list.h"
+#include "masking.h"
 
-#define MOST_PAYLOAD_BYTES (1 << 20)
 #define MOST_INTERVAL_EVENTS (1 << 21)
 #define MOST_STREAMS (1 << 16)
 #define VERSION_1_SPACE_BITS 2
@@ -124,9 +124,13 @@ static bool take_payload(Decoder *decoder, Unpacked *event)
         event->address = numbers[1] < INT64_MAX ? (int64_t)numbers[1] : INT64_MAX;
         return true;
     }
-    if (decoder->take_payload && !decoder->take_payload(decoder->context, event->kind,
-                                                        decoder->payload, (size_t)event->size))
-        return false;
+    if (decoder->take_payload) {
+        size_t length = (size_t)event->size;
+        if (payload_needs_masking(event->kind))
+            length = mask_payload(event->kind, decoder->payload, length);
+        if (!decoder->take_payload(decoder->context, event->kind, decoder->payload, length))
+            return false;
+    }
     event->id = ++decoder->defined[event->kind];
     return true;
 }

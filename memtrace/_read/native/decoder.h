@@ -3,7 +3,8 @@
 
 #include "interval.h"
 
-/* Gets notes and definitions, each before any event that refers to it. False stops the decoder. */
+/* Gets notes and definitions, with their secrets masked, each before any event that refers to it.
+ * False stops the decoder. */
 typedef bool (*TakePayload)(void *context, Kind kind, const char *bytes, size_t length);
 
 /* Starts as zeros, but for the first three fields. */

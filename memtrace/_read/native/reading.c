@@ -4,6 +4,7 @@
 #include <sys/file.h>
 
 #include "decoder.h"
+#include "secrets.h"
 
 #define OPENING_EVENTS 2 /* the notes with which each trace begins */
 
@@ -124,7 +125,39 @@ static PyObject *peek(PyObject *Py_UNUSED(module), PyObject *args)
                          slots_have_end(descriptor) ? Py_True : Py_False, payloads);
 }
 
-static PyMethodDef functions[] = {{"peek", peek, METH_VARARGS, NULL}, {0}};
+static PyObject *masked(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    const char *bytes;
+    Py_ssize_t length;
+    int is_source;
+    if (!PyArg_ParseTuple(args, "y#p", &bytes, &length, &is_source))
+        return NULL;
+    char *copy = PyMem_Malloc((size_t)length);
+    if (!copy)
+        return PyErr_NoMemory();
+    MaskedText text = {memcpy(copy, bytes, (size_t)length), (size_t)length,
+                       .syntax = is_source ? SYNTAX_PYTHON : SYNTAX_PLAIN};
+    mask_secrets(&text);
+    PyObject *result = PyBytes_FromStringAndSize(copy, (Py_ssize_t)text.length);
+    PyMem_Free(copy);
+    return result;
+}
+
+static PyObject *is_secret(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    const char *bytes;
+    Py_ssize_t length;
+    if (!PyArg_ParseTuple(args, "y#", &bytes, &length))
+        return NULL;
+    return PyBool_FromLong(looks_like_secret(bytes, (size_t)length));
+}
+
+static PyMethodDef functions[] = {
+    {"peek", peek, METH_VARARGS, NULL},
+    {"masked", masked, METH_VARARGS, NULL},
+    {"looks_like_secret", is_secret, METH_VARARGS, NULL},
+    {0},
+};
 
 int add_reading(PyObject *module)
 {

@@ -2,6 +2,8 @@
 
 #include <stdatomic.h>
 
+#include "masking.h"
+
 Recorder *_Atomic recorders;
 _Atomic int pauses;
 _Thread_local int own_pauses;
@@ -18,6 +20,12 @@ void recorder_emit_payload(Recorder *recorder, Kind kind, Fields fields, const v
 {
     if (!recorder->state.opened)
         recorder_open(recorder);
+    if (length && payload_needs_masking(kind)) {
+        static char masked[MOST_PAYLOAD_BYTES]; /* only the pages in use take memory */
+        length = Py_MIN(length, sizeof masked);
+        bytes = memcpy(masked, bytes, length);
+        length = mask_payload(kind, masked, length);
+    }
     sink_append_payload(&recorder->sink, kind, recorder_time(recorder), fields, bytes, length);
 }
 

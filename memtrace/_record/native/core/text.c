@@ -6,11 +6,11 @@
 #include "clock.h"
 #include "codes.h"
 #include "loading.h"
+#include "masking.h"
 #include "source_files.h"
 
 #define FILE_BYTES 4096
 #define FUNCTION_BYTES 1024
-#define SOURCE_BYTES 400
 #define MARK_SPACING 32 /* lines */
 #define MOST_MARKS 32768
 
