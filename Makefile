@@ -1,6 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
-WHEEL_PYTHONS ?= 3.11 3.12 3.13 3.14
+WHEEL_PYTHONS ?= 3.11 3.12 3.13 3.14 3.15
 BIN := $(VENV)/bin
 
 # The CUDA version that the driver supports, or nothing where there is no GPU.

@@ -1,8 +1,17 @@
 """Builds the C extensions, and ships the start-up file that makes MEMTRACE=1 work."""
 
+import sys
+import sysconfig
 from copy import copy
 from glob import glob
 from pathlib import Path
+
+# The recorder reads the interpreter's internals, which change with each version. An upper bound in
+# python_requires would not do: pip would fall back to an older release, and uv ignores it.
+if sys.version_info[:2] > (3, 15):
+    sys.exit("memtrace supports Python 3.11 to 3.15, not {}.{}.".format(*sys.version_info))
+if sysconfig.get_config_var("Py_GIL_DISABLED"):
+    sys.exit("memtrace does not support free-threaded Python. Use a build with the GIL.")
 
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
@@ -10,6 +19,8 @@ from setuptools.command.build_py import build_py
 from setuptools.errors import CCompilerError
 
 # Python runs this line of a .pth file at every start, so it imports nothing until it is asked to.
+# Such lines work until Python 3.17. A .start file (PEP 829), which 3.15 would run in their place,
+# cannot test a variable first, and makes every start import pkgutil.
 START_UP_LINE = (
     "import os; os.environ.get('MEMTRACE', '').strip().lower() in ('', '0', 'false', 'no', 'off')"
     " or __import__('memtrace._startup')\n"

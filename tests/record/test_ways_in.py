@@ -57,6 +57,33 @@ def test_nothing_is_imported_when_off(lab, env):
     assert result.stdout == "[]\n"
 
 
+@pytest.mark.parametrize("flags", [["-W", "error"], ["-X", "lazy_imports=all"]])
+def test_the_start_up_file_starts_one_trace_and_prints_nothing(lab, flags):
+    job = lab.write("import site; site.main()\n" + ONE_ARRAY)
+    result = lab.python(*flags, job, env={**ON, "MEMTRACE_QUIET": "1"})
+    assert (result.stdout, result.stderr) == ("done\n", "")
+    assert lab.sizes("Host") == [3 * MIB]
+
+
+@pytest.mark.skipif(sys.version_info < (3, 15), reason="needs lazy imports")
+def test_a_lazy_import_stays_lazy_and_is_then_traced(lab):
+    process = lab.trace(
+        """
+        import sys
+        lazy import numpy as np
+        lazy import wave
+        print("numpy" in sys.modules)
+        table = frozendict(block=np.empty(3 << 20, "u1"))
+        other = np.empty(4 << 20, "u1")
+        print("wave" in sys.modules)
+        """,
+        "--explain",
+    )
+    assert lab.result.stdout == "False\nFalse\n"
+    assert by_line(process["spaces"]["Host"]["at_exit"]) == {5: 3 * MIB, 6: 4 * MIB}
+    assert "kept by table[" in lab.text()
+
+
 def test_activation_imports_only_itself_and_built_in_modules(lab):
     show = "import sys; print(*sys.modules)"
     added = {*lab.python("-c", show, env=ON).stdout.split()} - {

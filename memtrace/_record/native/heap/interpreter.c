@@ -79,7 +79,7 @@ RawFrame *frame_inside(PyObject *object)
     if (!PyGen_CheckExact(object) && !PyCoro_CheckExact(object) && !PyAsyncGen_CheckExact(object))
         return NULL;
     PyGenObject *generator = (PyGenObject *)object; /* the three have one layout */
-    return generator->gi_frame_state < FRAME_COMPLETED ? (RawFrame *)&generator->gi_iframe : NULL;
+    return generator->gi_frame_state <= FRAME_EXECUTING ? (RawFrame *)&generator->gi_iframe : NULL;
 }
 
 PyCodeObject *frame_code(RawFrame *frame)
