@@ -66,6 +66,8 @@ def file_stem(host: str, attempt: int, pid: str, /) -> str:
 
 def numpy_attach(api_capsule: object, /) -> None: ...
 def numpy_is_attached() -> bool: ...
+def numpy_attach_pickles(setstate: object, base: object, frombuffer: object, /) -> None:
+    """Takes two entries of vars(ndarray), and the function that unpickles protocol 5."""
 
 # CuPy
 

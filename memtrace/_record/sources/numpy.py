@@ -28,6 +28,9 @@ def attach() -> None:
         if not hasattr(core, "_ARRAY_API"):
             core = sys.modules["numpy.core._multiarray_umath"]
         _core.numpy_attach(vars(core)["_ARRAY_API"])
+        array = vars(vars(core)["ndarray"])
+        numeric = sys.modules[vars(core)["__name__"].replace("_multiarray_umath", "numeric")]
+        _core.numpy_attach_pickles(array["__setstate__"], array["base"], numeric._frombuffer)
     except Exception as error:
         warn_of_gap(
             "numpy_unsupported",

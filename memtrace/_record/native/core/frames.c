@@ -27,6 +27,7 @@ static inline _PyInterpreterFrame *innermost(void)
 }
 
 const void *(*frames_waiting)(void);
+const void *(*_Atomic frames_waiting_for_pool)(void);
 
 const void *frames_innermost(void)
 {
@@ -36,10 +37,12 @@ const void *frames_innermost(void)
 /* The frame itself or, once past the thread's outermost, the first of the thread that waits. */
 static inline _PyInterpreterFrame *or_waiting(_PyInterpreterFrame *frame, bool *has_crossed)
 {
-    if (frame || !frames_waiting || *has_crossed || !Py_IsInitialized())
+    if (frame || *has_crossed || !Py_IsInitialized())
         return frame;
     *has_crossed = true;
-    return (_PyInterpreterFrame *)frames_waiting();
+    const void *(*for_pool)(void) = frames_waiting_for_pool;
+    const void *waiting = frames_waiting ? frames_waiting() : NULL;
+    return (_PyInterpreterFrame *)(!waiting && for_pool ? for_pool() : waiting);
 }
 
 bool thread_holds_gil(void)
@@ -69,7 +72,7 @@ static inline uint64_t mix_frames(uint64_t key, _PyInterpreterFrame *frame, int 
 uint64_t frames_key(int depth, uint64_t seed)
 {
     uint64_t key = mix_frames(seed ^ UINT64_C(0x2545F4914F6CDD1D), innermost(), &depth);
-    if (RARELY(frames_waiting) && depth > 0)
+    if (RARELY(frames_waiting || frames_waiting_for_pool) && depth > 0)
         key = mix_frames(key, or_waiting(NULL, &(bool){false}), &depth);
     return key ? key : 1;
 }
