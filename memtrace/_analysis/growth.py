@@ -16,6 +16,7 @@ _PERIODS = 64
 _LEAST_BYTES = MIB
 _LEAST_REPEATS = 6
 _COMPREHENSION = re.compile(r"[\[{(].*\bfor\b.+\bin\b")
+_ASSIGNED_MAP = re.compile(r"^[\w.]+ *= *((list|tuple)\()?([\w.]+\.)?(star)?map\(")
 
 
 class _History:
@@ -80,7 +81,8 @@ class Growth:
                 growing[line] = self._growth_of(line)
             is_one_burst = growing.get(line) and self._bursts[line] == 1
             frames = self._lines.stacks[stack].own_frames if is_one_burst else []
-            if any(_COMPREHENSION.search(frame.source) for frame in frames):
+            sources = (frame.source for frame in frames)
+            if any(_COMPREHENSION.search(text) or _ASSIGNED_MAP.match(text) for text in sources):
                 growing[line] = 0  # it builds one collection, of a length that was meant
         return {line: size for line, size in growing.items() if size}
 

@@ -75,8 +75,9 @@ def test_a_leak_that_its_function_drops_is_growing(lab, steps, work, before, aft
         "for step in range(1, 99): np.empty(step << 15)",
         "for _ in range(9):\n held = []\n for _ in range(8): held.append(np.empty(1 << 20))",
         "x = np.empty(1 << 18)\ny = (x.copy(), x.copy(), x.copy(), x.copy(), x.copy(), x.copy(), x.copy())",
+        "results = list(map(np.empty, [1 << 20] * 20))",
     ],
-    ids=["comprehension", "five", "input", "window", "larger", "sawtooth", "one expression"],
+    ids=["comprehension", "five", "input", "window", "larger", "sawtooth", "one expression", "map"],
 )
 def test_bounded_memory_is_not_growing(lab, program):
     process = lab.trace(f"import collections, numpy as np\n{program}")

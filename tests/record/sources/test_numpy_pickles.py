@@ -262,6 +262,25 @@ def test_the_results_of_a_pool_have_the_line_that_waits(lab, package):
     }
 
 
+@pytest.mark.parametrize(
+    ("statement", "growing"),
+    [
+        ("results = workers.map(np.ones, [1 << 17] * 20, 1)", {}),
+        ("for _ in range(20): results += workers.map(np.ones, [1 << 17])", {5: 20 * MIB}),
+    ],
+)
+def test_gathering_results_once_is_not_growth(lab, statement, growing):
+    job = lab.write(f"""
+        import multiprocessing, sys, memtrace, numpy as np; sys.setswitchinterval(100)
+        if __name__ == "__main__":
+            with multiprocessing.Pool(1) as workers, memtrace.trace():
+                results = []
+                {statement}
+    """)
+    lab.python(job)
+    assert by_line(lab.process()["spaces"]["Host"]["growing"]) == growing
+
+
 def test_results_that_no_line_waits_for_have_none_of_the_users(lab):
     job = lab.write("""
         import multiprocessing, time, memtrace, numpy as np

@@ -22,7 +22,8 @@ int frames_list(Frame *frames, int depth);
  * set, `frames_waiting` returns what frames_innermost() gave on the thread that waits for the
  * calling one, or NULL. It is set and called with the recorders' lock held. */
 extern const void *(*frames_waiting)(void);
-/* The same for a thread that receives a process pool's results. It is set with the GIL held. */
+/* The same for a thread that receives a process pool's results. It is set once, without the lock.
+ */
 extern const void *(*_Atomic frames_waiting_for_pool)(void);
 const void *frames_innermost(void);
 

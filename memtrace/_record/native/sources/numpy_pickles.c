@@ -93,14 +93,13 @@ static void count_buffer(PyObject *owner)
  * small or byte-swapped data, and otherwise keeps the bytes as the array's base. */
 static PyObject *on_setstate(PyObject *array, void *first, void *second, void *third)
 {
-    frames_waiting_for_pool = pool_caller_frame;
+    process_pools_note_unpickling();
     PyObject *result = original_setstate(array, first, second, third);
     if (result) {
         PyObject *base = Py_TYPE(base_descriptor)->tp_descr_get(base_descriptor, array, NULL);
         Py_DECREF(base); /* the array keeps it, and a heap scan counts its references */
         count_buffer(base);
     }
-    frames_waiting_for_pool = NULL;
     return result;
 }
 
@@ -110,9 +109,8 @@ static PyObject *on_frombuffer(PyObject *function, PyObject *const *arguments, s
 {
     PyObject *array = original_frombuffer(function, arguments, count, keywords);
     if (array && PyVectorcall_NARGS(count)) {
-        frames_waiting_for_pool = pool_caller_frame;
+        process_pools_note_unpickling();
         count_buffer(owner_of(arguments[0]));
-        frames_waiting_for_pool = NULL;
     }
     return array;
 }

@@ -1,6 +1,7 @@
 #include "process_pools.h"
 
 #include "core/frames.h"
+#include "core/recorder.h"
 #include "heap/objects.h"
 
 /* The ends of the names of the files through which a pool is called, or in which its threads run.
@@ -44,9 +45,12 @@ static Role role_of(PyThreadState *thread)
     return has_pool_frame ? POOL_THREAD : UNRELATED;
 }
 
-const void *pool_caller_frame(void)
+static _Thread_local bool receives_results;
+
+/* The innermost frame of the one thread that waits for a pool. NULL if none does, or several. */
+static const void *caller_frame(void)
 {
-    if (!thread_holds_gil() || !library_marks || role_of(PyThreadState_Get()) != POOL_THREAD)
+    if (!receives_results || !thread_holds_gil() || role_of(PyThreadState_Get()) != POOL_THREAD)
         return NULL;
     RawFrame *found = NULL;
     EACH_THREAD (thread) {
@@ -57,4 +61,13 @@ const void *pool_caller_frame(void)
         found = frame_innermost(thread);
     }
     return found;
+}
+
+void process_pools_note_unpickling(void)
+{
+    if (!recorders || receives_results || !library_marks ||
+        role_of(PyThreadState_Get()) != POOL_THREAD)
+        return;
+    receives_results = true;
+    frames_waiting_for_pool = caller_frame;
 }
