@@ -6,10 +6,11 @@ import os
 import sys
 
 from memtrace import _native
-from memtrace._ending import finishing, runs
+from memtrace._ending import fates, finishing, runs
 from memtrace._errors import MemtraceError, how_to_export, quoted, tell
 from memtrace._record import identity, session
 from memtrace._record.settings import Settings, is_switched_on
+from memtrace._record.sources.multiprocessing import workers
 from memtrace._units import counted
 
 TYPE_CHECKING = False
@@ -86,12 +87,14 @@ def _hand_over(ended: session.Session) -> None:
     """One process of each job speaks, and any that died of a lack of memory."""
     path, settings, own = ended.recorder.path(), ended.settings, ended.identity
     folder = os.path.dirname(path) if path else settings.dir  # it may have been renamed
+    fates.mark_workers(folder, own.run, workers)
     summary = f"memtrace summary {quoted(folder)}"
     speaks = own.speaks(settings.ranks)
     traces, last_line = [path] if path else [], ""
     # Only forked children join a scope's run, so without those the folder need not be searched.
     if speaks and own.rank is None and (ended.has_forked or not own.is_scope):
         others = [trace for trace in runs.traces_of_run(folder, own.run) if trace.path != path]
+        fates.mark_dead(others)
         if not runs.launcher_waits(own.run):  # `with multiprocessing.Pool()` kills its workers
             traces += [trace.path for trace in others if runs.is_left(trace, settings.events)]
         if others:

@@ -10,7 +10,7 @@ import sys
 from argparse import ArgumentParser, Namespace
 from contextlib import suppress
 
-from memtrace._ending import finishing, runs
+from memtrace._ending import fates, finishing, runs
 from memtrace._errors import MemtraceError, tell
 from memtrace._read.peek import Peek
 from memtrace._read.process import Process
@@ -70,6 +70,7 @@ def main(options: Namespace) -> int:
     if (now := os.path.realpath(f"/proc/self/fd/{folder}")) != os.path.realpath(settings.dir):
         folders.append(now)
     traces = [t for f in folders for t in runs.traces_of_run(f, launcher.run, prefix, scopes=True)]
+    fates.mark_dead(traces)
     _finish_what_is_left(traces, settings, was_killed=status < 0)
     if not traces and command[0] != sys.executable and not settings.quiet and not prefix:
         tell("no trace: the command allocated nothing, or its Python has no memtrace installed.")

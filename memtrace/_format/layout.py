@@ -13,6 +13,7 @@ SPACE_BITS = 4
 TIME_UNIT = 4  # nanoseconds
 SIZE_BITS = 42
 ADDRESS_BITS = 48
+FATE_OFFSET = 16  # of the header's last word, which another process writes
 
 SPACES = ("Cuda", "CudaUVM", "CudaHostPinned", "Host", "TorchCuda", "NumbaCuda")
 CUDA, CUDA_UVM, CUDA_HOST_PINNED, HOST, TORCH_CUDA, NUMBA_CUDA = range(6)
@@ -63,6 +64,12 @@ class Kind:
     GPU_PEAK = 35
 
 
+class Fate:
+    """What another process saw of the end of one that did not finish its trace."""
+
+    UNKNOWN, DEAD, TERMINATED = range(3)
+
+
 class Look:
     """Why the heap was looked at."""
 
@@ -83,6 +90,18 @@ LEDGER_KINDS = (
     (Kind.RESERVE, Kind.RELEASE),
     (Kind.FOREIGN_ALLOCATE, Kind.FOREIGN_FREE),
 )
+
+
+def pack_fate(fate: int, pool_size: int, lifetime: int) -> bytes:
+    """The header's last word. `lifetime` is in nanoseconds, and is rounded up to microseconds."""
+    microseconds = min(-(-lifetime // 1000), (1 << 46) - 1)
+    return (fate | min(pool_size, 0xFFFF) << 2 | microseconds << 18).to_bytes(8, "little")
+
+
+def unpack_fate(word: bytes) -> tuple[int, int, int]:
+    """The arguments that `pack_fate` made this word of."""
+    bits = int.from_bytes(word, "little")
+    return bits & 3, bits >> 2 & 0xFFFF, (bits >> 18) * 1000
 
 
 def encode_text(text: str) -> bytes:

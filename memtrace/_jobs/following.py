@@ -18,11 +18,12 @@ from memtrace._format.names import TRACE_SUFFIX
 from memtrace._jobs.jobs import runs_of
 from memtrace._read.frames import Frame
 from memtrace._read.peek import Peek
-from memtrace._read.trace_file import TraceFile
+from memtrace._read.trace_file import NotArrivedError, TraceFile
 from memtrace._read.warnings import not_read
 from memtrace._struct import Struct
 
 _PATIENCE_SECONDS = 3  # for a file that is being made, and for ranks that have yet to allocate
+_ARRIVAL_SECONDS = 600  # for the first page from another host; Linux writes pages out within 35
 
 
 class Status(Struct, frozen=True):
@@ -38,19 +39,22 @@ class _Followed:
     """One trace, and its analysis so far."""
 
     def __init__(self, path: Path, blame: Blame) -> None:
-        self._analysis = Analysis(TraceFile(path), blame)
+        self._analysis = Analysis(TraceFile(path, is_live=True), blame)
         self._trends = Trends(self._analysis)
         self.recording, self.process = self._analysis.recording, self._analysis.recording.process
-        self.recording.running = Peek(str(path)).is_running()
+        peek = Peek(str(path))
+        self.recording.running, self.is_remote = peek.is_running(), peek.is_from_another_host
+        self.recording.may_be_running = self.is_remote and not (peek.is_closed or peek.fate)
         self._status: Status | None = None
 
     def status(self) -> Status:
-        if self._status and not self._status.result.recording.running:
+        if self._status and not self._status.result.recording.may_go_on:
             return self._status
         try:
             self._analysis.read(self._trends.add)
         except MemtraceError as error:  # the recorder makes a deleted trace again
             self.recording.running = _is_alive(self.process.pid, self)
+            self.recording.may_be_running = self.is_remote
             self.recording.warnings, self.recording.why_incomplete = [not_read(error)], str(error)
         result, age = self._analysis.result(rereads=False), self.recording.duration
         if self.recording.running and self.process.start:
@@ -72,6 +76,23 @@ def _is_alive(pid: int | None, followed: _Followed) -> bool:
     return False
 
 
+def _awaits_remote_leader(run: list[_Followed]) -> bool:
+    """A first process that has no trace shows its end only by marking those of its children."""
+    if not all(f.is_remote and f.process.is_child and f.process.rank is None for f in run):
+        return False
+    with suppress(MemtraceError, OSError):
+        return not any(Peek(str(followed.recording.paths[0])).fate for followed in run)
+    return False
+
+
+def _age(path: Path) -> float:
+    """The seconds since the file was changed; 0 if it has just gone."""
+    try:
+        return time.time() - path.stat().st_mtime
+    except OSError:
+        return 0
+
+
 class Follower:
     """Of the traces there at first it takes the running runs, or else the latest; then all new."""
 
@@ -80,17 +101,23 @@ class Follower:
         self._seen: set[Path] = set()
         self._followed: list[_Followed] = []
         self._unreadable: dict[Path, tuple[float, str]] = {}  # since when, and why
+        self._on_their_way: set[Path] = set()  # from another host
         self._last_sign_of_life = -float("inf")
         runs = runs_of(self._new_traces())
         running = [run for run in runs if any(followed.recording.running for followed in run)]
         latest = sorted(runs, key=lambda run: run[-1].process.start or 0)[-1:]
-        self._followed = [followed for run in running or latest for followed in run]
+        # Of the runs on other hosts that have no end, the older ones are likely long dead.
+        unsure = [run for run in latest if any(f.recording.may_be_running for f in run)]
+        taken = running + [run for run in unsure if run not in running]
+        if not (taken or self._on_their_way):
+            taken = latest
+        self._followed = [followed for run in taken for followed in run]
 
     def refresh(self) -> list[Status]:
         """Empty as long as there is no trace."""
         self._followed += self._new_traces()
         statuses = [followed.status() for followed in self._followed]
-        if any(followed.recording.running for followed in self._followed):
+        if any(followed.recording.may_go_on for followed in self._followed):
             self._last_sign_of_life = time.monotonic()
         if not statuses and (unreadable := self.unreadable()):
             raise MemtraceError("\n".join(unreadable))
@@ -104,14 +131,16 @@ class Follower:
         """A run's first process may start more workers, and need not have a trace itself."""
         for followed in self._followed:
             process = followed.process
-            if followed.recording.running or (
+            if followed.recording.may_go_on or (
                 process.is_child and _is_alive(process.first_pid, followed)
             ):
                 return False
+        if any(map(_awaits_remote_leader, runs_of(self._followed))):
+            return False
         ranks = {followed.process.rank for followed in self._followed}
         awaits_ranks = any((followed.process.size or 0) > len(ranks) for followed in self._followed)
         is_patient = time.monotonic() - self._last_sign_of_life < _PATIENCE_SECONDS
-        return bool(self._followed) and not (awaits_ranks and is_patient)
+        return bool(self._followed) and not self._on_their_way and not (awaits_ranks and is_patient)
 
     def _new_traces(self) -> list[_Followed]:
         if self._path.is_dir():
@@ -119,10 +148,14 @@ class Follower:
         else:
             paths = {self._path} if self._path.exists() else set()
         found = []
+        self._on_their_way = set()
         for path in sorted(paths - self._seen):
             try:
                 followed = _Followed(path, self._blame)
             except (MemtraceError, OSError) as error:
+                if isinstance(error, NotArrivedError) and _age(path) < _ARRIVAL_SECONDS:
+                    self._on_their_way.add(path)
+                    continue
                 since, _ = self._unreadable.get(path, (time.monotonic(), ""))
                 self._unreadable[path] = since, str(error)
                 continue

@@ -59,10 +59,11 @@ def read_with_steps(analysis: Analysis, file: StepFile) -> StepsBySpace:
                     steps[recording.space_names[space], device].append(moves)
 
     analysis.read(observe)
-    # When a process was killed is not known. A rank dies with its job, so its memory counts to
-    # the end. Any other may have been replaced, so its memory counts to its last event.
+    # When a process was killed is not known, unless its parent terminated it. A rank dies with its
+    # job, so its memory counts to the end. Any other may have been replaced, so its memory counts
+    # to its last event.
     is_rank = process.rank is not None and not process.is_child
-    if recording.complete or not (is_rank or recording.running):
+    if recording.complete or not (is_rank or recording.may_go_on):
         end = np.array([(process.start or 0) + recording.duration])
         for (name, device), series in steps.items():
             level = accounts.of(LIVE, recording.space_names.index(name), device).now

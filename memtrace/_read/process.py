@@ -36,6 +36,7 @@ class Process(Struct):
     gpus: dict[int, str] = field(default_factory=dict)
     system_folders: list[str] = field(default_factory=list)  # of code that is not the user's
     aliases: dict[str, str] = field(default_factory=dict)  # names for files, such as a cell's
+    spaces: list[str] | None = None  # those that were traced; releases before 0.3 do not say
     gaps: list[TraceWarning] = field(default_factory=list)
     raised: str | None = None  # the type of the exception that ended it
     died_of_memory: bool = False
@@ -62,6 +63,8 @@ class Process(Struct):
                 self.uses_since, self.uses_ending = since, rest
             elif key == "outline":
                 self.outlines.append(value)
+            elif key == "spaces":
+                self.spaces = value.split()
             elif key == "warning":
                 heading = value.split()
             elif key == "gap" and heading:

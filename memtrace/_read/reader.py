@@ -25,11 +25,24 @@ class Recording(Struct):
     duration: int = 0  # nanoseconds
     complete: bool = False
     running: bool = False
+    may_be_running: bool = False  # on another host, whose lock may not show here
+    terminated: bool = False  # by its parent, as the workers of a pool are
+    pool_size: int = 0  # of a worker of multiprocessing: the most that its parent had at once
     damaged: bool = False  # after it was written
     coarse_from: int | None = None  # the time at which the trace turned coarse
     from_kokkos: bool = False
     why_incomplete: str = ""  # of a trace, as a clause
     warnings: list[TraceWarning] = field(default_factory=list)  # what is missing, and why
+
+    @property
+    def may_go_on(self) -> bool:
+        """Whether its process runs, or is not known to have ended."""
+        return self.running or self.may_be_running
+
+    @property
+    def was_cut_short(self) -> bool:
+        """Whether it is known to end early, other than by the program's own choice."""
+        return not (self.complete or self.may_go_on or self.terminated)
 
 
 class Reader(ABC):

@@ -11,11 +11,11 @@ from pathlib import Path
 import numpy as np
 
 from memtrace._errors import MemtraceError
-from memtrace._format.layout import SLOT_BYTES, Kind, decode_notes
+from memtrace._format.layout import SLOT_BYTES, Fate, Kind, decode_notes
 from memtrace._native import Decoder
 from memtrace._read.events import BATCH_EVENTS, NANOSECOND, Events
 from memtrace._read.frames import Frame, parse_frame
-from memtrace._read.names import original
+from memtrace._read.names import host_and_pid, original, stem_of
 from memtrace._read.peek import Peek
 from memtrace._read.process import Process
 from memtrace._read.progress import watched
@@ -23,19 +23,27 @@ from memtrace._read.reader import Reader, Recording
 from memtrace._read.warnings import ALL_SPACES, TraceWarning
 
 _ZEROS_AFTER_A_KILL = 2 << 20  # more bytes than the recorder claims ahead
+_FIRST_UNSET_BYTE = 12  # of a new file: all that follows the format's version
 
 _Payloads = list[tuple[int, bytes]]
+
+
+class NotArrivedError(MemtraceError):
+    """A trace that another host has begun, and of which nothing shows on this one yet."""
 
 
 class TraceFile(Reader):
     """A trace, read up to its first slot that is unfinished or makes no sense."""
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: str | os.PathLike[str], is_live: bool = False) -> None:
+        """`is_live` says that the caller follows a job, rather than reads what one has left."""
         given = Path(path)
         super().__init__(Recording([given], original(given).stem, Process()))
         self._path = given.absolute()  # the program may change its directory
         self._frames: list[Frame] = []
+        self._is_live, self._saw_lock = is_live, False
         with self._opened() as file:
+            _check_arrival(given, file)
             peek = Peek(str(given), file)
         self._version, self._decoder = peek.version, Decoder(peek.version)
         self._notes_to_skip = len(peek.opening)
@@ -61,7 +69,10 @@ class TraceFile(Reader):
                 if len(events):
                     yield events
             recording.running = was_running and not recording.complete
-            self._note_ending(file, peek.stop_errno)
+            recording.pool_size = peek.pool_size
+            self._saw_lock |= was_running
+            recording.may_be_running = self._may_be_running(peek)
+            self._note_ending(file, peek)
 
     def reread(self) -> Iterator[Events]:
         with self._opened() as file:
@@ -108,7 +119,16 @@ class TraceFile(Reader):
         else:
             process.take_notes(payload)
 
-    def _note_ending(self, file: int, stop_errno: int) -> None:
+    def _may_be_running(self, peek: Peek) -> bool:
+        """A lock that is free proves nothing on another host, unless it was seen held before."""
+        recording = self.recording
+        if recording.complete or recording.running or peek.stop_errno or peek.fate:
+            return False
+        # Releases before 0.3, which note no spaces, never marked a dead process either.
+        is_markable = recording.process.spaces is not None
+        return peek.is_from_another_host and not self._saw_lock and (self._is_live or is_markable)
+
+    def _note_ending(self, file: int, peek: Peek) -> None:
         recording = self.recording
         recording.warnings = list(recording.process.gaps)
         if recording.coarse_from is not None:
@@ -124,20 +144,41 @@ class TraceFile(Reader):
             return
         end = f"{recording.duration * NANOSECOND:.3f} s"
         offset = self._decoder.state()[0] * SLOT_BYTES
-        if stop_errno:
+        if peek.stop_errno:
             code, cause = (
                 "recording_stopped",
-                f"recording stopped at {end} ({os.strerror(stop_errno)})",
+                f"recording stopped at {end} ({os.strerror(peek.stop_errno)})",
             )
         elif recording.running:
             code, cause = "running", "the process is still running"
+        elif recording.may_be_running:  # its pages may arrive in any order, which is no damage
+            code = "end_unknown"
+            cause = (
+                f"the process may still be running on {recording.process.host}, or may have been"
+                " killed; this host cannot tell"
+            )
         elif len(rest := os.pread(file, _ZEROS_AFTER_A_KILL, offset)) < SLOT_BYTES:
             code, cause = "truncated", f"the file is cut short (truncated) after {end}"
         elif any(rest[:8]) or np.frombuffer(rest, "u1")[SLOT_BYTES:].any():  # one may be unfinished
             code = "damaged"
             cause = f"the file is damaged at byte {offset:,}; what follows {end} is left out"
+        elif peek.fate == Fate.TERMINATED:
+            code, cause = "terminated", "its parent stopped the process with terminate()"
+            recording.duration, recording.terminated = max(recording.duration, peek.lifetime), True
         else:
             code, cause = "killed", "the process was killed, crashed, or left by os._exit or exec"
         recording.damaged, recording.why_incomplete = code in ("truncated", "damaged"), cause
-        text = f"The trace is incomplete: {cause}."
-        recording.warnings.insert(0, TraceWarning(code, ALL_SPACES, text))
+        if recording.terminated:
+            warning = TraceWarning(code, (), f"The trace ends where {cause}.")
+        else:
+            warning = TraceWarning(code, ALL_SPACES, f"The trace is incomplete: {cause}.")
+        recording.warnings.insert(0, warning)
+
+
+def _check_arrival(path: Path, file: int) -> None:
+    """A network file system shows zeros in place of the pages that their writer still holds."""
+    stem = stem_of(path)
+    host = host_and_pid(stem)[0] if stem else os.uname().nodename
+    is_blank = not any(os.pread(file, 2 * SLOT_BYTES, _FIRST_UNSET_BYTE))
+    if is_blank and host != os.uname().nodename:
+        raise NotArrivedError(f"{path}: the trace is empty, or has not arrived from {host} yet")

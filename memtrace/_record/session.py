@@ -7,7 +7,7 @@ import os
 import sys
 
 from memtrace._errors import how_to_export, tell
-from memtrace._format.layout import encode_notes
+from memtrace._format.layout import SPACES, encode_notes
 from memtrace._format.names import ENDINGS
 from memtrace._record import _core, sources
 from memtrace._record.death import notes_on_death
@@ -34,6 +34,7 @@ class Session:
         self.died_of_memory = False
         self.leaves_by: str | None = None  # "exit" or "os._exit", if it ended with its process
         self._at_end = at_end
+        traced = " ".join(SPACES[space] for space in sorted(settings.spaces))
         self.recorder = _core.Recorder(
             os.fsencode(settings.dir),
             "\0".join(ENDINGS).encode(),
@@ -42,7 +43,7 @@ class Session:
             settings.max_size,
             settings.copies,
             settings.explain,
-            encode_notes(identity.notes()),
+            encode_notes([*identity.notes(), ("spaces", traced)]),
         )
 
     def end(self, error: BaseException | None = None) -> None:

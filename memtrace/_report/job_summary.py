@@ -101,9 +101,7 @@ def _trouble(job: Job, detail: Detail) -> Section:
             "If each should have its own, select one by local rank or CUDA_VISIBLE_DEVICES."
         )
     groups = {
-        "Did not finish": [
-            m for m in job.members if not m.recording.complete and not m.recording.running
-        ],
+        "Did not finish": [m for m in job.members if m.recording.was_cut_short],
         "Still running": [m for m in job.members if m.recording.running],
         "Had failed allocations": [m for m in job.members if m.failures],
     }

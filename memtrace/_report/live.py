@@ -52,6 +52,10 @@ def state_of(status: Status) -> str:
     recording = status.result.recording
     if recording.running:
         return "running"
+    if recording.may_be_running:
+        return f"no end seen yet on {recording.process.host}"
+    if recording.terminated:
+        return "terminated by its parent"
     if recording.process.died_of_memory:
         return "died of a lack of memory"
     if recording.process.raised:
@@ -78,7 +82,7 @@ def lines(status: Status) -> Iterator[str]:
     if result.failures.count:
         last, count = result.failures.latest[-1], counted(result.failures.count, "allocation")
         yield f"{count} failed, last {format_size(last.bytes)} of {last.space} at {last.line.place}"
-    if not result.recording.running:
+    if not result.recording.may_go_on:
         yield state_of(status)
 
 
@@ -93,7 +97,7 @@ def ending(statuses: list[Status]) -> str:
 def _weight(status: Status) -> tuple[bool, bool, int, int]:
     result = status.result
     live = sum(space.live for space in result.spaces.values())
-    return result.failures.count > 0, result.recording.running, result.gpu_peak, live
+    return result.failures.count > 0, result.recording.may_go_on, result.gpu_peak, live
 
 
 def _processes(statuses: list[Status]) -> list[Section]:
@@ -107,11 +111,7 @@ def _processes(statuses: list[Status]) -> list[Section]:
     for status in shown:
         held = map(status.result.spaces.get, spaces)
         sizes = [format_size(size) for h in held for size in ((h.live, h.peak) if h else (0, 0))]
-        state = (
-            state_of(status)
-            if status.result.recording.complete or status.result.recording.running
-            else "did not finish"
-        )
+        state = "did not finish" if status.result.recording.was_cut_short else state_of(status)
         table.rows.append([status.result.recording.process.name, *sizes, state])
     return largest_rows(counted(len(statuses), "process"), table, _MOST_ROWS)
 
@@ -124,7 +124,7 @@ def _driver(status: Status) -> Iterator[str]:
 
 def _warnings(status: Status) -> list[str]:
     """All but those that the process's state tells of."""
-    states = ("running", "killed", "recording_stopped", "truncated", "damaged")
+    states = ("running", "killed", "terminated", "recording_stopped", "truncated", "damaged")
     return [w.text for w in status.result.recording.warnings if w.code not in states]
 
 

@@ -3,7 +3,17 @@
 from __future__ import annotations
 
 from memtrace._record.imports import when_imported
-from memtrace._record.sources import cupti, cupy, heap, jax, numba, numpy, torch, uses
+from memtrace._record.sources import (
+    cupti,
+    cupy,
+    heap,
+    jax,
+    multiprocessing,
+    numba,
+    numpy,
+    torch,
+    uses,
+)
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -34,6 +44,7 @@ ADAPTERS: tuple[Adapter, ...] = (
     jax,
     cupti,
     uses,
+    multiprocessing,
 )
 
 _wanted: list[Settings] = []  # of the running traces

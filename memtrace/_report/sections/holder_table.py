@@ -39,6 +39,8 @@ def source_of(line: Frame) -> str:
 
 
 def end_of(result: Result) -> str:
+    if result.recording.may_be_running:
+        return "at last event"
     return "now" if result.recording.running else "at exit"
 
 
