@@ -78,6 +78,7 @@ setup(
                 *sources_in("_analysis"),
                 *sources_in("_export"),
                 *sources_in("_ending"),
+                "memtrace/_record/native/core/streams.c",
             ],
             depends=HEADERS,
             include_dirs=["memtrace/_format/native", "memtrace"],

@@ -1,7 +1,8 @@
 """How memtrace tells the user that something is wrong."""
 
-import os
 import sys
+
+from memtrace import _native
 
 
 class MemtraceError(ValueError):
@@ -27,20 +28,34 @@ def how_to_export(path: str, to: str = "memspace_usage") -> str:
     return f"The trace is intact: memtrace export {quoted(path)} --to {to}"
 
 
+def as_message(text: str) -> str:
+    """The text with memtrace's name before each line."""
+    return "".join(f"memtrace: {line}\n" for line in text.splitlines())
+
+
 def tell(text: str) -> None:
     """Writes to standard error, and does no harm if that is closed, full or replaced."""
-    lines = "".join(f"memtrace: {line}\n" for line in text.splitlines())
+    write_message(as_message(text))
+
+
+def write_message(message: str) -> None:
+    """As `tell`, for lines that have their prefix."""
     try:
-        sys.stderr.flush()
-        if sys.stderr is not sys.__stderr__:
-            sys.stderr.write(lines)
+        if message and _native.is_ready(_stderr_descriptor()):
             sys.stderr.flush()
-            return
+            if sys.stderr is not sys.__stderr__:
+                sys.stderr.write(message)
+                sys.stderr.flush()
+                return
     except Exception:
         pass
     # Past the stream's buffer: text that got stuck there would change the exit status.
-    if sys.__stderr__ is not None:  # if it is, descriptor 2 may be one of the program's files
-        try:  # noqa: SIM105 - contextlib is not loaded at start-up
-            os.write(2, lines.encode(sys.__stderr__.encoding, "backslashreplace"))
-        except OSError:
-            pass
+    encoding = getattr(sys.__stderr__, "encoding", "utf-8")
+    _native.write_stderr(message.encode(encoding, "backslashreplace"))
+
+
+def _stderr_descriptor() -> int:
+    try:
+        return sys.stderr.fileno()
+    except Exception:
+        return 2  # a stream that names none, such as a tee, may well write there

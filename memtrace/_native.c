@@ -46,7 +46,7 @@ PyMODINIT_FUNC PyInit__native(void)
 {
     PyObject *module = PyModule_Create(&definition);
     if (module && (add_reading(module) < 0 || add_sums(module) < 0 || add_writing(module) < 0 ||
-                   add_ending(module) < 0))
+                   add_ending(module) < 0 || add_messages(module) < 0))
         Py_CLEAR(module);
     return module;
 }

@@ -11,6 +11,7 @@ int add_reading(PyObject *module);
 int add_sums(PyObject *module);
 int add_writing(PyObject *module);
 int add_ending(PyObject *module);
+int add_messages(PyObject *module);
 
 #define COLUMN_COUNT 8
 

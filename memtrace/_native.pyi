@@ -70,6 +70,15 @@ def sum_by_period(
 
 # _ending/native
 
+def is_ready(descriptor: int, /) -> bool:
+    """Whether a message may be written to it without blocking. See streams.h."""
+
+def write_stderr(text: bytes, /) -> None:
+    """Writes to standard error for as long as that is ready, and drops the rest."""
+
+def die_with_parent(pid: int, /) -> None:
+    """Has this process killed when its parent dies, or now if `pid` is no longer its parent."""
+
 def keep_room(is_wanted: bool, /) -> None:
     """Holds or gives back the address space that an ending needs, should the program use up all."""
 
@@ -83,10 +92,10 @@ def finish(
     is_long: bool,
     patience: float,
     is_looked_after: bool,
-    tell: Callable[[str], None],
+    write_message: Callable[[str], None],
     /,
-) -> bytes:
-    """Starts the reporter, if any; writes timelines and waits for it. See ending.h.
+) -> None:
+    """Writes the timelines and runs the reporter, if any. See ending.h.
 
-    Where `when` is NOW, it returns what the reporter said. Otherwise that goes to standard error.
+    Where `when` is NOW, all text goes to `write_message`. Otherwise it goes to standard error.
     """

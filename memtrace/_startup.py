@@ -3,8 +3,6 @@
 import os
 import sys
 
-from memtrace._errors import MemtraceError, tell
-
 
 def _is_the_memtrace_command() -> bool:
     program = sys.argv[0]
@@ -14,14 +12,18 @@ def _is_the_memtrace_command() -> bool:
 
 
 def _start() -> None:
-    try:
-        from memtrace._api import trace_process
+    from memtrace._api import trace_process
+    from memtrace._errors import MemtraceError, tell
 
+    try:
         trace_process()
-    except (MemtraceError, ImportError, OSError) as error:
-        if "subinterpreters" not in str(error):  # the main interpreter is traced all the same
-            tell(f"{error}. The program runs untraced.")
+    except (MemtraceError, OSError) as error:
+        tell(f"{error}. The program runs untraced.")
 
 
 if not _is_the_memtrace_command():
-    _start()
+    try:
+        _start()
+    except ImportError as error:  # of the extensions, which `tell` needs too
+        if sys.stderr and "subinterpreters" not in str(error):  # the main one is traced anyway
+            print(f"memtrace: {error}. The program runs untraced.", file=sys.stderr)

@@ -7,7 +7,6 @@ import os
 import resource
 import signal
 import subprocess
-import sys
 
 _PASSED_ON = {
     signal.SIGHUP,
@@ -53,7 +52,6 @@ def run_child(command: list[str], environment: dict[str, str]) -> int:
 def end_like(status: int) -> int:
     if status >= 0:
         return status
-    sys.stderr.flush()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # our core would replace the program's
     if -status != signal.SIGKILL:
         signal.signal(-status, signal.SIG_DFL)

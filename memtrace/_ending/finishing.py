@@ -10,7 +10,7 @@ import os
 import sys
 
 from memtrace import _native
-from memtrace._errors import how_to_export, quoted, tell
+from memtrace._errors import as_message, how_to_export, quoted, tell, write_message
 from memtrace._format.layout import SPACES
 from memtrace._format.names import TRACE_SUFFIX, timeline_ending
 
@@ -62,20 +62,18 @@ def finish(
     size = sum(os.path.getsize(trace) for trace in traces if os.path.exists(trace))
     is_long = size >= _LONG_BYTES
     environment = {**os.environ, **_ONE_THREAD} if tasks else {}
-    said = _native.finish(
+    _native.finish(
         _encoded(list(SPACES)),
         _encoded(paths),
-        _encoded(_messages(traces, events, quiet)),
+        _encoded([as_message(text) for text in _messages(traces, events, quiet)]),
         _encoded(_reporter_command(tasks) if tasks else []),
         _encoded([f"{name}={value}" for name, value in environment.items()]),
         when,
         is_long,
         _PATIENCE_IF_LONG if is_long else _PATIENCE_IF_SHORT,
         is_looked_after,
-        tell,
+        write_message,
     )
-    if said:
-        tell("\n".join(line.removeprefix("memtrace: ") for line in os.fsdecode(said).splitlines()))
 
 
 def _messages(traces: list[str], events: bool, quiet: bool) -> list[str]:
@@ -96,7 +94,7 @@ def _reporter_command(tasks: list[str]) -> list[str]:
     if sys.pycache_prefix:
         flags.append(f"-Xpycache_prefix={sys.pycache_prefix}")
     folders = [f"folder={folder}" for folder in sys.path if isinstance(folder, str)]
-    return [_PYTHON, *flags, _REPORTER, *folders, *tasks]
+    return [_PYTHON, *flags, _REPORTER, str(os.getpid()), *folders, *tasks]
 
 
 def _encoded(texts: list[str]) -> list[bytes]:

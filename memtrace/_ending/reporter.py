@@ -1,7 +1,8 @@
 """The script that a fresh interpreter runs for an ended trace, for all that needs its analysis.
 
-Its arguments are `folder=` for each entry of the program's sys.path, and then its tasks in order:
-`peaks=TRACE`, `line=TEXT` and `events=TRACE`. Where it fails, its parent says how to recover.
+Its arguments are its parent's pid, `folder=` for each entry of the program's sys.path, and then its
+tasks in order: `peaks=TRACE`, `line=TEXT` and `events=TRACE`. Its parent passes on what it writes
+to standard error, and says how to recover where it fails.
 """
 
 import gc
@@ -52,12 +53,14 @@ def _write_events(trace: str) -> None:
 
 def main() -> None:
     gc.disable()  # the program's exit waits for this process
-    arguments = [argument.partition("=")[::2] for argument in sys.argv[1:]]
+    arguments = [argument.partition("=")[::2] for argument in sys.argv[2:]]
     status = 1
     try:
         _find_packages([value for key, value in arguments if key == "folder"])
+        from memtrace import _native
         from memtrace._errors import tell
 
+        _native.die_with_parent(int(sys.argv[1]))
         tasks = {"peaks": _say_peaks, "line": tell, "events": _write_events}
         for key, value in arguments:
             if key in tasks:

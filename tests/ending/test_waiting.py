@@ -2,11 +2,15 @@
 
 import os
 import shlex
+import shutil
 import signal
 import sys
+import time
+from contextlib import suppress
 
+import psutil
 import pytest
-from lab import MEMTRACE, ON, SUPPORT, columns, compile_library
+from lab import MEMTRACE, MIB, ON, SUPPORT, columns, compile_library
 
 ROWS = 200_000
 LONG = f"for _ in range({ROWS // 2}): np.empty(200)"
@@ -92,6 +96,72 @@ def test_the_files_of_compiled_code_are_closed_first(lab):
     job = lab.write(f"import ctypes, numpy as np\nctypes.CDLL('./late.so')\n{LONG}")
     interrupted(lab, signal.SIGKILL, sys.executable, job)
     assert (lab.folder / "c.txt").read_text() == "late"
+
+
+@pytest.mark.skipif(not shutil.which("gfortran"), reason="needs gfortran")
+def test_a_fortran_file_is_closed_first(lab):
+    source = """
+        subroutine work() bind(c)
+            open(10, file="fortran.txt")
+            write(10, "(a)") "unflushed"
+        end
+    """
+    compile_library(
+        lab.write(source, "work.f90"), lab.folder / "work.so", "-Wl,--no-as-needed", "-lgfortran"
+    )
+    job = lab.write(f"import ctypes, numpy as np\nctypes.CDLL('./work.so').work()\n{LONG}")
+    interrupted(lab, signal.SIGKILL, sys.executable, job)
+    assert (lab.folder / "fortran.txt").read_text() == "unflushed\n"
+
+
+def is_running(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+@pytest.mark.parametrize("opening", ["if True:", "with memtrace.trace():"])
+def test_the_reporter_dies_with_the_program(lab, opening):
+    """Left alone, it would finish the events file."""
+    job = lab.write(f"import memtrace, numpy as np\n{opening}\n    {LONG}")
+    env = {"MEMTRACE": str(int(opening == "if True:")), "MEMTRACE_EVENTS": "1"}
+    with lab.start(sys.executable, job, env=env) as running:
+        assert ANNOUNCED in running.stderr
+        helpers = psutil.Process(running.pid).children(recursive=True)
+        running.kill()
+    assert helpers
+    while any(map(is_running, helpers)):
+        time.sleep(0.01)
+    assert names(lab) == {".py", ".memtrace"}
+
+
+@pytest.mark.no_sanitizer
+def test_the_programs_memory_is_not_counted_twice(lab):
+    job = lab.write(f"""
+        import ctypes, numpy as np
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(b"x" * (300 << 20)))
+        {LONG}
+    """)
+    with lab.start(sys.executable, job, env={**ON, "MEMTRACE_EVENTS": "1"}) as running:
+        assert ANNOUNCED in running.stderr
+        program = psutil.Process(running.pid)
+        own, *helpers = (p.memory_info().rss for p in [program, *program.children(recursive=True)])
+        running.kill()
+    assert own > 300 * MIB
+    assert 0 < sum(helpers) < 150 * MIB
+
+
+def test_a_child_that_ends_during_a_scopes_wait_is_still_signalled(lab):
+    job = lab.write(f"""
+        import signal, subprocess, memtrace, numpy as np
+        signal.signal(signal.SIGCHLD, lambda *_: print(child.wait()))
+        child = subprocess.Popen(["sh", "-c", "read line; exit 5"])
+        with memtrace.trace():
+            {LONG}
+    """)
+    with lab.start(sys.executable, job, env={"MILLISECONDS_A_WRITE": "50"}, stdin=-1) as running:
+        assert ANNOUNCED in running.stderr
+        assert running.communicate("\n")[0] == "5\n"
 
 
 def test_a_worker_flushes_its_output_first_and_keeps_its_status(lab):

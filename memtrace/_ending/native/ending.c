@@ -10,10 +10,12 @@
 #include "_export/native/timelines.h"
 #include "_read/native/decoder.h"
 #include "_record/native/core/clock.h"
+#include "_record/native/core/streams.h"
+#include "reporter.h"
 #include "signals.h"
 
 #define BATCH_EVENTS 4000
-#define POLL_MICROSECONDS 500
+#define POLL_MICROSECONDS 1000
 
 /* All the memory that one trace needs, but for a buffer for each space. */
 typedef struct {
@@ -22,12 +24,6 @@ typedef struct {
     int64_t wide[4][BATCH_EVENTS];
     uint8_t narrow[4][BATCH_EVENTS];
 } Work;
-
-static void say(Ending *ending, Message message)
-{
-    if (*ending->messages[message])
-        ending->say(ending, ending->messages[message]);
-}
 
 /* Called between the steps of a wait. */
 static bool may_go_on(Ending *ending)
@@ -39,7 +35,7 @@ static bool may_go_on(Ending *ending)
     if ((int64_t)monotonic_time() >= ending->announce_at) {
         ending->announce_at = INT64_MAX;
         ending->is_looked_after = false;
-        say(ending, WAITING);
+        ending->say(ending, ending->messages[WAITING]);
     }
     return true;
 }
@@ -75,7 +71,8 @@ static void say_failure(Ending *ending, const char *path, int error)
 {
     char line[PATH_MAX + 256];
     snprintf(line, sizeof line,
-             "cannot write %s%s: %s. `memtrace export` makes the text files from the trace.",
+             "memtrace: cannot write %s%s: %s."
+             " `memtrace export` makes the text files from the trace.\n",
              path ? "" : "the timelines of ", path ? path : ending->paths[ending->finished],
              strerror(error));
     ending->say(ending, line);
@@ -88,7 +85,7 @@ static bool write_next(Ending *ending)
     char fault[FAULT_BYTES];
     const char *failed = NULL;
     Work *work = calloc(1, sizeof *work);
-    int trace = work ? open(ending->paths[ending->finished], O_RDONLY | O_CLOEXEC) : -1;
+    int trace = work ? open_private(ending->paths[ending->finished], O_RDONLY) : -1;
     int error = trace < 0 ? errno : EBADMSG;
     if (trace >= 0 && header_read(trace, &header, fault)) {
         work->decoder.version = header.version;
@@ -120,13 +117,17 @@ void ending_finish(Ending *ending)
     Signals signals;
     signals_catch(&signals, !ending->must_stop);
     ending->announce_at = (int64_t)monotonic_time() + ending->patience;
+    Reporter reporter = reporter_start(ending->command, ending->environment);
     ending_write_timelines(ending);
     bool is_written = !ending->paths[ending->finished];
-    while (is_written && !reporter_has_ended(&ending->reporter) && may_go_on(ending))
+    while (is_written && !reporter_has_ended(&reporter) && may_go_on(ending))
         usleep(POLL_MICROSECONDS);
-    bool is_interrupted = !is_written || ending->reporter.pid;
-    reporter_stop(&ending->reporter);
-    if (is_interrupted ? !ending->is_looked_after : ending->reporter.has_failed)
-        say(ending, is_written ? UNREPORTED : UNWRITTEN);
+    bool is_interrupted = !is_written || reporter.pid;
+    char *report = reporter_finish(&reporter);
+    if (report)
+        ending->say(ending, report);
+    free(report);
+    if (is_interrupted ? !ending->is_looked_after : reporter.has_failed)
+        ending->say(ending, ending->messages[is_written ? UNREPORTED : UNWRITTEN]);
     signals_release(&signals);
 }

@@ -1,95 +1,74 @@
-/* A child that is made without an exit signal raises no SIGCHLD, and a plain wait() passes it by.
- * But exec makes it an ordinary child again. So such a child stays, as the command's parent. It
- * shares this process's memory and descriptors, and so costs nothing however large those are. */
 #define _GNU_SOURCE
 #include "reporter.h"
 
+#include <errno.h>
 #include <fcntl.h>
-#include <sched.h>
 #include <signal.h>
-#include <stdatomic.h>
+#include <spawn.h>
 #include <stdlib.h>
-#include <sys/prctl.h>
-#include <sys/syscall.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#define STACK_BYTES (64 << 10)
+#include "_record/native/core/streams.h"
 
-/* These functions run on stacks that AddressSanitizer does not know. */
-#define ON_OWN_STACK __attribute__((no_sanitize_address))
-
-typedef struct {
-    char **command, **environment;
-    int output;
-    bool is_tied;
-    char *stack;
-    atomic_bool has_started; /* from then on the children touch neither this nor errno */
-} Launch;
-
-ON_OWN_STACK static int become_command(void *argument)
+Reporter reporter_start(char **command, char **environment)
 {
-    const Launch *launch = argument;
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
-    int output = fcntl(launch->output, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
-    close(STDIN_FILENO);
-    open("/dev/null", O_RDWR);
-    dup2(STDIN_FILENO, STDOUT_FILENO);
-    dup2(output < 0 ? STDIN_FILENO : output, STDERR_FILENO);
-    execve(launch->command[0], launch->command, launch->environment);
-    return EXIT_FAILURE;
-}
+    Reporter reporter = {.output = -1};
+    if (!*command)
+        return reporter;
+    unsigned reserved = streams_reserve();
+    reporter.output = memfd_create("memtrace", MFD_CLOEXEC);
+    streams_release(reserved);
 
-ON_OWN_STACK static int be_its_parent(void *argument)
-{
-    Launch *launch = argument;
-    if (launch->is_tied)
-        prctl(PR_SET_PDEATHSIG, SIGKILL);
-    signal(SIGCHLD, SIG_DFL); /* where it is ignored, there is no status to wait for */
-    pid_t pid = clone(become_command, launch->stack, CLONE_VM | CLONE_VFORK | SIGCHLD, launch);
-    launch->has_started = true;
-    int status = 0;
-    return pid < 0 || syscall(SYS_wait4, pid, &status, 0, NULL) != pid || status;
-}
-
-static void forget(Reporter *reporter, bool has_failed)
-{
-    free(reporter->stacks);
-    *reporter = (Reporter){.has_failed = has_failed};
-}
-
-void reporter_start(Reporter *reporter, char **command, char **environment, int output,
-                    bool is_tied)
-{
-    *reporter = (Reporter){.pid = -1, .stacks = malloc(2 * STACK_BYTES)};
-    sigset_t all, before;
+    sigset_t all;
     sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    Launch launch = {command, environment, output, is_tied, NULL, false};
-    if (reporter->stacks) {
-        launch.stack = reporter->stacks + STACK_BYTES;
-        reporter->pid =
-            clone(be_its_parent, launch.stack + STACK_BYTES, CLONE_VM | CLONE_FILES, &launch);
-    }
-    if (reporter->pid < 0)
-        forget(reporter, true);
-    while (!launch.has_started && !reporter_has_ended(reporter))
-        usleep(50);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    posix_spawnattr_t attributes;
+    posix_spawnattr_init(&attributes);
+    posix_spawnattr_setsigmask(&attributes, &all);
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
+    posix_spawn_file_actions_t files;
+    posix_spawn_file_actions_init(&files);
+    reporter.has_failed =
+        posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDWR, 0) ||
+        posix_spawn_file_actions_adddup2(&files, STDIN_FILENO, STDOUT_FILENO) ||
+        posix_spawn_file_actions_adddup2(&files, reporter.output, STDERR_FILENO) ||
+        posix_spawn(&reporter.pid, command[0], &files, &attributes, command, environment);
+    posix_spawn_file_actions_destroy(&files);
+    posix_spawnattr_destroy(&attributes);
+    return reporter;
+}
+
+static void reap(Reporter *reporter, int options)
+{
+    int status = 0; /* there is none if the program ignores SIGCHLD, or waits for any child */
+    pid_t ended;
+    do
+        ended = waitpid(reporter->pid, &status, options);
+    while (ended < 0 && errno == EINTR);
+    if (ended)
+        *reporter = (Reporter){.has_failed = status != 0, .output = reporter->output};
 }
 
 bool reporter_has_ended(Reporter *reporter)
 {
-    int status = 0;
-    if (reporter->pid && waitpid(reporter->pid, &status, __WCLONE | WNOHANG) != 0)
-        forget(reporter, status != 0);
+    if (reporter->pid)
+        reap(reporter, WNOHANG);
     return !reporter->pid;
 }
 
-void reporter_stop(Reporter *reporter)
+char *reporter_finish(Reporter *reporter)
 {
-    if (reporter->pid)
+    if (!reporter_has_ended(reporter)) {
         kill(reporter->pid, SIGKILL);
-    while (!reporter_has_ended(reporter))
-        usleep(50);
+        reap(reporter, 0);
+    }
+    if (reporter->output < 0)
+        return NULL;
+    off_t length = lseek(reporter->output, 0, SEEK_END);
+    char *text = length > 0 ? calloc(1, (size_t)length + 1) : NULL;
+    if (text && pread(reporter->output, text, (size_t)length, 0) != length)
+        reporter->has_failed = true;
+    close(reporter->output);
+    return text;
 }

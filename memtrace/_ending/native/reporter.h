@@ -1,4 +1,4 @@
-/* Runs a command that the program's wait() and signal handlers never learn of. */
+/* Runs the reporter as a child process, and collects what it says. */
 #pragma once
 
 #include <stdbool.h>
@@ -7,13 +7,13 @@
 typedef struct {
     pid_t pid; /* 0 if none runs */
     bool has_failed;
-    char *stacks;
+    int output; /* its standard error: a file in memory, or -1 */
 } Reporter;
 
-/* The command's standard error is `output`, or nothing for -1. Only SIGKILL reaches it, which it
- * gets if `is_tied` and this thread dies. */
-void reporter_start(Reporter *reporter, char **command, char **environment, int output,
-                    bool is_tied);
+/* An empty command starts nothing. The child has every signal blocked, so this process decides what
+ * an interruption means. */
+Reporter reporter_start(char **command, char **environment);
 /* Does not wait. */
 bool reporter_has_ended(Reporter *reporter);
-void reporter_stop(Reporter *reporter);
+/* Kills it if it still runs. Returns what it said, for the caller to free, or NULL. */
+char *reporter_finish(Reporter *reporter);

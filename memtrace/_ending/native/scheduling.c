@@ -1,13 +1,14 @@
 /* Takes an ending from Python, and finishes it at once or as the process exits. */
 #include "_native.h"
 
+#include <signal.h>
 #include <sys/mman.h>
-#include <sys/syscall.h>
+#include <sys/prctl.h>
 
 #include "_record/native/core/clock.h"
+#include "_record/native/core/streams.h"
 #include "ending.h"
 
-#define MFD_CLOSE_ON_EXEC 1
 #define ROOM_BYTES (4 << 20) /* for the buffers of all spaces, and an arena of Python's */
 #define CHECK_PERIOD (SECOND / 20)
 
@@ -20,7 +21,7 @@ typedef struct Scheduled {
     pid_t process;
     struct Scheduled *next;
     /* Only while the program goes on: */
-    PyObject *tell;
+    PyObject *write_message;
     PyThreadState *thread;
     uint64_t next_check;
 } Scheduled;
@@ -50,25 +51,24 @@ static void dispose(Scheduled *scheduled)
     free(scheduled->ending.space_names);
     free(scheduled->ending.paths);
     free(scheduled->ending.messages);
+    free(scheduled->ending.command);
+    free(scheduled->ending.environment);
     free(scheduled);
 }
 
-static void say_nothing(Ending *Py_UNUSED(ending), const char *Py_UNUSED(line))
+static void say_directly(Ending *Py_UNUSED(ending), const char *text)
 {
+    stderr_write(text, strlen(text));
 }
 
-static void say_directly(Ending *Py_UNUSED(ending), const char *line)
-{
-    dprintf(STDERR_FILENO, "memtrace: %s\n", line);
-}
-
-static void say_through_python(Ending *ending, const char *line)
+static void say_through_python(Ending *ending, const char *text)
 {
     Scheduled *scheduled = (Scheduled *)ending;
     PyEval_RestoreThread(scheduled->thread);
     PyObject *type, *value, *traceback;
     PyErr_Fetch(&type, &value, &traceback);
-    Py_XDECREF(PyObject_CallFunction(scheduled->tell, "N", PyUnicode_DecodeFSDefault(line)));
+    Py_XDECREF(
+        PyObject_CallFunction(scheduled->write_message, "N", PyUnicode_DecodeFSDefault(text)));
     if (type)
         PyErr_Restore(type, value, traceback);
     PyEval_SaveThread();
@@ -87,8 +87,7 @@ static bool handler_has_raised(Ending *ending)
     return has_raised;
 }
 
-/* Returns what the reporter wrote to `output`. */
-static PyObject *finish_now(Scheduled *scheduled, int output)
+static void finish_now(Scheduled *scheduled)
 {
     scheduled->ending.say = say_through_python;
     scheduled->ending.must_stop = handler_has_raised;
@@ -96,11 +95,6 @@ static PyObject *finish_now(Scheduled *scheduled, int output)
     ending_finish(&scheduled->ending);
     PyEval_RestoreThread(scheduled->thread);
     dispose(scheduled);
-    off_t length = output < 0 ? 0 : lseek(output, 0, SEEK_END);
-    PyObject *text = PyErr_Occurred() ? NULL : PyBytes_FromStringAndSize(NULL, length);
-    if (text && length && pread(output, PyBytes_AS_STRING(text), (size_t)length, 0) != length)
-        Py_SETREF(text, PyErr_SetFromErrno(PyExc_OSError));
-    return text;
 }
 
 static void finish_deferred(void)
@@ -133,33 +127,25 @@ __attribute__((destructor)) static void register_last(void)
 
 static void defer(Scheduled *scheduled, When when)
 {
+    stderr_is_intact(); /* a log is recognised by its other descriptor, which Python will close */
     scheduled->process = getpid();
     scheduled->next = deferred;
     deferred = scheduled;
     if (when == AFTER_PYTHON)
         Py_AtExit(finish_deferred);
-}
-
-static bool start_reporter(Ending *ending, PyObject *command, PyObject *environment, int output,
-                           bool is_tied)
-{
-    char **words = copy_strings(command), **variables = words ? copy_strings(environment) : NULL;
-    bool is_copied = variables;
-    if (is_copied && *words)
-        reporter_start(&ending->reporter, words, variables, output, is_tied);
-    free(words);
-    free(variables);
-    return is_copied;
+    else if (when == BEFORE_OS_EXIT)
+        finish_deferred();
 }
 
 static PyObject *finish(PyObject *Py_UNUSED(module), PyObject *args)
 {
-    PyObject *names, *paths, *messages, *command, *environment, *tell;
+    PyObject *names, *paths, *messages, *command, *environment, *write_message;
     int when, is_long, is_looked_after;
     double patience;
     if (!PyArg_ParseTuple(args, "O!O!O!O!O!ipdpO", &PyList_Type, &names, &PyList_Type, &paths,
                           &PyList_Type, &messages, &PyList_Type, &command, &PyList_Type,
-                          &environment, &when, &is_long, &patience, &is_looked_after, &tell))
+                          &environment, &when, &is_long, &patience, &is_looked_after,
+                          &write_message))
         return NULL;
     if (PyList_GET_SIZE(paths) % (1 + PyList_GET_SIZE(names)) ||
         PyList_GET_SIZE(messages) != MESSAGE_COUNT)
@@ -167,35 +153,35 @@ static PyObject *finish(PyObject *Py_UNUSED(module), PyObject *args)
     Scheduled *scheduled = calloc(1, sizeof *scheduled);
     if (!scheduled)
         return PyErr_NoMemory();
-    scheduled->tell = tell;
+    scheduled->write_message = write_message;
     Ending *ending = &scheduled->ending;
     ending->patience = (int64_t)(patience * SECOND);
     ending->is_looked_after = is_looked_after;
-    /* Without a standard error, descriptor 2 may be one of the program's files. */
-    bool has_stderr = PySys_GetObject("__stderr__") != Py_None;
-    ending->say = has_stderr ? say_directly : say_nothing;
-    int output = when == NOW  ? (int)syscall(SYS_memfd_create, "memtrace", MFD_CLOSE_ON_EXEC)
-                 : has_stderr ? STDERR_FILENO
-                              : -1;
-
-    PyObject *text = NULL;
+    ending->say = say_directly;
     if (!(ending->space_names = copy_strings(names)) || !(ending->paths = copy_strings(paths)) ||
         !(ending->messages = copy_strings(messages)) ||
-        !start_reporter(ending, command, environment, output, is_long)) {
+        !(ending->command = copy_strings(command)) ||
+        !(ending->environment = copy_strings(environment))) {
         dispose(scheduled);
     } else if (when == NOW) {
-        text = finish_now(scheduled, output);
+        finish_now(scheduled);
     } else {
-        if (!is_long && when != BEFORE_OS_EXIT) /* then a crash during the exit costs nothing */
+        if (!is_long && when != BEFORE_OS_EXIT) /* then a crash during the exit cannot cost them */
             ending_write_timelines(ending);
         defer(scheduled, when);
-        if (when == BEFORE_OS_EXIT)
-            finish_deferred();
-        text = PyBytes_FromString("");
     }
-    if (when == NOW && output >= 0)
-        close(output);
-    return text;
+    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+}
+
+static PyObject *die_with_parent(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    int parent;
+    if (!PyArg_ParseTuple(args, "i", &parent))
+        return NULL;
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (getppid() != parent)
+        raise(SIGKILL);
+    Py_RETURN_NONE;
 }
 
 /* The pages are never touched, so they count against `ulimit -v` and `-d`, but not in RSS. */
@@ -211,6 +197,7 @@ static PyObject *keep_room(PyObject *Py_UNUSED(module), PyObject *is_wanted)
 
 static PyMethodDef functions[] = {
     {"finish", finish, METH_VARARGS, NULL},
+    {"die_with_parent", die_with_parent, METH_VARARGS, NULL},
     {"keep_room", keep_room, METH_O, NULL},
     {0},
 };

@@ -1,6 +1,7 @@
 #include "signals.h"
 
 #include <pthread.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 static const int STOPPING[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGXCPU, 0};
@@ -21,13 +22,31 @@ static void note(int number)
     }
 }
 
-/* Daemon threads run on during the wait, in libraries that have been torn down by then. */
+/* Daemon threads run on during the wait. One in OpenBLAS has lost its buffers by then, and one that
+ * returns from PyTorch to a finalised Python aborts. Untraced, the process would have been gone. */
 static void hold_back_crash(int number)
 {
     while (getpid() == catcher && !pthread_equal(pthread_self(), waiter))
         pause();
     signal(number, SIG_DFL);
     raise(number);
+}
+
+static bool has_handler(const struct sigaction *action)
+{
+    return action->sa_handler != SIG_DFL && action->sa_handler != SIG_IGN;
+}
+
+/* The program's handler gets the SIGCHLD that its own children have caused meanwhile. */
+static void restore_sigchld(const struct sigaction *before)
+{
+    struct sigaction now;
+    if (!has_handler(before) || sigaction(SIGCHLD, NULL, &now) != 0 || now.sa_handler != SIG_DFL)
+        return;
+    sigaction(SIGCHLD, before, NULL);
+    siginfo_t child = {0};
+    if (waitid(P_ALL, 0, &child, WEXITED | WSTOPPED | WNOHANG | WNOWAIT) == 0 && child.si_pid)
+        kill(getpid(), SIGCHLD);
 }
 
 void signals_catch(Signals *signals, bool is_over)
@@ -42,6 +61,9 @@ void signals_catch(Signals *signals, bool is_over)
         if (is_over ? before->sa_handler != SIG_IGN : before->sa_handler == SIG_DFL)
             signal(*number, note);
     }
+    sigaction(SIGCHLD, NULL, &signals->before[SIGCHLD]);
+    if (has_handler(&signals->before[SIGCHLD]))
+        signal(SIGCHLD, SIG_DFL); /* the reporter is none of its business */
     for (const int *number = OTHERS; is_over && *number; number++)
         signal(*number, SIG_IGN);
     for (const int *number = CRASHES; is_over && *number; number++)
@@ -60,6 +82,7 @@ void signals_release(const Signals *signals)
         sigaction(*number, &signals->before[*number], NULL);
     if (signals->is_over)
         return;
+    restore_sigchld(&signals->before[SIGCHLD]);
     for (const int *number = STOPPING; *number; number++) {
         struct sigaction now;
         sigaction(*number, NULL, &now);

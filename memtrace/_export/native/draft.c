@@ -11,6 +11,8 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "_record/native/core/streams.h"
+
 #define DESCRIPTORS "/proc/self/fd"
 
 /* The path of a name in the draft's folder. */
@@ -43,9 +45,9 @@ static void create(Draft *draft)
 {
     char folder[PATH_MAX];
     if (access(DESCRIPTORS, F_OK) == 0 && beside(draft, "", folder))
-        draft->descriptor = open(folder, O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
+        draft->descriptor = open_private(folder, O_TMPFILE | O_WRONLY);
     if (draft->descriptor < 0 && name_part(draft)) /* NFS, for one */
-        draft->descriptor = open(draft->part, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0666);
+        draft->descriptor = open_private(draft->part, O_CREAT | O_EXCL | O_WRONLY);
     check_part(draft, draft->descriptor >= 0);
 }
 
@@ -61,7 +63,7 @@ Draft *draft_open(const char *path)
         draft->error = ENAMETOOLONG;
     } else if (stat(path, &status) == 0 && !S_ISREG(status.st_mode)) {
         draft->is_stream = true;
-        draft->descriptor = open(path, O_WRONLY | O_CLOEXEC);
+        draft->descriptor = open_private(path, O_WRONLY);
         draft->error = draft->descriptor < 0 ? errno : 0;
     } else {
         create(draft);

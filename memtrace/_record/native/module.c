@@ -6,6 +6,7 @@
 #include "core/regions.h"
 #include "core/segments.h"
 #include "core/stacks.h"
+#include "core/streams.h"
 
 FunctionList *function_lists;
 
@@ -27,7 +28,6 @@ static PyObject *recorder_new(PyTypeObject *type, PyObject *args, PyObject *Py_U
         return NULL;
     strcpy(recorder->sink.file.directory, directory);
     memcpy(recorder->sink.file.endings, endings, (size_t)endings_length);
-    recorder->sink.silent = PySys_GetObject("__stderr__") == Py_None;
     recorder->spaces = spaces;
     recorder->depth = depth;
     recorder->max_size = max_size;
@@ -178,6 +178,8 @@ static PyModuleDef definition = {
 
 PyMODINIT_FUNC PyInit__core(void)
 {
+    if (PySys_GetObject("__stderr__") != Py_None)
+        stderr_remember();
     PyObject *module = PyModule_Create(&definition);
     if (module &&
         (PyModule_AddType(module, &RecorderType) < 0 || PyModule_AddType(module, &VisitType) < 0 ||

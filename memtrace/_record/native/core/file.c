@@ -11,12 +11,14 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "streams.h"
+
 /* Far from the numbers that the program's own files would get. */
 #define LOWEST_DESCRIPTOR 200
 
 static int open_locked(File *file, int flags)
 {
-    int descriptor = open(file->path, O_RDWR | O_CLOEXEC | flags, 0666);
+    int descriptor = open_private(file->path, O_RDWR | flags);
     if (descriptor < 0)
         return errno;
     int high = fcntl(descriptor, F_DUPFD_CLOEXEC, LOWEST_DESCRIPTOR);

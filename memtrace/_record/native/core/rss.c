@@ -8,6 +8,8 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "streams.h"
+
 /* A reading is a system call, dearer than the rest of an event. These are its lifetimes in ns. */
 #define LARGE_BLOCK (1 << 20)
 #define LARGE_BLOCK_PERIOD 50000
@@ -25,7 +27,7 @@ static struct {
 static uint64_t read_proc(void)
 {
     static char status[16384];
-    int descriptor = open("/proc/self/status", O_RDONLY | O_CLOEXEC);
+    int descriptor = open_private("/proc/self/status", O_RDONLY);
     if (descriptor < 0)
         return 0;
     ssize_t length = read(descriptor, status, sizeof status - 1);

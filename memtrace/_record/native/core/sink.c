@@ -7,6 +7,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "streams.h"
+
 /* Mapped pages count in the program's RSS, so the window is small: 48 KiB growing to 768 KiB. */
 #define FEWEST_SLOTS 2048
 #define MOST_SLOTS 32768
@@ -82,11 +84,11 @@ void sink_stop(Sink *sink, int error)
     sink->end = 0;
     if (sink->file.path[0] && file_recover(&sink->file) == 0)
         write_header(sink, error);
-    if (sink->silent)
-        return;
-    dprintf(STDERR_FILENO,
-            "memtrace: cannot write the trace in %s (%s). Recording stops; the program runs on.\n",
-            sink->file.directory, strerror(error));
+    char line[PATH_MAX + 256];
+    snprintf(line, sizeof line,
+             "memtrace: cannot write the trace in %s (%s). Recording stops; the program runs on.\n",
+             sink->file.directory, strerror(error));
+    stderr_write(line, strlen(line));
 }
 
 /* Writing zeros claims disk space on any file system; a hole would give SIGBUS on a full one. */

@@ -11,7 +11,6 @@ typedef struct {
     size_t first;
     size_t next;
     size_t end;
-    bool silent;  /* there is no standard error, so descriptor 2 may be a file of the program's */
     bool stopped; /* by an error, of which the user was told */
 } Sink;
 

@@ -4,6 +4,8 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include "streams.h"
+
 static Table kept; /* the id of each is its descriptor */
 
 int source_open(const char *path, const struct stat *status)
@@ -13,7 +15,7 @@ int source_open(const char *path, const struct stat *status)
     if (known && fstat((int)known->id, &now) == 0 && file_key(&now) == file_key(status))
         return (int)known->id;
     table_remove(&kept, file_key(status), &(Fields){0});
-    return open(path, O_RDONLY | O_CLOEXEC);
+    return open_private(path, O_RDONLY);
 }
 
 void source_close(int descriptor, const struct stat *status)

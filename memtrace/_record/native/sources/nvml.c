@@ -5,6 +5,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "core/streams.h"
+
 #define MOST_PROCESSES 256
 #define HIGHEST_PID (1u << 22)
 #define ERROR_NO_FUNCTION 13
@@ -49,7 +51,9 @@ static void load(void)
     if (!nvml.processes) /* driver 535.98 has none */
         nvml.processes = dlsym(library, "nvmlDeviceGetComputeRunningProcesses_v2");
     bool is_whole = start && nvml.handle_by_uuid && nvml.memory && nvml.processes;
+    unsigned reserved = streams_reserve(); /* NVML keeps descriptors open */
     nvml.error = is_whole ? start() : ERROR_NO_FUNCTION;
+    streams_release(reserved);
     nvml.started = !nvml.error;
 }
 
@@ -64,8 +68,11 @@ bool nvml_is_installed(void)
 void *nvml_find(const char *uuid)
 {
     void *handle = NULL;
-    if (nvml_is_installed() && nvml.started)
+    if (nvml_is_installed() && nvml.started) {
+        unsigned reserved = streams_reserve();
         nvml.error = nvml.handle_by_uuid(uuid, &handle);
+        streams_release(reserved);
+    }
     return nvml.error ? NULL : handle;
 }
 
