@@ -135,7 +135,9 @@ def heap_look(recorder: Recorder, /) -> bool:
 def heap_look_at_exit() -> None:
     """Takes each trace's last look now. Another follows only if a ninth more is live by then."""
 
-def heap_prepare(gc_callbacks: object, library_marks: tuple[str, ...], /) -> None:
+def heap_prepare(
+    gc_callbacks: object, library_marks: tuple[str, ...], any_python_class: type, /
+) -> None:
     """A file whose name contains one of the marks is a library's."""
 
 def heap_know_numpy(array_type: type, is_numpy2: bool, /) -> None: ...

@@ -52,7 +52,7 @@ def events(path):
 
 
 def keys_of(payload):
-    pairs = [key.split("=", 1) for key in payload.decode().split("\0")[:-1]]
+    pairs = [key.split("=", 1) for key in payload.decode(errors="replace").split("\0")[:-1]]
     keys = {key: value for key, value in pairs if key not in ("stack", "also")}
     also = sorted(tuple(value.split("\t")[:2]) for key, value in pairs if key == "also")
     return {**keys, "also": also} if also else keys

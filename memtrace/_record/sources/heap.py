@@ -6,6 +6,7 @@ import atexit
 import gc
 import sys
 
+from memtrace._errors import MemtraceError
 from memtrace._record import _core
 from memtrace._record.gaps import note_gap
 from memtrace._record.identity import library_folders
@@ -69,7 +70,8 @@ def _once_imported(name: str) -> Callable[[Callable[[Any], None]], None]:
 @_once_imported("gc")
 def _learn_python(_gc: object) -> None:
     folders = (folder + "/" for folder in library_folders())
-    _core.heap_prepare(gc.callbacks, ("/site-packages/", "/dist-packages/", "<frozen ", *folders))
+    marks = ("/site-packages/", "/dist-packages/", "<frozen ", *folders)
+    _core.heap_prepare(gc.callbacks, marks, MemtraceError)
 
 
 @_once_imported("matplotlib._pylab_helpers")

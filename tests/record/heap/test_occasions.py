@@ -132,10 +132,72 @@ def test_a_huge_heap_is_looked_at_only_if_asked_for(lab, flags):
         import gc, numpy
         held = numpy.empty(64 << 20, "u1")
         gc.disable()
-        rows = [[] for _ in range(4_300_000)]
+        rows = [[] for _ in range(1_000_000)]
     """
     assert (EXIT in [look.reason for look in looks_of(lab, source, *flags)]) == bool(flags)
-    assert ("millions of objects" in lab.text()) != bool(flags)
+    assert lab.process()["warning_codes"] == ([] if flags else ["heap_scan_skipped"])
+
+
+def test_beside_huge_libraries_the_programs_own_variables_are_still_named(lab):
+    library = """
+        import gc, numpy
+        gc.disable()
+        rows = [[] for _ in range(1_000_000)]
+        table, whole = numpy.empty(1 << 20, "u1"), numpy.empty(2 << 20, "u1")
+    """
+    lab.write(library, "site-packages/library.py")
+    source = """
+        import numpy, library
+        shared, state = library.whole[:8], {"grid": numpy.empty(64 << 20, "u1")}
+        row = numpy.empty(3 << 20, "u1")[:8]
+    """
+    lab.environment["PYTHONPATH"] = str(lab.folder / "site-packages")
+    process = lab.trace(source)
+    kept = process["spaces"]["Host"]["kept_at_exit"]
+    assert [(group["bytes"] >> 20, group["cause"], group["path"]) for group in kept] == [
+        (64, "variable", "state['grid']"),
+        (3, "view", "row"),
+        (2, "variable", "shared"),
+    ]
+    assert looks_in(lab.file())[0].of_kib(2 * KIB).also == [("?",)]
+    assert process["warning_codes"] == ["heap_scan_skipped"]
+
+
+@pytest.mark.no_sanitizer
+@pytest.mark.parametrize(
+    ("heap", "fits"),
+    [
+        ("[numpy.empty(9) for _ in range(900_000)]", False),
+        ("[numpy.empty(9) for _ in range(300_000)]", False),
+        ("[numpy.empty(9) for _ in range(50_000)]", True),
+        ("[numpy.empty((1, n), 'u1') for n in range(1, 45_000)]", False),
+        ("[[] for _ in range(3_000_000)]", False),
+        ("[[] for _ in range(400_000)]", True),
+        ("[[]] * 9_000_000", False),
+    ],
+)
+def test_a_scan_that_nobody_asked_for_adds_at_most_32_mib_to_the_rss(lab, heap, fits):
+    source = f"""
+        import gc, pathlib, re
+        import numpy
+
+        def status(key):
+            return int(re.search(key + r":\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text())[1])
+
+        gc.disable()
+        held, heap = numpy.empty(64 << 20, "u1"), {heap}
+        # Fills the gap to the high water, so that whatever the scan takes will show.
+        filler = b"x" * (status("VmHWM") - status("VmRSS") << 10)
+        print(status("VmRSS") << 10)
+        try:
+            numpy.empty(1 << 50, "u1")
+        except MemoryError:
+            pass
+    """
+    process = lab.trace(source, "--quiet")
+    assert process["max_rss_bytes"] - int(lab.result.stdout) <= 32 << 20
+    assert process["warning_codes"] == ([] if fits else ["heap_scan_skipped"])
+    assert len(looks_in(lab.file())) == 2 * fits
 
 
 def test_a_failure_tells_the_array_that_was_wanted(look_at):

@@ -123,3 +123,33 @@ def test_links_of_a_long_chain_are_kept_alike(look_at):
         "head.next.next.value": 1,
         "head.next.next….value": 97,
     }
+
+
+def test_only_keys_that_look_like_names_are_kept(look_at, lab):
+    lab.write("", "helper.py")
+    look = look_at("""
+        import types
+        import helper
+
+        class Plain:
+            pass
+
+        address, token = "@".join(["ada", "example.org"]), "AKIA" + "Q7XK2M9PL4ZR8WV3"
+        by_address, by_token, by_file = {address: new(1)}, {token: new(2)}, {"scan 7.h5": new(3)}
+        plain, namespace = Plain(), types.SimpleNamespace(**{address: new(4)})
+        setattr(plain, address, new(5))
+        globals()[address] = new(6)
+        setattr(helper, address, new(7))
+        setattr(namespace, "x" * 200, new(8))
+        look()
+    """)
+    assert [path for _, path in answers(look, 8)] == [
+        *(
+            "by_address[*]",
+            "by_token[*]",
+            "by_file[*]",
+            "namespace.__dict__[*]",
+            "plain.__dict__[*]",
+        ),
+        *("globals()[*]", "helper.__dict__[*]", "namespace." + "x" * 112 + "…"),
+    ]

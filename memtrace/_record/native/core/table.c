@@ -44,7 +44,7 @@ RARE static bool grow(Table *table)
 
 Fields *table_insert(Table *table, uint64_t key)
 {
-    if (4 * table->count >= 3 * table->capacity && !grow(table))
+    if (table_is_full(table) && !grow(table))
         return NULL;
     Entry *entry = table_probe(table, key);
     if (USUALLY(!entry->key)) {

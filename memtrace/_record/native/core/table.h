@@ -50,6 +50,12 @@ ALWAYS_INLINE Fields *table_find(const Table *table, uint64_t key)
          (table)->count && entry < (table)->entries + (table)->capacity; entry++)                  \
         if (entry->key)
 
+/* Whether the next insertion doubles the table. */
+ALWAYS_INLINE bool table_is_full(const Table *table)
+{
+    return 4 * table->count >= 3 * table->capacity;
+}
+
 /* The key's value, all zeros if it is new. NULL when there is no memory for it. */
 Fields *table_insert(Table *table, uint64_t key);
 /* Numbers keys from 1 in the order they come. 0 when ids or memory have run out. */

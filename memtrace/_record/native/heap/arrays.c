@@ -51,8 +51,8 @@ static struct {
 int64_t *array_numbers(size_t count)
 {
     static VECTOR(int64_t) numbers; /* mapped whole, so that it never moves */
-    if (numbers.count + count > MOST_NUMBERS ||
-        (!numbers.items && !HAS_ROOM(numbers, MOST_NUMBERS)))
+    size_t most = scratch_is_bounded() ? MOST_NUMBERS / 16 : MOST_NUMBERS;
+    if (numbers.count + count > most || (!numbers.items && !HAS_ROOM(numbers, most)))
         return NULL;
     numbers.count += count;
     return numbers.items + numbers.count - count;
@@ -164,6 +164,16 @@ bool array_rests_on(PyObject *object, Sort sort, PyObject *target)
         return false;
     const CupyParts *parts = FIELD(CupyParts, object, cupy_offsets.parts);
     return target == parts->data || target == parts->base;
+}
+
+PyObject *array_memory(PyObject *object, Sort sort)
+{
+    if (sort == NUMPY_ARRAY)
+        return ((const NumpyArray *)object)->base;
+    PyObject *pointer = FIELD(CupyParts, object, cupy_offsets.parts)->data;
+    return pointer && pointer != Py_None
+               ? (PyObject *)*FIELD(PyObject *, pointer, cupy_offsets.memory)
+               : NULL;
 }
 
 bool numpy_owns_data(PyObject *object)

@@ -24,6 +24,8 @@ bool array_read(PyObject *object, Sort sort, Array *array);
 bool array_peek(const void *address, Array *array);
 /* Whether the target is the array's base or data, and so only another way to the same block. */
 bool array_rests_on(PyObject *object, Sort sort, PyObject *target);
+/* The base of a NumPy array, or the Memory object of a CuPy array; or NULL. */
+PyObject *array_memory(PyObject *object, Sort sort);
 bool numpy_owns_data(PyObject *object);
 /* NumPy does not show the collector an array's base, or the elements of an array of objects. */
 int numpy_traverse(PyObject *object, visitproc visit, void *context);

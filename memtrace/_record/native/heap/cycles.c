@@ -35,7 +35,7 @@ static Name name_of_reference(const Node *node, const Node *part)
 {
     sought.part = part->object;
     sought.label = (Label){0};
-    each_label(node, compare_part);
+    each_label(node, false, compare_part);
     bool is_useful = name_is_identifier(sought.label.name) &&
                      !(sought.label.name.literal && !strncmp(sought.label.name.literal, "__", 2));
     return is_useful ? sought.label.name : (Name){0};

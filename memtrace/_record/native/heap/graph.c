@@ -31,7 +31,9 @@ typedef struct {
 } Stranger;
 
 static VECTOR(Stranger) strangers;
-static VECTOR(PyObject *) borrowed; /* once for each edge that is not in the object's count */
+static VECTOR(PyObject *) borrowed;      /* once for each edge that is not in the object's count */
+static VECTOR(PyObject *) bound_objects; /* they become the last nodes; see traverse_bound */
+static size_t counted_edges;
 
 /* Most of a look's time would go to waiting for the objects that are referred to. So references
  * wait here while those are fetched from memory. */
@@ -46,8 +48,24 @@ static struct {
 static PyObject next_node = {.ob_type = &PyBaseObject_Type};
 #define NEXT_NODE (&next_node)
 
+/* That map takes as much memory as the nodes do. So a bounded scan uses a hash table instead, with
+ * more slots than it has room for nodes. */
+#define HASHED_CELLS (1 << 20)
+_Static_assert(HASHED_CELLS * sizeof(Node) > SCRATCH_BOUND, "the table must never be full");
+static bool cells_are_hashed;
+
+static uint32_t *hashed_cell_of(const void *address)
+{
+    size_t index = hash_mix(0, (uintptr_t)address) % HASHED_CELLS;
+    while (cells.items[index] && NODE(cells.items[index])->object != address)
+        index = (index + 1) % HASHED_CELLS;
+    return &cells.items[index];
+}
+
 static inline uint32_t *cell_of(const void *address)
 {
+    if (cells_are_hashed)
+        return hashed_cell_of(address);
     uint64_t page = (uintptr_t)address >> PAGE_BITS;
     __typeof__(*recent_pages) *recent = &recent_pages[page % RECENT_PAGES];
     if (RARELY(recent->page != page)) {
@@ -71,7 +89,7 @@ ALWAYS_INLINE uint32_t add_node(PyObject *object)
     uint32_t *cell = cell_of(object);
     if (RARELY(!cell)) {
         if (!HAS_ROOM(cells, CELLS))
-            longjmp(abandon_look, 1);
+            abandon_scan();
         scratch_entry(&pages, (uintptr_t)object >> PAGE_BITS)->id = (uint32_t)cells.count;
         cells.count += CELLS;
         cell = cell_of(object);
@@ -104,7 +122,11 @@ static inline bool is_dead_end(PyObject *object)
 
 static void add_tracked(PyObject *object)
 {
-    if (Py_REFCNT(object) > 0 && !is_dead_end(object))
+    if (Py_REFCNT(object) < 1 || is_dead_end(object))
+        return;
+    if (RARELY(sort_of(object) == BOUND_OBJECT))
+        PUSH(bound_objects, object);
+    else
         add_node(object);
 }
 
@@ -114,10 +136,13 @@ void graph_begin(Extent extent)
     sorts_forget();
     memset(recent_pages, 0, sizeof recent_pages);
     PUSH(nodes, (Node){0});
-    if (extent == NEARBY)
+    cells_are_hashed = scratch_is_bounded();
+    if (cells_are_hashed && !HAS_ROOM(cells, HASHED_CELLS))
+        abandon_scan();
+    if (extent != WHOLE_HEAP)
         return;
     if (!HAS_ROOM(nodes, USUAL_NODES) || !HAS_ROOM(cells, 16 * USUAL_NODES))
-        longjmp(abandon_look, 1);
+        abandon_scan();
     each_tracked_object(add_tracked);
 }
 
@@ -143,7 +168,7 @@ static inline void add_edge(PyObject *target)
         Sort sort = sort_of(target);
         bool is_whole = may_hide_arrays(target) || sort == NUMPY_ARRAY || sort == CUPY_ARRAY ||
                         !PyType_IS_GC(Py_TYPE(target)) ||
-                        (graph_extent == NEARBY && is_near(target, sort));
+                        (graph_extent != WHOLE_HEAP && is_near(target, sort));
         if (!is_whole || Py_REFCNT(target) < 1)
             return;
         strangers.items[strangers.count++] = (Stranger){target, (uint32_t)edges.count};
@@ -210,8 +235,46 @@ static int traverse_function(const PyFunctionObject *function)
            visit(function->func_dict, NULL) || visit(function->func_annotations, NULL);
 }
 
+static void add_strangers(void)
+{
+    EACH (stranger, strangers)
+        edges.items[stranger->edge] = graph_add(stranger->object);
+    strangers.count = 0;
+}
+
+/* Takes the edges so far from their targets' unseen references. */
+static void count_edges(void)
+{
+    for (; counted_edges < edges.count; counted_edges++)
+        NODE(edges.items[counted_edges])->unseen--;
+    EACH (object, borrowed)
+        NODE(graph_find(*object))->unseen++;
+    borrowed.count = 0;
+}
+
+static void visit_attribute(PyObject *Py_UNUSED(name), PyObject *value, void *Py_UNUSED(context))
+{
+    visit(value, NULL);
+}
+
+/* The collector tracks a bound object before its C++ constructor has run, and its tp_traverse may
+ * then read garbage. Whoever constructs it holds a reference that no object shows. So it is asked
+ * only if all of its references have been seen; of any other, only the attributes are followed. */
+static int traverse_bound(PyObject *object)
+{
+    if (empty_queue())
+        return -1;
+    add_strangers();
+    count_edges();
+    if (NODE(graph_find(object))->unseen <= 0)
+        return Py_TYPE(object)->tp_traverse(object, visit, NULL);
+    return visit(each_inline_attribute(object, visit_attribute, NULL), NULL);
+}
+
 static int traverse(PyObject *object, Sort sort)
 {
+    if (RARELY(sort == BOUND_OBJECT))
+        return traverse_bound(object);
     if (sort == ATOM)
         return 0;
     if (sort == VARIABLES || sort == OPERANDS)
@@ -242,18 +305,16 @@ static inline void fetch_ahead(uint32_t index)
 void graph_connect(void)
 {
     queue.count = queue.total = queue.source = queue.has_failed = 0;
+    counted_edges = 0;
+    EACH (object, bound_objects)
+        add_node(*object);
     for (uint32_t index = 1; index < nodes.count; index++) {
         fetch_ahead(index);
         if (enqueue(NEXT_NODE) || traverse(NODE(index)->object, NODE(index)->sort) ||
             queue.has_failed || (index + 1 == nodes.count && empty_queue()))
-            longjmp(abandon_look, 1);
-        EACH (stranger, strangers)
-            edges.items[stranger->edge] = graph_add(stranger->object);
-        strangers.count = 0;
+            abandon_scan();
+        add_strangers();
     }
     PUSH(nodes, (Node){.first_edge = (uint32_t)edges.count});
-    EACH (target, edges)
-        NODE(*target)->unseen--;
-    EACH (object, borrowed)
-        NODE(graph_find(*object))->unseen++;
+    count_edges();
 }

@@ -40,9 +40,10 @@ extern Indices edges;
 #define EACH_EDGE(edge, index)                                                                     \
     for (uint32_t edge = NODE(index)->first_edge; edge < NODE((index) + 1)->first_edge; edge++)
 
-/* A graph has all that the collector tracks, or only what lies near the nodes that are added to it:
- * up to the next module, class or generator. A near one that grows large abandons the look. */
-typedef enum { WHOLE_HEAP, NEARBY } Extent;
+/* A graph has all that the collector tracks, or only what the nodes that are added to it lead to,
+ * up to the next module, class or generator. NEARBY is the latter, but abandoned if it grows large.
+ */
+typedef enum { WHOLE_HEAP, OWN_OBJECTS, NEARBY } Extent;
 extern Extent graph_extent;
 
 void graph_begin(Extent extent);

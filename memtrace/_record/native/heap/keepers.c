@@ -1,5 +1,6 @@
 #include "keepers.h"
 
+#include "ownership.h"
 #include "search.h"
 
 #define ROUNDING 512 /* a block this small may be mostly padding */
@@ -29,7 +30,7 @@ static int compare_blocks(const void *left, const void *right)
     return (one->address > other->address) - (one->address < other->address);
 }
 
-void keepers_list_blocks(Recorder *recorder, unsigned spaces)
+bool keepers_list_blocks(Recorder *recorder, unsigned spaces)
 {
     recorders_lock();
     bool has_room = HAS_ROOM(blocks, recorder->state.blocks.count + 1);
@@ -38,13 +39,14 @@ void keepers_list_blocks(Recorder *recorder, unsigned spaces)
             if (spaces >> entry->value.space & 1)
                 blocks.items[blocks.count++] = (Block){.key = entry->key, .fields = entry->value};
     recorders_unlock();
-    if (!has_room)
-        longjmp(abandon_look, 1);
+    if (!has_room || !scratch_charge(blocks.count * 2 * sizeof(Block *))) /* qsort's buffer */
+        return false;
     qsort(blocks.items, blocks.count, sizeof(Block), compare_blocks);
     size_t end = 0;
     for (Space space = 0; space < SPACE_COUNT; space_ends[space++] = end)
         while (end < blocks.count && blocks.items[end].fields.space == space)
             end++;
+    return true;
 }
 
 static Block *block_at(Space space, uint64_t address)
@@ -78,9 +80,10 @@ static bool place(Holder holder)
         PUSH(waiting_arrays, holder.array);
     for (Space space = 0; space < SPACE_COUNT; space++) {
         Block *block = block_at(space, holder.array.storage);
-        if (block)
+        if (block && (!holder.node || may_keep_block(NODE(holder.node)->object, &block->fields))) {
             add_holder(block, holder);
-        is_placed |= block != NULL;
+            is_placed = true;
+        }
     }
     return is_placed;
 }

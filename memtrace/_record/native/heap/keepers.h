@@ -9,7 +9,7 @@ typedef struct {
     uint64_t key;
     Fields fields;
     uint32_t last_holder;
-    uint32_t description; /* see report.c */
+    uint32_t description : 31, is_left_out : 1; /* see report.c */
 } Block;
 
 /* What a look says of a block. */
@@ -34,8 +34,9 @@ typedef VECTOR(Block) Blocks;
 /* By space and address. */
 extern Blocks blocks;
 
-/* Copies the recorder's live blocks, of the spaces whose bits are set. Takes the lock. */
-void keepers_list_blocks(Recorder *recorder, unsigned spaces);
+/* Copies the recorder's live blocks, of the spaces whose bits are set. Takes the lock.
+ * False if there is no memory for that. */
+bool keepers_list_blocks(Recorder *recorder, unsigned spaces);
 /* Follows the search of the heap. */
 void keepers_find(void);
 /* Whether the reference counts prove that nothing outside the graph keeps any of the blocks. */

@@ -3,6 +3,7 @@
 #include <structmember.h>
 
 #include "arrays.h"
+#include "secrets.h"
 
 #define LONGEST_KEY 32
 #define MOST_FIELDS 256
@@ -19,20 +20,15 @@ bool name_is_identifier(Name name)
     return name.literal || (name.string && PyUnicode_IsIdentifier(name.string) > 0);
 }
 
-/* Keys are the only values of the program's that a trace holds. They need no escapes. */
-static bool is_short_key(PyObject *key, bool is_variable)
+/* Names are the only strings of the program's that reach a trace. Any other may be private. */
+static bool looks_like_name(PyObject *key)
 {
-    if (!PyUnicode_Check(key) || (PyUnicode_GET_LENGTH(key) > LONGEST_KEY && !is_variable))
-        return false;
-    for (Py_ssize_t at = 0; at < PyUnicode_GET_LENGTH(key); at++) {
-        Py_UCS4 point = PyUnicode_READ_CHAR(key, at);
-        if (point == '\'' || point == '\\' || !Py_UNICODE_ISPRINTABLE(point))
-            return false;
-    }
-    return true;
+    return PyUnicode_Check(key) && PyUnicode_IsIdentifier(key) > 0 &&
+           !(PyUnicode_IS_ASCII(key) &&
+             looks_like_secret(PyUnicode_DATA(key), (size_t)PyUnicode_GET_LENGTH(key)));
 }
 
-static void each_in_dict(const Node *node, Visitor visit)
+static void each_in_dict(const Node *node, bool holds_attributes, Visitor visit)
 {
     PyObject *key, *value;
     bool is_globals = node->sort == GLOBALS;
@@ -41,8 +37,10 @@ static void each_in_dict(const Node *node, Visitor visit)
             visit(key, (Label){.relation = KEY});
         if (sort_of(value) == ATOM)
             continue;
-        Relation relation = !is_short_key(key, is_globals) ? ITEM : is_globals ? VARIABLE : VALUE;
-        visit(value, (Label){relation, .name.string = relation == ITEM ? NULL : key});
+        bool is_named = looks_like_name(key) && (is_globals || holds_attributes ||
+                                                 PyUnicode_GET_LENGTH(key) <= LONGEST_KEY);
+        visit(value, is_named ? (Label){is_globals ? VARIABLE : VALUE, .name.string = key}
+                              : (Label){.relation = ITEM});
     }
 }
 
@@ -61,7 +59,7 @@ static void each_in_tuple(PyObject *tuple, Visitor visit)
     PyObject *fields = fields_of(tuple);
     for (int index = 0; index < Py_MIN(PyTuple_GET_SIZE(tuple), MOST_FIELDS); index++) {
         PyObject *field = fields ? PyTuple_GET_ITEM(fields, index) : NULL;
-        visit(PyTuple_GET_ITEM(tuple, index), field && is_short_key(field, true)
+        visit(PyTuple_GET_ITEM(tuple, index), field && looks_like_name(field)
                                                   ? (Label){ATTRIBUTE, .name.string = field}
                                                   : (Label){ITEM, .index = index});
     }
@@ -92,8 +90,9 @@ static void each_member(PyObject *object, Visitor visit)
 
 static void visit_attribute(PyObject *name, PyObject *value, void *visit)
 {
-    if (is_short_key(name, true))
-        ((Visitor)visit)(value, (Label){ATTRIBUTE, .name.string = name});
+    ((Visitor)visit)(value, looks_like_name(name)
+                                ? (Label){ATTRIBUTE, .name.string = name}
+                                : (Label){ATTRIBUTE, .name.literal = ANY_ATTRIBUTE});
 }
 
 RawFrame *frame_of(const Node *node)
@@ -102,7 +101,7 @@ RawFrame *frame_of(const Node *node)
     return is_running ? (RawFrame *)node->object : frame_inside(node->object);
 }
 
-void each_label(const Node *node, Visitor visit)
+void each_label(const Node *node, bool holds_attributes, Visitor visit)
 {
     PyObject *object = node->object;
     if (node->sort == OPERANDS)
@@ -119,7 +118,7 @@ void each_label(const Node *node, Visitor visit)
         visit(PyFunction_GET_KW_DEFAULTS(object),
               (Label){ATTRIBUTE, .name.literal = "__kwdefaults__"});
     } else if (PyDict_Check(object)) {
-        each_in_dict(node, visit);
+        each_in_dict(node, holds_attributes, visit);
     } else if (PyTuple_Check(object)) {
         each_in_tuple(object, visit);
     } else if (PyExceptionInstance_Check(object)) {

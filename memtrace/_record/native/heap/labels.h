@@ -9,12 +9,15 @@ typedef enum {
     ATTRIBUTE,
     ATTRIBUTES, /* its __dict__ */
     ITEM,
-    VALUE, /* of a short string key */
+    VALUE, /* of a key that looks like a name */
     KEY,
     VARIABLE,
     CLOSURE,
     TRACEBACK,
 } Relation;
+
+/* Stands for an attribute whose name cannot be written. */
+#define ANY_ATTRIBUTE "__dict__[*]"
 
 /* A name is a Python string, or for the members of C types a C string. */
 typedef struct {
@@ -28,8 +31,10 @@ typedef struct {
     Name name;
 } Label;
 
-/* A part may be visited more than once, or be stale; check it against the node's edges. */
-void each_label(const Node *node, void (*visit)(PyObject *part, Label label));
+/* A part may be visited more than once, or be stale; check it against the node's edges.
+ * `holds_attributes` says that the node is some object's __dict__. */
+void each_label(const Node *node, bool holds_attributes,
+                void (*visit)(PyObject *part, Label label));
 /* The label of a part that each_label leaves out. */
 Label other_label(const Node *node, const Node *part);
 /* The frame that a node stands for or contains, or NULL. */

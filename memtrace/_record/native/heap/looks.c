@@ -307,8 +307,11 @@ static PyObject *heap_look_at_exit(PyObject *Py_UNUSED(module), PyObject *Py_UNU
 static PyObject *heap_prepare(PyObject *Py_UNUSED(module), PyObject *args)
 {
     PyObject *callbacks, *marks;
-    if (!PyArg_ParseTuple(args, "OO!", &callbacks, &PyTuple_Type, &marks))
+    PyTypeObject *python_class;
+    if (!PyArg_ParseTuple(args, "OO!O!", &callbacks, &PyTuple_Type, &marks, &PyType_Type,
+                          &python_class))
         return NULL;
+    traverse_of_python_classes = python_class->tp_traverse;
     Py_XSETREF(library_marks, Py_NewRef(marks));
     if (!collector_find(callbacks))
         return PyErr_Format(PyExc_LookupError, "the collector's state was not found");

@@ -26,14 +26,6 @@ static const int64_t *read_numbers(PyObject *tuple, Py_ssize_t count)
     return numbers;
 }
 
-static bool descends_from(PyObject *object, const char *name)
-{
-    for (PyTypeObject *type = object ? Py_TYPE(object) : NULL; type; type = type->tp_base)
-        if (!strcmp(type->tp_name, name))
-            return true;
-    return false;
-}
-
 bool numba_read(PyObject *object, Array *array)
 {
     PyObject *memory = stored_attribute(object, "gpu_data");

@@ -3,6 +3,7 @@
 PyTypeObject *types_of_sorts[CUPY_MEMORY + 1];
 KnownType known_types[KNOWN_TYPES];
 PyObject *library_marks;
+traverseproc traverse_of_python_classes;
 
 /* Nothing is read from these at a fixed offset, so a name is proof enough. */
 static const struct {
@@ -21,6 +22,21 @@ void sorts_forget(void)
     memset(known_types, 0, sizeof known_types);
 }
 
+PyTypeObject *compiled_base(PyTypeObject *type)
+{
+    while (is_python_class(type))
+        type = type->tp_base;
+    return type;
+}
+
+/* Binding generators make their classes at run time, each with a metaclass of its own. */
+static bool is_bound_class(PyTypeObject *type)
+{
+    PyTypeObject *base = compiled_base(type);
+    return base->tp_traverse && !PyType_HasFeature(base, Py_TPFLAGS_IMMUTABLETYPE) &&
+           !Py_IS_TYPE(base, &PyType_Type);
+}
+
 Sort sort_of_type(PyTypeObject *type)
 {
     if (PyType_HasFeature(type, Py_TPFLAGS_TYPE_SUBCLASS))
@@ -34,7 +50,7 @@ Sort sort_of_type(PyTypeObject *type)
                 !strcmp(base->tp_name, named_types[index].name))
                 return named_types[index].sort;
     }
-    return PyType_IS_GC(type) ? CONTAINER : ATOM;
+    return !PyType_IS_GC(type) ? ATOM : is_bound_class(type) ? BOUND_OBJECT : CONTAINER;
 }
 
 bool string_is(PyObject *string, const char *text)
@@ -69,6 +85,14 @@ PyObject *stored_attribute(PyObject *object, const char *name)
     Search search = {name, NULL};
     PyObject *dict = object ? each_inline_attribute(object, compare_attribute, &search) : NULL;
     return search.value ? search.value : stored_item(dict, name);
+}
+
+bool descends_from(PyObject *object, const char *name)
+{
+    for (PyTypeObject *type = object ? Py_TYPE(object) : NULL; type; type = type->tp_base)
+        if (!strcmp(type->tp_name, name))
+            return true;
+    return false;
 }
 
 const char *type_name(PyTypeObject *type)

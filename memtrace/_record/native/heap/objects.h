@@ -18,6 +18,7 @@ typedef enum {
     PLAN_CACHE,
     COPY_WATCHER, /* CuPy's list of the buffers that copies still use */
     THREAD_LOCAL,
+    BOUND_OBJECT, /* of a C++ class, as bound by pybind11 or nanobind */
     /* The rest are no types, but where paths start. */
     GLOBALS,
     VARIABLES, /* of a running frame */
@@ -34,6 +35,17 @@ typedef struct {
 
 #define KNOWN_TYPES 2048
 extern KnownType known_types[KNOWN_TYPES];
+
+/* The tp_traverse of every class that a `class` statement makes. */
+extern traverseproc traverse_of_python_classes;
+
+static inline bool is_python_class(PyTypeObject *type)
+{
+    return type->tp_traverse == traverse_of_python_classes;
+}
+
+/* The type itself, or the nearest of its bases that is not written in Python. */
+PyTypeObject *compiled_base(PyTypeObject *type);
 
 /* Types die, so each look starts with this. */
 void sorts_forget(void);
@@ -58,6 +70,8 @@ bool string_is(PyObject *string, const char *text);
 /* Unlike a look-up, this calls no key's __eq__. */
 PyObject *stored_item(PyObject *dict, const char *key);
 PyObject *stored_attribute(PyObject *object, const char *name);
+/* Whether the object's type, or one of its bases, has this full name. */
+bool descends_from(PyObject *object, const char *name);
 /* The last part of a dotted name. */
 const char *type_name(PyTypeObject *type);
 

@@ -118,8 +118,7 @@ static Path step(Path path, const char *before, Name name, const char *after)
             path.text = words_add(path.text, ELLIPSIS);
     }
     path.text = words_add(path.text, before);
-    if (name.string || name.literal)
-        path.text = words_add_name(path.text, name);
+    path.text = words_add_name(path.text, name);
     if (after)
         path.text = words_add(path.text, after);
     path.next = PLAIN;
@@ -143,7 +142,7 @@ static Path first_step(Path path, Name name)
     path.text = words_add_name(path.stem, name);
     path.stem = 0;
     path.steps = 1;
-    path.detours += is_output_alias(name.string) ? LONG_WAY : 1;
+    path.detours += !name.string || is_output_alias(name.string) ? LONG_WAY : 1;
     path.next = PLAIN;
     return path;
 }
@@ -211,17 +210,15 @@ static Path named_step(Path path, const Node *parent, Label label)
     case ATTRIBUTE:
         return attribute_step(path, label.name);
     case VALUE:
-        if (is_attribute && name_is_identifier(label.name))
-            return attribute_step(path, label.name);
-        if (path.next != IN_CHILDREN)
-            return step(path, path.next == IN_ATTRIBUTES ? ".__dict__['" : "['", label.name, "']");
-        return step(path, "[*]", (Name){0}, NULL);
+        return is_attribute ? attribute_step(path, label.name) : step(path, "['", label.name, "']");
     case ITEM:
         if (path.next == IN_THREADS) {
             path.next = IN_ATTRIBUTES;
             return path;
         }
-        return step(path, path.next == IN_ATTRIBUTES ? ".__dict__[*]" : "[*]", (Name){0}, NULL);
+        if (path.next == IN_ATTRIBUTES)
+            return step(path, ".", (Name){.literal = ANY_ATTRIBUTE}, NULL);
+        return step(path, "[*]", (Name){0}, NULL);
     case KEY:
         path.detours += LONG_WAY;
         return step(path, ".", (Name){.literal = "keys()[*]"}, NULL);
@@ -244,6 +241,8 @@ PathId path_extend(PathId id, const Node *parent, Label label, const Node *part)
 
     if (label.relation == VARIABLE)
         path = is_start ? first_step(path, label.name) : enter_frame(path, parent, label.name);
+    else if (parent->sort == GLOBALS && label.relation == ITEM)
+        path = first_step(path, (Name){.literal = path.stem ? ANY_ATTRIBUTE : "globals()[*]"});
     else if (is_start && label.relation == ATTRIBUTES)
         path.next = IN_NAMESPACE;
     else if (path.next == IN_NAMESPACE && label.relation == VALUE)

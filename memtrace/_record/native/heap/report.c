@@ -12,14 +12,32 @@
 #define NAME_BYTES 250
 #define FILE_BYTES 1024
 
+/* A piece of `payloads`. */
+typedef struct {
+    size_t start, length;
+} Payload;
+
 /* The blocks of a space and a device that have one description. */
 typedef struct {
     Keeper keeper;
     Fields sum; /* of those that are not listed: their bytes, with their count as the address */
     uint32_t stack;
+    Payload description;
 } Group;
 
+/* One scan: what is asked of it, and what it found. */
+typedef struct {
+    Look reason;
+    Extent extent;
+    Asking asking;
+    const Loose *to_beat;
+    bool is_worth_writing;
+    Loose loose;
+    Payload wanted; /* the array that a failure asked for; empty if that is not known */
+} Scan;
+
 static VECTOR(Group) groups;
+static VECTOR(char) payloads;
 static Table group_numbers;
 static Table cycles; /* by name: the last one seen, and in `size` how often that has changed */
 static Text text;
@@ -73,7 +91,18 @@ static void add_others(const Keeper *keeper)
     }
 }
 
-static void describe(const Group *group)
+/* Moves the text into `payloads`. */
+static Payload keep_text(void)
+{
+    if (!HAS_ROOM(payloads, text.length + 1))
+        abandon_scan();
+    Payload payload = {payloads.count, text.length};
+    memcpy(payloads.items + payloads.count, text.bytes, text.length);
+    payloads.count += text.length;
+    return payload;
+}
+
+static Payload describe(const Group *group)
 {
     const Keeper *keeper = &group->keeper;
     const Path *path = &keeper->path;
@@ -100,6 +129,7 @@ static void describe(const Group *group)
     if (keeper->cycle && table_find(&cycles, path->text)->size > 1)
         ADD("several_cycles=1%c", 0);
     add_others(keeper);
+    return keep_text();
 }
 
 static uint32_t group_of(const Fields *block, const Keeper *keeper)
@@ -116,7 +146,7 @@ static uint32_t group_of(const Fields *block, const Keeper *keeper)
     Fields *known = scratch_entry(&group_numbers, hash_bytes(facts, sizeof facts));
     if (!known->id) {
         Fields sum = {.space = block->space, .device = block->device};
-        known->id = 1 + PUSH(groups, (Group){*keeper, sum, block->id});
+        known->id = 1 + PUSH(groups, (Group){*keeper, sum, .stack = block->id});
     }
     if (keeper->cycle) {
         Fields *alike = scratch_entry(&cycles, keeper->path.text);
@@ -126,11 +156,20 @@ static uint32_t group_of(const Fields *block, const Keeper *keeper)
     return known->id - 1;
 }
 
+/* Without the libraries' objects, a block may seem to have no keeper, or only views. */
+static bool needs_whole_heap(const Keeper *keeper)
+{
+    return !keeper->path.text || (keeper->view_bytes && keeper->has_more);
+}
+
 static Loose group_blocks(Asking asking)
 {
     Loose loose = {0};
     EACH (block, blocks) {
         Keeper keeper = keeper_of(block, asking);
+        block->is_left_out = graph_extent == OWN_OBJECTS && needs_whole_heap(&keeper);
+        if (block->is_left_out)
+            continue;
         block->description = group_of(&block->fields, &keeper);
         if (keeper.path.cause == CAUSE_TEMPORARY)
             loose.temporary[block->fields.space] += block->fields.size;
@@ -158,17 +197,20 @@ static uint64_t write_groups(Recorder *recorder, Look reason)
     static TableName descriptions;
     size_t first = recorder->sink.next;
     EACH (group, groups) {
-        describe(group);
+        const char *bytes = payloads.items + group->description.start;
+        size_t length = group->description.length;
         bool is_new;
         group->sum.id = table_number(recorder_table(recorder, &descriptions),
-                                     hash_bytes(text.bytes, text.length), &is_new);
+                                     hash_bytes(bytes, length), &is_new);
         if (is_new)
-            recorder_emit_payload(recorder, KIND_DESCRIPTION, (Fields){.id = group->sum.id},
-                                  text.bytes, text.length);
+            recorder_emit_payload(recorder, KIND_DESCRIPTION, (Fields){.id = group->sum.id}, bytes,
+                                  length);
     }
     size_t left = reason == LOOK_PEAK ? MOST_LISTED_AT_PEAK : MOST_LISTED;
     int shortest = shortest_listed(&left);
     EACH (block, blocks) {
+        if (block->is_left_out)
+            continue;
         Fields *sum = &groups.items[block->description].sum, fields = block->fields;
         const Fields *live = table_find(&recorder->state.blocks, block->key);
         if (!sum->id || !live || live->size != fields.size || live->id != fields.id)
@@ -192,72 +234,71 @@ static uint64_t write_groups(Recorder *recorder, Look reason)
     return (recorder->sink.next - first) * sizeof(Event);
 }
 
-static Loose look(Recorder *recorder, Look reason, Asking asking, const Loose *to_beat)
+/* All that reads the program's objects. It runs under the guard, and so must take no lock. */
+static void examine_heap(void *context)
 {
-    keepers_list_blocks(recorder, recorder->spaces);
-    search_heap(WHOLE_HEAP, asking.bytes);
+    Scan *scan = context;
+    search_heap(scan->extent, scan->asking.bytes);
     keepers_find();
-    if (asking.bytes) {
-        recorders_begin_event();
-        asking.stack = stack_id(recorder);
-        recorders_unlock();
-    }
-    Loose loose = group_blocks(asking);
-    if (to_beat && loose.garbage > to_beat->garbage)
-        return loose;
-
-    Array wanted = reason == LOOK_FAILURE ? array_waiting_for(asking.bytes) : (Array){0};
-    recorders_begin_event();
-    if (wanted.dtype) {
+    if (scan->extent == NEARBY && !keepers_are_complete())
+        return;
+    scan->loose = group_blocks(scan->asking);
+    if (scan->to_beat && scan->loose.garbage > scan->to_beat->garbage)
+        return;
+    EACH (group, groups)
+        group->description = describe(group);
+    if (scan->reason == LOOK_FAILURE) {
+        Array wanted = array_waiting_for(scan->asking.bytes);
         text.length = 0;
         add_array(&wanted);
-        recorder_emit_payload(recorder, KIND_WANTED, (Fields){0}, text.bytes, text.length);
+        scan->wanted = keep_text();
     }
-    loose.written = write_groups(recorder, reason);
-    recorders_unlock();
-    return loose;
+    scan->is_worth_writing = true;
+}
+
+static Loose scan_and_write(Recorder *recorder, unsigned spaces, Scan scan)
+{
+    int error = errno;
+    if (scan.asking.bytes) {
+        recorders_begin_event();
+        scan.asking.stack = stack_id(recorder);
+        recorders_unlock();
+    }
+    scratch_begin(!recorder->explain && scan.reason != LOOK_REQUEST);
+    ScanOutcome outcome =
+        keepers_list_blocks(recorder, spaces) ? guard_run(examine_heap, &scan) : SCAN_ABANDONED;
+    if (scan.is_worth_writing) {
+        recorders_begin_event();
+        if (scan.wanted.length)
+            recorder_emit_payload(recorder, KIND_WANTED, (Fields){0},
+                                  payloads.items + scan.wanted.start, scan.wanted.length);
+        scan.loose.written = write_groups(recorder, scan.reason);
+        recorders_unlock();
+    }
+    scratch_release();
+
+    if (outcome == SCAN_CRASHED)
+        record_gap("heap_scan_failed", "",
+                   "A heap scan met an object that it could not read and was dropped, so some "
+                   "keepers are not named. The program and all sizes are unaffected.");
+    errno = error;
+    return scan.loose;
 }
 
 Loose look_and_write(Recorder *recorder, Look reason, Asking asking, const Loose *to_beat)
 {
-    int error = errno;
-    static Loose loose;
-    loose = (Loose){0};
-    scratch_budget = recorder->explain || reason == LOOK_REQUEST ? UNLIMITED : MODEST;
-    if (!setjmp(abandon_look))
-        loose = look(recorder, reason, asking, to_beat);
-    scratch_release();
-    if (scratch_budget == OUTGROWN)
-        record_gap("heap_scan_skipped", "",
-                   "The program has millions of objects, so what keeps its arrays was not looked "
-                   "for. MEMTRACE_EXPLAIN=1 does that, with about 50 bytes for each object.");
-    errno = error;
-    return loose;
-}
-
-static uint64_t look_at_space(Recorder *recorder, Space space)
-{
-    keepers_list_blocks(recorder, 1u << space);
-    search_heap(NEARBY, false);
-    keepers_find();
-    if (!keepers_are_complete())
-        return 0;
-    group_blocks((Asking){0});
-    recorders_begin_event();
-    uint64_t written = write_groups(recorder, LOOK_PEAK);
-    recorders_unlock();
-    return written;
+    Scan scan = {reason, WHOLE_HEAP, asking, .to_beat = to_beat};
+    Loose loose = scan_and_write(recorder, recorder->spaces, scan);
+    if (!scratch_was_refused())
+        return loose;
+    record_gap("heap_scan_skipped", "",
+               "The program has too many objects to scan them all in 32 MiB, so some keepers are "
+               "not named. MEMTRACE_EXPLAIN=1 lets the scan take what it needs.");
+    scan.extent = OWN_OBJECTS;
+    return scan_and_write(recorder, recorder->spaces, scan);
 }
 
 uint64_t look_nearby(Recorder *recorder, Space space)
 {
-    int error = errno;
-    static uint64_t written;
-    written = 0;
-    scratch_budget = UNLIMITED;
-    if (!setjmp(abandon_look))
-        written = look_at_space(recorder, space);
-    scratch_release();
-    errno = error;
-    return written;
+    return scan_and_write(recorder, 1u << space, (Scan){LOOK_PEAK, .extent = NEARBY}).written;
 }

@@ -116,7 +116,10 @@ static bool holds_attributes(const Route *route)
     for (uint32_t at = route->last_link; at; at = links.items[at].next)
         if (links.items[at].label.relation == ATTRIBUTES)
             return true;
-    return false;
+    /* A threading.local has a dict of threads, and in that a dict of attributes for each. */
+    const Node *parent = NODE(NODE(route->node)->parent);
+    return NODE(parent->parent)->sort == THREAD_LOCAL && route->last_link &&
+           links.items[route->last_link].label.relation == ITEM;
 }
 
 static void link_parts(uint32_t route)
@@ -133,14 +136,15 @@ static void link_parts(uint32_t route)
     }
     if (!parts)
         return;
-    each_label(node, link_part);
+    bool is_attributes = holds_attributes(ROUTE(route));
+    each_label(node, is_attributes, link_part);
     EACH_EDGE (edge, index) {
         const Node *part = NODE(edges.items[edge]);
         if (part->wanted && ROUTE(part->route)->part_of == route &&
             links.items[ROUTE(part->route)->last_link].parent != route)
             link_route(part->route, other_label(node, part));
     }
-    if (parts >= MANY_KEYS && !holds_attributes(ROUTE(route)))
+    if (parts >= MANY_KEYS && !is_attributes)
         merge_keys(first);
 }
 

@@ -6,28 +6,51 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-#define FIRST_BYTES ((size_t)256 << 10)
+#define FIRST_BYTES ((size_t)64 << 10)
 #define HUGE_PAGE ((size_t)2 << 20)
 #define LARGEST_BYTES ((size_t)16 << 30) /* so that indices fit in 32 bits */
-#define MODEST_BYTES ((size_t)128 << 20) /* the nodes of four million objects */
-#define MOST_VARIABLES 32
+#define MOST_VARIABLES 40
 
-jmp_buf abandon_look;
-Budget scratch_budget;
+static struct {
+    bool is_bounded, was_refused;
+    size_t charged;
+} budget;
 
 static Vector *vectors[MOST_VARIABLES];
 static Table *tables[MOST_VARIABLES];
 static size_t vector_count, table_count;
 
+void scratch_begin(bool is_bounded)
+{
+    budget = (__typeof__(budget)){.is_bounded = is_bounded};
+}
+
+bool scratch_is_bounded(void)
+{
+    return budget.is_bounded;
+}
+
+bool scratch_charge(size_t bytes)
+{
+    budget.charged += bytes;
+    budget.was_refused |= budget.is_bounded && budget.charged > SCRATCH_BOUND;
+    return !budget.was_refused;
+}
+
+bool scratch_was_refused(void)
+{
+    return budget.was_refused;
+}
+
 /* Not malloc, which would keep the pages, and tune itself to sizes that are not the program's. */
 bool vector_grow(Vector *vector, size_t bytes)
 {
-    size_t mapped = vector->mapped ? vector->mapped : FIRST_BYTES;
-    while (mapped < bytes)
-        mapped *= 2;
-    if (scratch_budget == MODEST && mapped > MODEST_BYTES)
-        scratch_budget = OUTGROWN;
-    if (scratch_budget == OUTGROWN || mapped >= LARGEST_BYTES)
+    /* All that is mapped is charged, so a bounded scan grows in small steps. */
+    size_t step = budget.is_bounded ? vector->mapped / 16 : vector->mapped;
+    size_t mapped = bytes > vector->mapped + step ? bytes : vector->mapped + step;
+    size_t unit = mapped > HUGE_PAGE / 2 && !budget.is_bounded ? HUGE_PAGE : FIRST_BYTES;
+    mapped = (mapped + unit - 1) / unit * unit;
+    if (mapped >= LARGEST_BYTES || !scratch_charge(mapped - vector->mapped))
         return false;
     void *items = vector->items ? mremap(vector->items, vector->mapped, mapped, MREMAP_MAYMOVE)
                                 : mmap(NULL, mapped, PROT_READ | PROT_WRITE,
@@ -46,9 +69,12 @@ bool vector_grow(Vector *vector, size_t bytes)
 Fields *scratch_entry(Table *table, uint64_t key)
 {
     bool is_first = !table->entries;
+    /* malloc may keep the pages of a table that has grown, so each size is charged in full. */
+    if (table_is_full(table) && !scratch_charge(2 * table->capacity * sizeof(Entry)))
+        abandon_scan();
     Fields *value = table_insert(table, key ? key : 1);
     if (!value)
-        longjmp(abandon_look, 1);
+        abandon_scan();
     if (is_first)
         tables[table_count++] = table;
     return value;

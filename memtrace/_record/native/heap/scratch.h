@@ -1,13 +1,12 @@
 /* The memory of one look. All of it is given back when the look ends.
  *
  * Looks run under the GIL and never nest, so the files of this folder keep their vectors and tables
- * in static variables. Where memory runs out, the look is abandoned by a jump to `abandon_look`. */
+ * in static variables. Where memory runs out, the look is abandoned. */
 #pragma once
-
-#include <setjmp.h>
 
 #include "core/hints.h"
 #include "core/table.h"
+#include "guard.h"
 
 typedef struct {
     void *items;
@@ -24,11 +23,16 @@ typedef struct {
         };                                                                                         \
     }
 
-extern jmp_buf abandon_look;
-
-/* A modest look keeps its vectors small, since a job may be killed for passing its memory limit. */
-typedef enum { UNLIMITED, MODEST, OUTGROWN } Budget;
-extern Budget scratch_budget;
+/* A bounded scan gives up rather than add more than 32 MiB to the process, since a job may be
+ * killed for passing its memory limit. What the bound leaves of that is for static buffers, and
+ * for the scan's events and their index. */
+#define SCRATCH_BOUND ((size_t)28 << 20)
+void scratch_begin(bool is_bounded);
+bool scratch_is_bounded(void);
+/* Counts memory that is about to be taken. False if that would pass the bound. */
+bool scratch_charge(size_t bytes);
+/* Whether the bound has refused anything since scratch_begin. */
+bool scratch_was_refused(void);
 
 RARE bool vector_grow(Vector *vector, size_t bytes);
 
@@ -38,8 +42,8 @@ RARE bool vector_grow(Vector *vector, size_t bytes);
 
 /* Appends an item and gives its index. The item must not itself add to the vector. */
 #define PUSH(vector, ...)                                                                          \
-    (HAS_ROOM(vector, 1) ? (void)0 : longjmp(abandon_look, 1),                                     \
-     (vector).items[(vector).count] = __VA_ARGS__, (uint32_t)(vector).count++)
+    (HAS_ROOM(vector, 1) ? (void)0 : abandon_scan(), (vector).items[(vector).count] = __VA_ARGS__, \
+     (uint32_t)(vector).count++)
 
 #define EACH(item, vector)                                                                         \
     for (__typeof__((vector).items) item = (vector).items;                                         \

@@ -10,6 +10,7 @@ typedef uint32_t Words;
 #define ELLIPSIS "\u2026"
 
 Words words_add(Words words, const char *literal);
+/* A name that is all NULL adds nothing. */
 Words words_add_name(Words words, Name name);
 Words words_add_string(Words words, PyObject *string);
 /* Adds at most WORDS_BYTES to the text. */
