@@ -154,14 +154,15 @@ def test_the_programs_memory_is_not_counted_twice(lab):
 def test_a_child_that_ends_during_a_scopes_wait_is_still_signalled(lab):
     job = lab.write(f"""
         import signal, subprocess, memtrace, numpy as np
-        signal.signal(signal.SIGCHLD, lambda *_: print(child.wait()))
-        child = subprocess.Popen(["sh", "-c", "read line; exit 5"])
+        signal.signal(signal.SIGCHLD, lambda *_: print("SIGCHLD"))
+        child = subprocess.Popen(["sh", "-c", "read line"])
         with memtrace.trace():
             {LONG}
+        child.wait()
     """)
     with lab.start(sys.executable, job, env={"MILLISECONDS_A_WRITE": "50"}, stdin=-1) as running:
         assert ANNOUNCED in running.stderr
-        assert running.communicate("\n")[0] == "5\n"
+        assert running.communicate("\n")[0] == "SIGCHLD\n"
 
 
 def test_a_worker_flushes_its_output_first_and_keeps_its_status(lab):
