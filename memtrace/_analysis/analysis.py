@@ -14,6 +14,7 @@ from memtrace._analysis.advice import advice_for
 from memtrace._analysis.advice.pools import may_hide_split, may_hide_split_at_failure
 from memtrace._analysis.card import CardCollector
 from memtrace._analysis.copies import CopyCollector
+from memtrace._analysis.device_peaks import DevicePeakCollector
 from memtrace._analysis.failures import FailureCollector
 from memtrace._analysis.gpu import GpuCollector
 from memtrace._analysis.holders import holdings_of
@@ -47,6 +48,7 @@ class Analysis:
         self._spaces: dict[int, SpaceCollector] = {}
         self._cards = CardCollector(self.accounts, self.lines)
         self._gpu = GpuCollector(self.accounts, self.lines)
+        self._device_peaks = DevicePeakCollector(self.accounts, self.lines)
         self._keepers = KeeperCollector(reader, self.accounts, self.lines)
         self._failures = FailureCollector(reader, self.accounts, self.lines, self._keepers)
         self._regions = RegionCollector(reader)
@@ -73,6 +75,7 @@ class Analysis:
         collectors: list[Collector] = [
             *self._spaces.values(),
             self._gpu,
+            self._device_peaks,
             self._keepers,
             self._failures,
             self._cards,
@@ -98,19 +101,22 @@ class Analysis:
         for ledger in (LIVE, RESERVED, FOREIGN):
             for space in set(accounts.spaces(ledger)) - {HOST, CUDA_HOST_PINNED}:
                 devices.update(accounts.devices(ledger, space))
+        devices |= self._device_peaks.noted_devices()
+        gpu = self._gpu.result()
         result = Result(
             recording=replace(self.recording),
             max_rss=self._max_rss,
             spaces={
-                names[space]: self._spaces[space].result(self._keepers)
+                names[space]: self._spaces[space].result(self._keepers, self._device_peaks)
                 for space in accounts.spaces()
             },
-            gpu=self._gpu.result(),
+            gpu=gpu,
             foreign={
                 names[space]: holdings_of(self.lines, accounts.of(FOREIGN, space))
                 for space in accounts.spaces(FOREIGN)
             },
             devices=sorted(devices),
+            gpu_by_device=self._device_peaks.of_gpu(devices, gpu),
             failures=failures,
             cards=self._cards.result(sorted(devices) or [0]),
             regions=self._regions.result(),

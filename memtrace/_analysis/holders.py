@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from dataclasses import field
 from functools import cached_property
 from itertools import zip_longest
 from typing import NamedTuple
@@ -64,6 +65,7 @@ class Holdings(Struct, frozen=True):
     live: int
     at_peak: list[Holder]
     at_exit: list[Holder]
+    is_exact: bool = field(default=True, kw_only=True)  # or else the peak is a lower bound
 
     @property
     def names_lines(self) -> bool:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from memtrace._analysis.card import Card
 from memtrace._analysis.copies import Copies, RoundTrip
+from memtrace._analysis.device_peaks import GpuPeak
 from memtrace._analysis.failures import Failures
 from memtrace._analysis.gpu import Gpu
 from memtrace._analysis.holders import Holdings
@@ -40,6 +41,7 @@ class Result(Struct):
     gpu: Gpu | None  # None unless several of its spaces are in use
     foreign: dict[str, Holdings]  # by space: what other code took straight from the driver
     devices: list[int]
+    gpu_by_device: dict[int, GpuPeak]
     failures: Failures
     cards: list[Card]
     regions: list[Region]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from memtrace._analysis.accounts import Accounts
+from memtrace._analysis.device_peaks import DevicePeakCollector
 from memtrace._analysis.growth import Growth
 from memtrace._analysis.holders import Holdings, holdings_of
 from memtrace._analysis.keepers import KeeperCollector, Kept
@@ -50,7 +51,7 @@ class SpaceCollector:
             if len(stack):
                 self._growth.add(stack, line, moves.change)
 
-    def result(self, keepers: KeeperCollector) -> Space:
+    def result(self, keepers: KeeperCollector, device_peaks: DevicePeakCollector) -> Space:
         lines, accounts, space = self._lines, self._accounts, self._space
         live = accounts.of(LIVE, space)
         holdings = holdings_of(lines, live)
@@ -69,10 +70,7 @@ class SpaceCollector:
             name=lines.recording.space_names[space],
             is_negligible=live.peak < min(MIB, largest // 1000),
             pool=self._pool.result() if self._pool else None,
-            devices={
-                device: holdings if account is live else holdings_of(lines, account)
-                for device, account in ({} if on_host else accounts.devices(LIVE, space)).items()
-            },
+            devices={} if on_host else device_peaks.of_space(space, holdings),
             temporary={lines.frames[n]: size for n, size in temporary.items() if n not in growing},
             growing={
                 lines.frames[line]: size

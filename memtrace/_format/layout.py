@@ -62,6 +62,16 @@ class Kind:
     MIGRATION = 33
     GAUGE = 34
     GPU_PEAK = 35
+    DEVICE_PEAK = 36
+
+
+COARSE_WITH_DEVICE_PEAKS = 1  # the id of Kind.COARSE in a trace that has Kind.DEVICE_PEAK
+
+
+class DevicePeak:
+    """What peaks on the device: one space, or the sum that is called Gpu."""
+
+    OF_SPACE, OF_GPU = range(2)
 
 
 class Fate:

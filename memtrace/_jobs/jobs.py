@@ -8,6 +8,7 @@ from contextlib import closing
 from typing import NamedTuple, Protocol, TypeVar
 
 from memtrace._analysis.analysis import Analysis
+from memtrace._analysis.device_peaks import GpuPeak
 from memtrace._analysis.lines import Blame
 from memtrace._analysis.result import Result
 from memtrace._format.layout import GPU, GPU_NAMES
@@ -29,6 +30,7 @@ class _HasRecording(Protocol):
 
 
 P = TypeVar("P", bound=_HasRecording)
+_OwnPeaks = dict[Member, dict[int, GpuPeak]]  # by device
 
 
 class Spread(NamedTuple):
@@ -46,6 +48,7 @@ class Gpu(Struct):
     host: str
     members: list[Member]
     peak: int  # of the sum over time
+    is_exact: bool  # a coarse trace has its own peak, but not the moments to add to another's
 
     @property
     def is_shared(self) -> bool:
@@ -56,7 +59,7 @@ class Gpu(Struct):
 class Job:
     """The processes of one run."""
 
-    def __init__(self, members: list[Member], steps: StepFile) -> None:
+    def __init__(self, members: list[Member], steps: StepFile, own_peaks: _OwnPeaks) -> None:
         self.members = sorted(members, key=lambda m: (m.process.rank or 0, m.process.start or 0))
         self.start = min(member.process.start or 0 for member in members)
         used = {space for member in members for space in member.peaks}
@@ -67,8 +70,9 @@ class Job:
         self.spreads = {space: self._spread(space) for space in self.spaces}
         self.gpus: list[Gpu] = []
         self.hosts: dict[str, dict[str, int]] = {}  # the peak of the sum, by host and space
+        self.estimated_sums: set[tuple[str, str]] = set()  # host and space, for coarse traces
         if len(members) > 1:
-            self._sum(steps)
+            self._sum(steps, own_peaks)
 
     @property
     def outlier(self) -> Member:
@@ -84,13 +88,21 @@ class Job:
         users = sorted((m for m in self.members if space in m.peaks), key=lambda m: m.peaks[space])
         return Spread(users[0], users[(len(users) - 1) // 2], users[-1])
 
-    def _sum(self, file: StepFile) -> None:
+    def _sum(self, file: StepFile, own_peaks: _OwnPeaks) -> None:
         on_host: dict[tuple[str, str], list[Steps]] = defaultdict(list)
         on_gpu: dict[str, list[Steps]] = defaultdict(list)
         users: dict[str, list[Member]] = defaultdict(list)
+        own_on_host: dict[tuple[str, str], list[_Part]] = defaultdict(list)
+        own_on_gpu: dict[str, list[_Part]] = defaultdict(list)
         for member in self.members:
+            is_coarse = member.recording.coarse_from is not None
             for uuid in set(member.process.gpus.values()):
                 users[uuid].append(member)
+            for space, peak in member.peaks.items():
+                own_on_host[member.process.host, space].append(_Part(peak, True, is_coarse))
+            for device, own in own_peaks[member].items():
+                if device in member.process.gpus and (own.bytes or not own.is_exact):
+                    own_on_gpu[member.process.gpus[device]].append(_Part(*own, is_coarse))
             for (space, device), steps in member.steps.items():
                 on_host[member.process.host, space] += steps
                 if space in GPU_NAMES and GPU in self.spaces:
@@ -98,11 +110,33 @@ class Job:
                 if space in GPU_NAMES and device in member.process.gpus:
                     on_gpu[member.process.gpus[device]] += steps
         for (host, space), steps in on_host.items():
-            self.hosts.setdefault(host, {})[space] = file.peak_of_sum(steps)
+            peak, is_exact = _peak_of_sum(file, steps, own_on_host[host, space])
+            self.hosts.setdefault(host, {})[space] = peak
+            if not is_exact:
+                self.estimated_sums.add((host, space))
         for uuid, members in users.items():
-            peak = file.peak_of_sum(on_gpu[uuid]) if uuid in on_gpu else 0
-            self.gpus.append(Gpu(uuid, members[0].process.host, members, peak))
+            peak, is_exact = _peak_of_sum(file, on_gpu[uuid], own_on_gpu[uuid])
+            self.gpus.append(Gpu(uuid, members[0].process.host, members, peak, is_exact))
         self.gpus.sort(key=lambda gpu: -gpu.peak)
+
+
+class _Part(NamedTuple):
+    """One process's own peak within a sum."""
+
+    peak: int
+    is_exact: bool
+    is_coarse: bool
+
+
+def _peak_of_sum(file: StepFile, steps: list[Steps], parts: list[_Part]) -> tuple[int, bool]:
+    """The peak, and whether it is exact. A coarse trace's steps may miss its own peak."""
+    summed = file.peak_of_sum(steps) if steps else 0
+    if not any(part.is_coarse for part in parts):
+        return summed, True
+    if len(parts) == 1:
+        return parts[0].peak, parts[0].is_exact
+    peaks = [part.peak for part in parts]
+    return min(max(summed, *peaks), sum(peaks)), False
 
 
 class Survey(Struct):
@@ -119,6 +153,7 @@ def survey(
 ) -> Survey:
     """`each` gets the result of every process, which the survey itself does not keep."""
     members: list[Member] = []
+    own_peaks: _OwnPeaks = {}
     unreadable: list[str] = []
     processes = find_processes(paths)
     with closing(StepFile()) as file:
@@ -135,7 +170,8 @@ def survey(
             members.append(
                 Member(result, steps, blame, analysis if len(members) < _ANALYSES_KEPT else None)
             )
-        jobs = [Job(run, file) for run in runs_of(members)]
+            own_peaks[members[-1]] = result.gpu_by_device
+        jobs = [Job(run, file, own_peaks) for run in runs_of(members)]
     return Survey(sorted(jobs, key=lambda job: job.start), unreadable)
 
 

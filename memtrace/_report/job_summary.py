@@ -126,6 +126,10 @@ def _outlier(job: Job, space: str, detail: Detail) -> Section:
     return Section(title, [table] if held.names_lines else [])
 
 
+def _sum(peak: int, is_exact: bool) -> str:
+    return format_size(peak) if is_exact else f"{format_size(peak)} (estimate)"
+
+
 def _gpus(job: Job, detail: Detail) -> Section:
     table = Table(
         [
@@ -137,7 +141,8 @@ def _gpus(job: Job, detail: Detail) -> Section:
         [],
     )
     for gpu in job.gpus[: 2 * detail.top]:
-        table.rows.append([gpu.uuid, gpu.host, format_size(gpu.peak), _names(gpu.members)])
+        peak = _sum(gpu.peak, gpu.is_exact)
+        table.rows.append([gpu.uuid, gpu.host, peak, _names(gpu.members)])
     return Section("Per GPU: the peak of the sum over time", [table] if table.rows else [])
 
 
@@ -145,7 +150,8 @@ def _hosts(job: Job, detail: Detail) -> Section:
     table = Table(["Host name", *(f">{space}" for space in job.spaces)], [])
     fullest = sorted(job.hosts.items(), key=lambda item: -sum(item[1].values()))
     for host, peaks in fullest[: 2 * detail.top]:
-        table.rows.append([host, *(format_size(peaks.get(space, 0)) for space in job.spaces)])
+        sums = (_sum(peaks.get(s, 0), (host, s) not in job.estimated_sums) for s in job.spaces)
+        table.rows.append([host, *sums])
     return Section("Per host: the peak of the sum over time", [table] if table.rows else [])
 
 

@@ -11,7 +11,8 @@ NATIVE = TESTS.parent / "memtrace/_format/native"
 
 def python_constants():
     plain = """PAYLOAD_BYTES CHECK_VALUE KIND_BITS SPACE_BITS TIME_UNIT SIZE_BITS CUDA
-        CUDA_UVM CUDA_HOST_PINNED HOST TORCH_CUDA NUMBA_CUDA LIVE RESERVED FOREIGN TASK_FILE"""
+        CUDA_UVM CUDA_HOST_PINNED HOST TORCH_CUDA NUMBA_CUDA LIVE RESERVED FOREIGN TASK_FILE
+        COARSE_WITH_DEVICE_PEAKS"""
     constants = {name: getattr(layout, name) for name in plain.split()}
     for group in layout.Kind, layout.Look, layout.Gauge:
         prefix = group.__name__.upper()
@@ -27,6 +28,8 @@ def python_constants():
         "SPACE_COUNT": len(layout.SPACES),
         "sizeof(Event)": layout.SLOT_BYTES,
         "sizeof(Header)": layout.SLOT_BYTES,
+        "DEVICE_PEAK_OF_SPACE": layout.DevicePeak.OF_SPACE,
+        "DEVICE_PEAK_OF_GPU": layout.DevicePeak.OF_GPU,
         "HOST_TO_DEVICE": layout.DIRECTIONS.index("HtoD"),
         "DEVICE_TO_HOST": layout.DIRECTIONS.index("DtoH"),
         "DEVICE_TO_DEVICE": layout.DIRECTIONS.index("DtoD"),

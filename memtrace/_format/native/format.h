@@ -72,7 +72,13 @@ typedef enum {
     KIND_MIGRATION = 33,
     KIND_GAUGE = 34,
     KIND_GPU_PEAK = 35,
+    KIND_DEVICE_PEAK = 36,
 } Kind;
+
+/* The id of KIND_COARSE in a trace that has KIND_DEVICE_PEAK. */
+#define COARSE_WITH_DEVICE_PEAKS 1
+/* What peaks on the device: one space, or the sum that is called Gpu. */
+typedef enum { DEVICE_PEAK_OF_SPACE, DEVICE_PEAK_OF_GPU } DevicePeak;
 
 /* Why the heap was looked at. */
 typedef enum { LOOK_FAILURE = 1, LOOK_EXIT, LOOK_PEAK, LOOK_REQUEST } Look;

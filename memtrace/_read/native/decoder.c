@@ -38,6 +38,7 @@ static bool refers_to_what_is_defined(const uint32_t *defined, const Unpacked *e
     case KIND_FIRST_USE:
     case KIND_LAST_USE:
     case KIND_MIGRATION:
+    case KIND_DEVICE_PEAK:
         return event->id <= defined[KIND_STACK];
     case KIND_RESERVE:
     case KIND_RELEASE:
@@ -152,7 +153,8 @@ static bool pass_on(Decoder *decoder, Slots *slots, Unpacked event, Batch *batch
             return lack_memory(slots);
         interval_close(interval);
     }
-    return interval->counter_count + interval->waiting_count < MOST_INTERVAL_EVENTS &&
+    return interval->counter_count + interval->peak_count + interval->waiting_count <
+               MOST_INTERVAL_EVENTS &&
            (interval_add(interval, event, slot) || lack_memory(slots));
 }
 

@@ -14,17 +14,21 @@ static bool append(Unpacked **events, size_t *count, Unpacked event)
     return larger;
 }
 
+static bool append_counter(Counter **counters, size_t *count, Unpacked event, size_t slot)
+{
+    Counter *larger = list_with_room(*counters, *count, sizeof *larger);
+    if (larger)
+        (*counters = larger)[(*count)++] = (Counter){event, .slot = slot};
+    return larger;
+}
+
 bool interval_add(Interval *interval, Unpacked event, size_t slot)
 {
-    if (event.kind == KIND_GPU_PEAK)
-        interval->gpu_slot = slot;
-    if (event.kind != KIND_INTERVAL_PEAK)
-        return event.kind == KIND_GPU_PEAK ||
-               append(&interval->waiting, &interval->waiting_count, event);
-    Counter *larger = list_with_room(interval->counters, interval->counter_count, sizeof *larger);
-    if (larger)
-        (interval->counters = larger)[interval->counter_count++] = (Counter){event, .slot = slot};
-    return larger;
+    if (event.kind == KIND_INTERVAL_PEAK)
+        return append_counter(&interval->counters, &interval->counter_count, event, slot);
+    if (event.kind == KIND_GPU_PEAK || event.kind == KIND_DEVICE_PEAK)
+        return append_counter(&interval->peaks, &interval->peak_count, event, slot);
+    return append(&interval->waiting, &interval->waiting_count, event);
 }
 
 static bool read_value(Slots *slots, size_t number, Kind kind, int64_t *value)
@@ -80,12 +84,15 @@ static void order_changes(Unpacked *events, size_t count)
     }
 }
 
-static bool give_gpu_peak(Interval *interval, Slots *slots)
+static bool give_peaks(Interval *interval, Slots *slots)
 {
-    Unpacked event = {.kind = KIND_GPU_PEAK, .time = interval->counters[0].holder.time};
-    return !interval->gpu_slot ||
-           !read_value(slots, interval->gpu_slot, KIND_GPU_PEAK, &event.address) ||
-           append(&interval->ready, &interval->ready_count, event);
+    for (size_t at = 0; at < interval->peak_count; at++) {
+        Unpacked event = interval->peaks[at].holder;
+        if (read_value(slots, interval->peaks[at].slot, event.kind, &event.address) &&
+            !append(&interval->ready, &interval->ready_count, event))
+            return false;
+    }
+    return true;
 }
 
 bool interval_settle(Interval *interval, Slots *slots, size_t end)
@@ -103,7 +110,7 @@ bool interval_settle(Interval *interval, Slots *slots, size_t end)
             return false;
     }
     order_changes(interval->ready, interval->ready_count);
-    if (!give_gpu_peak(interval, slots))
+    if (!give_peaks(interval, slots))
         return false;
     for (size_t at = 0; at < interval->waiting_count; at++) {
         if (!append(&interval->ready, &interval->ready_count, interval->waiting[at]))
@@ -116,7 +123,7 @@ bool interval_settle(Interval *interval, Slots *slots, size_t end)
 
 void interval_close(Interval *interval)
 {
-    interval->counter_count = interval->gpu_slot = 0;
+    interval->counter_count = interval->peak_count = 0;
     interval->given_until = 0;
 }
 
@@ -129,6 +136,7 @@ void interval_deliver(Interval *interval, Batch *batch, size_t capacity)
 void interval_free(Interval *interval)
 {
     free(interval->counters);
+    free(interval->peaks);
     free(interval->waiting);
     free(interval->ready);
 }

@@ -16,9 +16,9 @@ typedef struct {
  * or when there is nothing else to read, and the events between them wait. */
 typedef struct {
     Counter *counters;
+    Counter *peaks; /* of Gpu and of devices: single slots, which are rewritten too */
     Unpacked *waiting, *ready;
-    size_t counter_count, waiting_count, ready_count, delivered;
-    size_t gpu_slot;     /* of its peak of Gpu, which is rewritten too; 0 if it has none */
+    size_t counter_count, peak_count, waiting_count, ready_count, delivered;
     int64_t given_until; /* the time of the latest event that was made ready */
 } Interval;
 

@@ -44,6 +44,11 @@ def _title(result: Result, name: str, holdings: Holdings) -> str:
     time, coarse_from = format_seconds(holdings.peak_time / 1e9), result.recording.coarse_from
     if coarse_from is not None and holdings.peak_time >= coarse_from:
         time += " or in the interval after"
+    if not holdings.is_exact:
+        return (
+            f"{name}: who holds {format_size(holdings.peak)}, at {time}."
+            " This coarse trace lacks the device's peak, which may be higher"
+        )
     return f"{name}: who holds the peak of {format_size(holdings.peak)}, at {time}"
 
 

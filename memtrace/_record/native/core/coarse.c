@@ -5,19 +5,27 @@
 #define DRIVER_SAMPLES_PER_PERIOD 4
 #define OTHER_EVENTS_PER_PERIOD 64
 
-/* What one holder has gained or lost in the present interval. */
+/* What one holder has gained or lost. */
 typedef struct {
-    Fields holder; /* its size field names the ledger */
-    size_t slot;   /* of its gain at the peak; its net gain is in the next */
+    Fields holder;
+    size_t slot;   /* of its gain at the peak, or 0 */
+    uint64_t time; /* of the interval which has that slot */
     int64_t net;
     int64_t at_peak;
-    bool moved;          /* since the interval's latest peak */
+    bool moved;          /* since its level's latest peak */
     uint32_t next_moved; /* numbered from 1, like the gains in `numbers` */
 } Gain;
 
-/* The level of one ledger and space, in the present interval. */
 typedef struct {
-    int64_t height; /* of the present level above the interval's peak; never positive for long */
+    Kind kind; /* of the slots that have the gains at a peak */
+    Table numbers;
+    Gain *items;
+    size_t capacity;
+} Gains;
+
+/* The sum of some holders' gains. */
+typedef struct {
+    int64_t height; /* of the present level above its peak; never positive for long */
     uint32_t first_moved;
 } Level;
 
@@ -27,26 +35,33 @@ struct Coarse {
     unsigned admitted[KIND_COUNT];
     bool in_interval;
     uint64_t interval_time;
+    /* Within the present interval. A holder's size field names its ledger. */
+    Gains gains;
     Level levels[LEDGER_COUNT][SPACE_COUNT];
     size_t gpu_slot; /* of the interval's peak of Gpu; 0 as long as it has none */
     int64_t gpu_peak;
-    Table numbers;
-    Gain *gains;
-    size_t capacity;
+    /* Since the trace turned coarse. A holder's size field is a DevicePeak. */
+    Gains device_gains;
+    Level device_levels[LEVEL_COUNT][DEVICE_COUNT];
 };
 
 void coarse_begin(Recorder *recorder)
 {
-    recorder->state.coarse = calloc(1, sizeof(Coarse));
-    if (recorder->state.coarse)
-        recorder_emit(recorder, KIND_COARSE, (Fields){0});
+    Coarse *coarse = recorder->state.coarse = calloc(1, sizeof(Coarse));
+    if (!coarse)
+        return;
+    coarse->gains.kind = KIND_INTERVAL_PEAK;
+    coarse->device_gains.kind = KIND_DEVICE_PEAK;
+    recorder_emit(recorder, KIND_COARSE, (Fields){.id = COARSE_WITH_DEVICE_PEAKS});
 }
 
 void coarse_free(Coarse *coarse)
 {
     if (coarse) {
-        table_clear(&coarse->numbers);
-        free(coarse->gains);
+        table_clear(&coarse->gains.numbers);
+        table_clear(&coarse->device_gains.numbers);
+        free(coarse->gains.items);
+        free(coarse->device_gains.items);
         free(coarse);
     }
 }
@@ -76,55 +91,89 @@ bool coarse_admits(Recorder *recorder, Kind kind)
     return true;
 }
 
-static Event gain_event(const Coarse *coarse, const Gain *gain, Kind kind)
+static Event gain_event(const Gain *gain, Kind kind)
 {
     Fields fields = gain->holder;
     /* The value shares a word with the check byte, so a rewrite is one store and cannot tear. */
-    fields.address = (uint64_t)(kind == KIND_INTERVAL_PEAK ? gain->at_peak : gain->net);
-    return event_pack(kind, coarse->interval_time, fields);
+    fields.address = (uint64_t)(kind == KIND_INTERVAL_NET ? gain->net : gain->at_peak);
+    return event_pack(kind, gain->time, fields);
 }
 
-static uint32_t gain_number(Recorder *recorder, Ledger ledger, Fields holder)
+/* Readers have finished with the slots of earlier intervals, so those are never rewritten. */
+static void write_at_peak(Recorder *recorder, Gain *gain, Kind kind)
 {
-    Coarse *coarse = recorder->state.coarse;
-    uint64_t key = (uint64_t)holder.id << 32 | (uint64_t)holder.device << 16 |
-                   (uint64_t)holder.space << 8 | (ledger + 1);
-    bool is_new;
-    uint32_t number = table_number(&coarse->numbers, key, &is_new);
-    if (!is_new)
-        return number;
-    if (number > coarse->capacity) {
-        Gain *larger = realloc(coarse->gains, 2 * number * sizeof(Gain));
-        if (!larger)
-            return 0;
-        coarse->gains = larger;
-        coarse->capacity = 2 * number;
+    if (gain->slot && gain->time == recorder->state.coarse->interval_time) {
+        sink_write(&recorder->sink, gain->slot, gain_event(gain, kind));
+        return;
     }
-    Gain *gain = &coarse->gains[number - 1];
-    holder.size = ledger;
-    *gain = (Gain){.holder = holder, .slot = recorder->sink.next};
-    sink_append(&recorder->sink, gain_event(coarse, gain, KIND_INTERVAL_PEAK));
-    sink_append(&recorder->sink, gain_event(coarse, gain, KIND_INTERVAL_NET));
-    return number;
+    gain->slot = recorder->sink.next;
+    gain->time = recorder->state.coarse->interval_time;
+    sink_append(&recorder->sink, gain_event(gain, kind));
 }
 
-static void mark_peak(Recorder *recorder, Level *level)
+/* Stops the trace and returns NULL for lack of memory. */
+static Gain *gain_of(Recorder *recorder, Gains *gains, Fields holder)
 {
-    Coarse *coarse = recorder->state.coarse;
+    uint64_t key = (uint64_t)holder.id << 32 | (uint64_t)holder.device << 16 |
+                   (uint64_t)holder.space << 8 | (holder.size + 1);
+    bool is_new;
+    uint32_t number = table_number(&gains->numbers, key, &is_new);
+    if (number > gains->capacity) {
+        Gain *larger = realloc(gains->items, 2 * number * sizeof(Gain));
+        if (larger) {
+            gains->items = larger;
+            gains->capacity = 2 * number;
+        }
+    }
+    if (!number || number > gains->capacity) {
+        sink_stop(&recorder->sink, ENOMEM);
+        return NULL;
+    }
+    if (is_new)
+        gains->items[number - 1] = (Gain){.holder = holder};
+    return &gains->items[number - 1];
+}
+
+static void mark_peak(Recorder *recorder, Gains *gains, Level *level)
+{
     /* Falls go first, so that a kill half way through cannot leave a peak that never was. */
     for (int rising = 0; rising < 2; rising++) {
         for (uint32_t number = level->first_moved; number;) {
-            Gain *gain = &coarse->gains[number - 1];
+            Gain *gain = &gains->items[number - 1];
             if (rising ? gain->net > gain->at_peak : gain->net < gain->at_peak) {
                 gain->at_peak = gain->net;
-                sink_write(&recorder->sink, gain->slot,
-                           gain_event(coarse, gain, KIND_INTERVAL_PEAK));
+                write_at_peak(recorder, gain, gains->kind);
             }
             gain->moved = false;
             number = gain->next_moved;
         }
     }
     *level = (Level){0};
+}
+
+/* Follows a change that one of the level's gains has taken in. */
+static void move_level(Recorder *recorder, Gains *gains, Level *level, Gain *gain, int64_t change)
+{
+    if (!gain->moved) {
+        gain->moved = true;
+        gain->next_moved = level->first_moved;
+        level->first_moved = (uint32_t)(gain - gains->items) + 1;
+    }
+    level->height += change;
+    if (level->height > 0)
+        mark_peak(recorder, gains, level);
+}
+
+/* A device need not peak when its space does, so its own peak is kept apart. */
+static void move_device(Recorder *recorder, int level, Fields holder, int64_t change)
+{
+    Coarse *coarse = recorder->state.coarse;
+    Gain *gain = gain_of(recorder, &coarse->device_gains, holder);
+    if (!gain)
+        return;
+    gain->net += change;
+    move_level(recorder, &coarse->device_gains, &coarse->device_levels[level][holder.device], gain,
+               change);
 }
 
 /* The spaces of Gpu peak at different moments, so their gains do not give the peak of their sum. */
@@ -157,28 +206,31 @@ void coarse_add(Recorder *recorder, Ledger ledger, Fields block, int64_t change)
         coarse->interval_time =
             time >= coarse->interval_time + TIME_UNIT ? time : coarse->interval_time + TIME_UNIT;
         memset(coarse->levels, 0, sizeof coarse->levels);
-        table_clear(&coarse->numbers);
+        table_clear(&coarse->gains.numbers);
         coarse->gpu_slot = 0;
         coarse->gpu_peak = 0;
     }
 
-    uint32_t number = gain_number(recorder, ledger, block);
-    if (!number) {
-        sink_stop(&recorder->sink, ENOMEM);
+    block.size = ledger;
+    Gain *gain = gain_of(recorder, &coarse->gains, block);
+    if (!gain)
         return;
+    if (!gain->slot) { /* its net gain is in the slot after its gain at the peak */
+        write_at_peak(recorder, gain, KIND_INTERVAL_PEAK);
+        sink_append(&recorder->sink, gain_event(gain, KIND_INTERVAL_NET));
     }
-    Gain *gain = &coarse->gains[number - 1];
-    Level *level = &coarse->levels[ledger][block.space];
     gain->net += change;
-    sink_write(&recorder->sink, gain->slot + 1, gain_event(coarse, gain, KIND_INTERVAL_NET));
-    if (!gain->moved) {
-        gain->moved = true;
-        gain->next_moved = level->first_moved;
-        level->first_moved = number;
-    }
-    level->height += change;
-    if (level->height > 0)
-        mark_peak(recorder, level);
-    if (ledger == LIVE && is_gpu_space(block.space) && change > 0)
+    sink_write(&recorder->sink, gain->slot + 1, gain_event(gain, KIND_INTERVAL_NET));
+    move_level(recorder, &coarse->gains, &coarse->levels[ledger][block.space], gain, change);
+    if (ledger != LIVE || block.space == HOST || block.space == CUDA_HOST_PINNED)
+        return;
+
+    block.size = DEVICE_PEAK_OF_SPACE;
+    move_device(recorder, block.space, block, change);
+    if (!is_gpu_space(block.space))
+        return;
+    move_device(recorder, GPU, (Fields){.size = DEVICE_PEAK_OF_GPU, .device = block.device},
+                change);
+    if (change > 0)
         mark_gpu_peak(recorder);
 }

@@ -3,7 +3,8 @@
  * Time is cut into intervals. A holder that changes within an interval gets two slots: its change
  * up to the interval's highest level, and its change in all. The slots are rewritten in place as
  * events come, so the file grows with intervals alone, and still knows the peak and its holders
- * after a kill. */
+ * after a kill. When a device reaches a new peak of its own, the holders that changed since its
+ * last one get a third slot. */
 #pragma once
 
 #include "recorder.h"
