@@ -23,6 +23,7 @@ LEVELS = (*SPACES, GPU)  # what can be asked for, in the order of the core's num
 GPU_NAMES = tuple(SPACES[space] for space in GPU_SPACES)
 DIRECTIONS = ("HtoD", "DtoH", "DtoD", "PtoP")
 TASK_FILE = "<task>"
+FIRST_SPECIAL_STEP = 0xFFFFFFF0  # in a `job` note: SLURM's batch scripts and salloc's shells
 
 
 class Kind:

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import closing
-from typing import NamedTuple, Protocol, TypeVar
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from memtrace._analysis.analysis import Analysis
 from memtrace._analysis.device_peaks import GpuPeak
 from memtrace._analysis.lines import Blame
 from memtrace._analysis.result import Result
-from memtrace._format.layout import GPU, GPU_NAMES
+from memtrace._format.layout import FIRST_SPECIAL_STEP, GPU, GPU_NAMES
 from memtrace._jobs.files import PathLike, find_processes, open_all
 from memtrace._jobs.members import Member, read_with_steps
 from memtrace._jobs.merging import StepFile, Steps
@@ -20,6 +21,7 @@ from memtrace._read.reader import Recording
 from memtrace._struct import Struct
 
 _ANALYSES_KEPT = 16
+_SLURM_JOB = re.compile(r"(\d+)(?:\.(\d{1,10}))?(?:/(.+))?", re.ASCII)
 
 
 class _HasRecording(Protocol):
@@ -180,18 +182,51 @@ def _seat(member: Member) -> Hashable:
     return member if seat == (None, None) else seat
 
 
+class _Run(Generic[P]):
+    """The processes of one run, while they are being sorted."""
+
+    def __init__(self) -> None:
+        self.members: list[P] = []
+        self.slurm_ids: tuple[str, ...] = ()  # the most that any member knows
+        self.firsts: dict[int, Hashable] = {}  # the first process of each rank
+
+    def agrees_with(self, slurm_ids: tuple[str, ...]) -> bool:
+        """A launcher starts some ranks by srun, and others by fork or ssh, which lack its ids."""
+        return all(ours == theirs for ours, theirs in zip(self.slurm_ids, slurm_ids, strict=False))
+
+
+def _parse_job(job: str | None) -> tuple[tuple[str, ...], str]:
+    """Splits SLURM_JOB.STEP/NAME, in which each part may be missing, into ids and name.
+
+    The step is dropped where it says nothing: beside a name, or if it is that of a shell.
+    """
+    match = _SLURM_JOB.fullmatch(job or "")
+    if not match:
+        return (), job or ""
+    number, step, name = match.groups("")
+    has_step = step and not name and int(step) < FIRST_SPECIAL_STEP
+    return (number, step) if has_step else (number,), name
+
+
 def runs_of(members: list[P]) -> list[list[P]]:
     """Not every launcher names its job, and names repeat, so a rank seen twice starts a new run."""
-    runs: dict[Hashable, list[list[P]]] = defaultdict(lambda: [[]])
-    firsts: dict[Hashable, dict[int, Hashable]] = defaultdict(dict)
+    runs: dict[Hashable, list[_Run[P]]] = defaultdict(list)
+    names = {_parse_job(member.process.job)[1] for member in members}
     for member in sorted(members, key=lambda member: member.process.start or 0):
         process = member.process
-        key: Hashable = process.run or member.recording.paths[0].parent  # text files tell of no run
-        if process.rank is not None and process.worker is None:
-            key = (process.job, process.size, process.scope)
-            first = (process.host, process.first_pid, process.run)
-            if firsts[key].setdefault(process.rank, first) != first:
-                runs[key].append([])
-                firsts[key] = {process.rank: first}
-        runs[key][-1].append(member)
-    return [run for series in runs.values() for run in series]
+        if process.rank is None or process.worker is not None:
+            series = runs[process.run or member.recording.paths[0].parent]  # text files have no run
+            series[:] = series or [_Run()]
+            series[0].members.append(member)
+            continue
+        # Open MPI 4 names its jobs by numbers, which look like those of SLURM.
+        slurm_ids, name = ((), process.job) if process.job in names else _parse_job(process.job)
+        series = runs[name, process.size, process.scope]
+        run = next((run for run in reversed(series) if run.agrees_with(slurm_ids)), None)
+        first = (process.host, process.first_pid, process.run)
+        if run is None or run.firsts.get(process.rank, first) != first:
+            series.append(run := _Run())
+        run.firsts[process.rank] = first
+        run.slurm_ids = max(run.slurm_ids, slurm_ids, key=len)
+        run.members.append(member)
+    return [run.members for series in runs.values() for run in series]

@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import sys
 
+from memtrace._format.layout import FIRST_SPECIAL_STEP
+
 RUN_VARIABLE = "MEMTRACE_RUN_ID"
 FIRST_PROCESS_VARIABLE = "MEMTRACE_LEADER"
 
@@ -15,7 +17,6 @@ _LAUNCHERS = (
     ("PMI_RANK", "PMI_SIZE", "PMI_RANK"),
     ("PMIX_RANK", "SLURM_NTASKS", "PMIX_RANK"),
 )
-_FIRST_SPECIAL_STEP = 0xFFFFFFF0  # SLURM numbers batch scripts and salloc's shells from here
 _JOB_VARIABLES = ("PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid", "PMI_KVSNAME", "PMI_JOBID")
 
 _scopes = 0
@@ -118,16 +119,23 @@ def _rank_and_size() -> tuple[int | None, int | None]:
     for rank, size, sign in _LAUNCHERS:
         if sign in os.environ and _number(rank) is not None:
             return _number(rank), _number(size)
-    # sbatch also gives its script a rank and a size, but only srun makes tasks, in a step.
-    step, tasks = _number("SLURM_STEP_ID"), _number("SLURM_NTASKS")
-    is_script = "SLURM_JOB_ID" in os.environ and (step is None or step >= _FIRST_SPECIAL_STEP)
-    if is_script or tasks == 1 or _number("SLURM_PROCID") is None:
+    if _is_slurm_script() or _number("SLURM_PROCID") is None:
         return None, None
-    return _number("SLURM_PROCID"), tasks
+    return _number("SLURM_PROCID"), _number("SLURM_NTASKS")
+
+
+def _is_slurm_script() -> bool:
+    """sbatch also gives its script a rank and a size, but only srun makes tasks, in a step."""
+    step = _number("SLURM_STEP_ID")
+    has_no_step = "SLURM_JOB_ID" in os.environ and (step is None or step >= FIRST_SPECIAL_STEP)
+    return has_no_step or _number("SLURM_NTASKS") == 1
 
 
 def _job() -> str | None:
     slurm = ".".join(filter(None, map(os.environ.get, ("SLURM_JOB_ID", "SLURM_STEP_ID"))))
+    # A launcher starts its local ranks in the step that it runs in, and the others in new ones.
+    if "OMPI_COMM_WORLD_RANK" in os.environ or (_is_slurm_script() and "PMI_RANK" in os.environ):
+        slurm = os.environ.get("SLURM_JOB_ID", "")
     name = next(filter(None, map(os.environ.get, _JOB_VARIABLES)), "")
     if "TORCHELASTIC_RUN_ID" in os.environ:  # each host's torchrun may be a step of its own
         slurm, name = os.environ.get("SLURM_JOB_ID", ""), os.environ["TORCHELASTIC_RUN_ID"]
