@@ -16,6 +16,7 @@ from memtrace._read.events import Events, Integers, distinct
 from memtrace._read.frames import Frame
 from memtrace._read.process import number_in
 from memtrace._read.reader import Reader
+from memtrace._read.secrets import masked_path
 from memtrace._struct import Struct
 
 Shape = tuple[int, ...]
@@ -62,10 +63,15 @@ def parse_description(keys: list[tuple[str, str]]) -> Description:
     facts = dict(keys)
     lengths = facts["shape"].split(",") if facts.get("shape") else []
     shape = tuple(length for length in map(number_in, lengths) if length is not None)
+    others = [Keeper(*f"{also}\t\t".split("\t")[:3]) for key, also in keys if key == "also"]
+    path = masked_path(facts.get("path", ""))
+    also = [other._replace(path=masked_path(other.path)) for other in others]
+    if path != facts.get("path", "") or also != others:
+        also.append(Keeper("?", "", ""))  # so that no advice rests on a path that has lost a key
     return Description(
         stack=number_in(facts.get("stack", "")) or 0,
         cause=facts.get("cause", "unknown"),
-        path=facts.get("path") or None,
+        path=path or None,
         function=facts.get("function", ""),
         file=facts.get("file", ""),
         shape=shape if "shape" in facts and len(shape) == len(lengths) else None,
@@ -73,7 +79,7 @@ def parse_description(keys: list[tuple[str, str]]) -> Description:
         view_bytes=number_in(facts.get("view_bytes", "")) or 0,
         view_repeats="view_repeats" in facts,
         several_cycles="several_cycles" in facts,
-        also=tuple(Keeper(*f"{also}\t\t".split("\t")[:3]) for key, also in keys if key == "also"),
+        also=tuple(also),
     )
 
 

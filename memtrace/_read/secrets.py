@@ -2,9 +2,26 @@
 
 from __future__ import annotations
 
+import re
+
 from memtrace import _native
+
+_LONGEST_KEY = 32
+_KEY = re.compile(r"\['([^']*)(?:']|$)")  # a long path may be cut within it
 
 
 def masked(text: str, is_source: bool = False) -> str:
     """A name, a message or a line of Python source, with `***` for its secrets."""
-    return _native.masked(text.encode(errors="replace"), is_source).decode(errors="replace")
+    original = text.encode(errors="replace")
+    result = _native.masked(original, is_source)
+    return text if result == original else result.decode(errors="replace")
+
+
+def masked_path(path: str) -> str:
+    """A keeper's path with `[*]` for each key that is not a short name, as older traces have."""
+    return masked(_KEY.sub(lambda key: key[0] if _is_name(key[1]) else "[*]", path))
+
+
+def _is_name(key: str) -> bool:
+    is_short_identifier = key.isidentifier() and len(key) <= _LONGEST_KEY
+    return is_short_identifier and not _native.looks_like_secret(key.encode())

@@ -25,6 +25,7 @@ from memtrace._read.kokkos.records import (
 from memtrace._read.names import host_and_pid, original, shared_name, stem_of
 from memtrace._read.process import Process
 from memtrace._read.reader import Reader, Recording
+from memtrace._read.secrets import masked
 from memtrace._read.warnings import ALL_SPACES, TraceWarning, not_read
 from memtrace._units import MIB
 
@@ -67,8 +68,8 @@ class KokkosFiles(Reader):
                 text = f"{space} has fewer events than timeline rows, so it has no labels."
                 self._warn(TraceWarning("kokkos_no_labels", (), text))
         if self._events:
-            self.stacks = [(Frame(label),) for label in self._events.labels]
-            self.region_names = self._events.regions
+            self.stacks = [(Frame(masked(label)),) for label in self._events.labels]
+            self.region_names = [masked(name) for name in self._events.regions]
 
     def read(self) -> Iterator[Events]:
         if not self._was_read:
