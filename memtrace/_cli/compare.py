@@ -26,7 +26,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--max-growth",
         type=_allowance,
         metavar="5%|100MiB",
-        help="exit with status 1 if a peak grew by more",
+        help="exit with status 1 if a peak, or a sum on a host or GPU, grew by more",
     )
     add_blame(parser)
 
@@ -34,7 +34,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def main(options: Namespace) -> int:
     from memtrace._analysis.comparison import compare
     from memtrace._jobs.comparable import open_run
-    from memtrace._report.comparison import comparison_json, comparison_sections
+    from memtrace._report.comparison import comparison_json, comparison_sections, name_of_sum
 
     allowance = options.max_growth
     with blame_of(options) as blame, progress_bar():
@@ -46,12 +46,14 @@ def main(options: Namespace) -> int:
         print_sections(comparison_sections(comparison))
     for sentence in (*comparison.doubts, *comparison.remarks):
         tell(printable(sentence))
-    if grown := [name for name, space in comparison.spaces.items() if space.exceeds]:
+    grown = [name for name, space in comparison.spaces.items() if space.exceeds]
+    grown += [name_of_sum(change) for change in comparison.sums if change.exceeds]
+    if grown:
         most = format_size(allowance.bytes) if allowance.share is None else f"{allowance.share:g}%"
         tell(f"{', '.join(grown)} grew by more than {most}.")
         return 1
     if allowance and comparison.doubts:
-        raise MemtraceError("--max-growth cannot be checked, since a run is incomplete.")
+        raise MemtraceError("--max-growth cannot be checked, for the reasons above.")
     return 0
 
 

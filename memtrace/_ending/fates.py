@@ -30,7 +30,7 @@ def mark_dead(traces: list[Peek]) -> None:
 
 
 def mark_workers(folder: str, run: str, workers: dict[int, Worker]) -> None:
-    """Gives the traces of these workers, by pid, their pool's size and the time of terminate()."""
+    """Gives the traces of these workers, by pid, their pool's size and how they ended."""
     host = os.uname().nodename
     try:
         names = os.listdir(folder) if workers else []
@@ -53,7 +53,7 @@ def _mark_worker(path: str, run: str, worker: Worker) -> None:
         if terminated_at and start.isdecimal():
             fate, lifetime = Fate.TERMINATED, max(terminated_at - int(start), 0)
         else:
-            fate, lifetime = Fate.UNKNOWN, 0
+            fate, lifetime = Fate.FAILED if worker.has_failed() else Fate.UNKNOWN, 0
         _write(path, pack_fate(fate, worker.pool_size, lifetime))
     elif terminated_at and status.st_mtime >= _STARTED and not (trace and "run" in trace.notes):
         os.unlink(path)  # it was terminated while it made the file, so that holds no event

@@ -76,9 +76,9 @@ class DevicePeak:
 
 
 class Fate:
-    """What another process saw of the end of one that did not finish its trace."""
+    """What another process saw of the end of a traced one."""
 
-    UNKNOWN, DEAD, TERMINATED = range(3)
+    UNKNOWN, DEAD, TERMINATED, FAILED = range(4)
 
 
 class Look:

@@ -3,10 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
+import numpy as np
+
+from memtrace._analysis.analysis import Analysis
 from memtrace._analysis.holders import Holder
 from memtrace._analysis.result import Result
-from memtrace._format.layout import GPU, GPU_NAMES
+from memtrace._format.layout import GPU, GPU_NAMES, LIVE, SPACES, Kind
+from memtrace._read.events import Events
+from memtrace._read.frames import Frame
 from memtrace._read.process import Process
 from memtrace._report.layout import Section, Table
 from memtrace._report.sections.holder_table import Detail, holder_table
@@ -14,6 +20,44 @@ from memtrace._report.sections.keepers import by_remedy, kept_table
 from memtrace._units import format_size
 
 Limits = dict[str, int]  # by the name of a space, or Gpu
+
+
+class Demand(NamedTuple):
+    """The level that a failed allocation would have reached."""
+
+    level: int
+    size: int
+    line: Frame
+
+
+class Demands:
+    """Observes an analysis, and keeps the highest demand of each space and of Gpu."""
+
+    def __init__(self, analysis: Analysis) -> None:
+        self._analysis = analysis
+        self.highest: dict[str, Demand] = {}
+
+    def add(self, events: Events) -> None:
+        """Takes in a batch that the accounts have had."""
+        accounts = self._analysis.accounts
+        for at in np.flatnonzero(events.kind == Kind.FAILURE).tolist():
+            space, size = int(events.space[at]), int(events.size[at])
+            levels = {SPACES[space]: accounts.of(LIVE, space).at(at)}
+            if SPACES[space] in GPU_NAMES:
+                levels[GPU] = accounts.gpu().at(at)
+            for name, live in levels.items():
+                if name not in self.highest or live + size > self.highest[name].level:
+                    line = self._analysis.lines.stacks[events.id[at]].line
+                    self.highest[name] = Demand(live + size, size, line)
+
+
+def failures_above(limits: Limits, demands: dict[str, Demand]) -> Iterator[Section]:
+    """A test that catches such a failure would go above its limit where there is more memory."""
+    for name, limit in limits.items():
+        if (demand := demands.get(name)) and demand.level > limit:
+            title = f"{name} would have reached {format_size(demand.level)}"
+            cause = f"{demand.line.place} failed to get {format_size(demand.size)}."
+            yield Section(f"{title}, {_above(demand.level, limit)}", [cause])
 
 
 def unchecked(limits: Limits, process: Process, lost: str) -> Iterator[Section]:

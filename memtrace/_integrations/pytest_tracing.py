@@ -11,7 +11,15 @@ from memtrace._analysis.analysis import Analysis
 from memtrace._analysis.result import Result
 from memtrace._errors import MemtraceError
 from memtrace._format.layout import LEVELS, SPACES, find_space
-from memtrace._integrations.limits import Limits, peaks_above, retained_above, unchecked
+from memtrace._integrations.limits import (
+    Demand,
+    Demands,
+    Limits,
+    failures_above,
+    peaks_above,
+    retained_above,
+    unchecked,
+)
 from memtrace._integrations.pytest_plugin import LIMIT, RETAINED
 from memtrace._integrations.scratch import scratch_trace
 from memtrace._read.process import Process
@@ -30,11 +38,15 @@ class _Measurement:
     def __init__(self, item: pytest.Item) -> None:
         self._item = item
         self.result: Result | None = None
+        self.demands: dict[str, Demand] = {}
         self.lost = ""  # why the trace is not whole
 
     def take(self, path: str | None) -> None:
         try:
-            self.result = Analysis(TraceFile(path)).read().result(rereads=False) if path else None
+            if path:
+                demands = Demands(analysis := Analysis(TraceFile(path)))
+                self.result = analysis.read(demands.add).result(rereads=False)
+                self.demands = demands.highest
         except (MemtraceError, OSError) as error:
             self.lost = f"The trace cannot be read: {error}."
         if self.result:
@@ -77,6 +89,7 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, object, object]:
     complaints = []
     for name, check in ((LIMIT, peaks_above), (RETAINED, retained_above)):
         found = [*(check(limits[name], result) if result else ())]
+        found += failures_above(limits[name], measurement.demands) if name == LIMIT else ()
         found += unchecked(limits[name], process, lost)
         complaints += [Section(f"{name}: {section.title}", section.parts) for section in found]
     if complaints:

@@ -6,15 +6,17 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import closing
+from itertools import chain
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from memtrace._analysis.analysis import Analysis
+from memtrace._analysis.comparison import Pooled
 from memtrace._analysis.device_peaks import GpuPeak
 from memtrace._analysis.lines import Blame
 from memtrace._analysis.result import Result
 from memtrace._format.layout import FIRST_SPECIAL_STEP, GPU, GPU_NAMES
 from memtrace._jobs.files import PathLike, find_processes, open_all
-from memtrace._jobs.members import Member, read_with_steps
+from memtrace._jobs.members import Member, pooled, read_with_steps
 from memtrace._jobs.merging import StepFile, Steps
 from memtrace._read.process import Process
 from memtrace._read.reader import Recording
@@ -22,6 +24,8 @@ from memtrace._struct import Struct
 
 _ANALYSES_KEPT = 16
 _SLURM_JOB = re.compile(r"(\d+)(?:\.(\d{1,10}))?(?:/(.+))?", re.ASCII)
+
+_Series = dict[Member, list[Steps]]
 
 
 class _HasRecording(Protocol):
@@ -51,6 +55,7 @@ class Gpu(Struct):
     members: list[Member]
     peak: int  # of the sum over time
     is_exact: bool  # a coarse trace has its own peak, but not the moments to add to another's
+    pooled: Pooled | None
 
     @property
     def is_shared(self) -> bool:
@@ -73,6 +78,7 @@ class Job:
         self.gpus: list[Gpu] = []
         self.hosts: dict[str, dict[str, int]] = {}  # the peak of the sum, by host and space
         self.estimated_sums: set[tuple[str, str]] = set()  # host and space, for coarse traces
+        self.pooled: dict[str, dict[str, Pooled]] = defaultdict(dict)  # by host and space
         if len(members) > 1:
             self._sum(steps, own_peaks)
 
@@ -83,16 +89,16 @@ class Job:
 
     @property
     def missing_ranks(self) -> list[int]:
-        size = min(max(member.process.size or 0 for member in self.members), 1 << 20)
-        return sorted(set(range(size)) - {member.process.rank or 0 for member in self.members})
+        size = max(member.process.size or 0 for member in self.members)
+        return sorted(missing_ranks(size, {member.process.rank or 0 for member in self.members}))
 
     def _spread(self, space: str) -> Spread:
         users = sorted((m for m in self.members if space in m.peaks), key=lambda m: m.peaks[space])
         return Spread(users[0], users[(len(users) - 1) // 2], users[-1])
 
     def _sum(self, file: StepFile, own_peaks: _OwnPeaks) -> None:
-        on_host: dict[tuple[str, str], list[Steps]] = defaultdict(list)
-        on_gpu: dict[str, list[Steps]] = defaultdict(list)
+        on_host: dict[tuple[str, str], _Series] = defaultdict(lambda: defaultdict(list))
+        on_gpu: dict[str, _Series] = defaultdict(lambda: defaultdict(list))
         users: dict[str, list[Member]] = defaultdict(list)
         own_on_host: dict[tuple[str, str], list[_Part]] = defaultdict(list)
         own_on_gpu: dict[str, list[_Part]] = defaultdict(list)
@@ -106,19 +112,22 @@ class Job:
                 if device in member.process.gpus and (own.bytes or not own.is_exact):
                     own_on_gpu[member.process.gpus[device]].append(_Part(*own, is_coarse))
             for (space, device), steps in member.steps.items():
-                on_host[member.process.host, space] += steps
+                on_host[member.process.host, space][member] += steps
                 if space in GPU_NAMES and GPU in self.spaces:
-                    on_host[member.process.host, GPU] += steps
+                    on_host[member.process.host, GPU][member] += steps
                 if space in GPU_NAMES and device in member.process.gpus:
-                    on_gpu[member.process.gpus[device]] += steps
-        for (host, space), steps in on_host.items():
-            peak, is_exact = _peak_of_sum(file, steps, own_on_host[host, space])
+                    on_gpu[member.process.gpus[device]][member] += steps
+        for (host, space), series in on_host.items():
+            peak, is_exact = _peak_of_sum(file, series, own_on_host[host, space])
             self.hosts.setdefault(host, {})[space] = peak
             if not is_exact:
                 self.estimated_sums.add((host, space))
+            if figures := pooled(series, file):
+                self.pooled[host][space] = figures
         for uuid, members in users.items():
-            peak, is_exact = _peak_of_sum(file, on_gpu[uuid], own_on_gpu[uuid])
-            self.gpus.append(Gpu(uuid, members[0].process.host, members, peak, is_exact))
+            series, host = on_gpu[uuid], members[0].process.host
+            peak, is_exact = _peak_of_sum(file, series, own_on_gpu[uuid])
+            self.gpus.append(Gpu(uuid, host, members, peak, is_exact, pooled(series, file)))
         self.gpus.sort(key=lambda gpu: -gpu.peak)
 
 
@@ -130,9 +139,9 @@ class _Part(NamedTuple):
     is_coarse: bool
 
 
-def _peak_of_sum(file: StepFile, steps: list[Steps], parts: list[_Part]) -> tuple[int, bool]:
+def _peak_of_sum(file: StepFile, series: _Series, parts: list[_Part]) -> tuple[int, bool]:
     """The peak, and whether it is exact. A coarse trace's steps may miss its own peak."""
-    summed = file.peak_of_sum(steps) if steps else 0
+    summed = file.peak_of_sum([*chain(*series.values())]) if series else 0
     if not any(part.is_coarse for part in parts):
         return summed, True
     if len(parts) == 1:
@@ -175,6 +184,11 @@ def survey(
             own_peaks[members[-1]] = result.gpu_by_device
         jobs = [Job(run, file, own_peaks) for run in runs_of(members)]
     return Survey(sorted(jobs, key=lambda job: job.start), unreadable)
+
+
+def missing_ranks(size: int, traced: set[int]) -> set[int]:
+    """The ranks of a job of this size that left no trace."""
+    return set(range(min(size, 1 << 20))) - traced
 
 
 def _seat(member: Member) -> Hashable:

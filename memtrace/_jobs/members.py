@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 import numpy as np
 
 from memtrace._analysis.analysis import Analysis
+from memtrace._analysis.comparison import Pooled
 from memtrace._analysis.lines import Blame
 from memtrace._analysis.result import Result
 from memtrace._format.layout import LIVE
@@ -25,6 +26,7 @@ class Member:
     ) -> None:
         self.recording, self.process = result.recording, result.recording.process
         self.failures = result.failures.count
+        self.failed_sizes = Counter((f.space, f.bytes) for f in result.failures.latest)
         self.peaks = {name: space.peak for name, space in result.spaces.items()}
         self.gpu_peak = result.gpu_peak
         self._blame = blame
@@ -44,6 +46,31 @@ class Member:
             analysis = self.analysis()
             self._kept = analysis, analysis.result()
         return self._kept[1]
+
+
+def pooled(series: dict[Member, list[Steps]], file: StepFile) -> Pooled | None:
+    """The steady figures of the sum of these timelines. None unless some are of pools' workers.
+
+    Which worker gets a task, and whether two tasks overlap, differs from run to run.
+    """
+    pools: dict[int | None, list[Member]] = defaultdict(list)
+    possible: list[Steps] = []
+    for member, steps in series.items():
+        if member.recording.pool_size:
+            pools[member.process.parent].append(member)
+        else:
+            possible += steps
+    workers = [worker for pool in pools.values() for worker in pool]
+    if not workers or any(worker.recording.coarse_from is not None for worker in workers):
+        return None
+    for pool in pools.values():
+        size = max(worker.recording.pool_size for worker in pool)
+        most = size * max(file.peak_of_sum(series[worker]) for worker in pool)
+        start = min(worker.process.start or 0 for worker in pool)
+        end = max((worker.process.start or 0) + worker.recording.duration for worker in pool)
+        possible.append(file.add(np.array([start, end]), np.array([most, -most])))
+    allocated = sum(steps.added for worker in workers for steps in series[worker])
+    return Pooled(file.peak_of_sum(possible), allocated)
 
 
 def read_with_steps(analysis: Analysis, file: StepFile) -> StepsBySpace:

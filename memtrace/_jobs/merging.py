@@ -23,6 +23,7 @@ class Steps(NamedTuple):
     length: int
     marks: Integers  # every 256th time
     end: int
+    added: int  # the sum of the changes that are positive
 
 
 class StepFile:
@@ -35,7 +36,8 @@ class StepFile:
         self._file.close()
 
     def add(self, time: Integers, change: Integers) -> Steps:
-        steps = Steps(self._file.tell(), len(time), time[::_MARK_EVERY].copy(), int(time[-1]))
+        marks, added = time[::_MARK_EVERY].copy(), int(change.clip(0).sum())
+        steps = Steps(self._file.tell(), len(time), marks, int(time[-1]), added)
         self._file.write(np.stack([time, change], axis=1).data)
         return steps
 

@@ -139,6 +139,9 @@ class TraceFile(Reader):
                 " thinned."
             )
             recording.warnings.append(TraceWarning("coarse", (), text))
+        if peek.fate == Fate.FAILED:
+            text = "The worker exited with an error, so it may not have done all its work."
+            recording.warnings.append(TraceWarning("worker_failed", ALL_SPACES, text))
         if recording.complete:
             recording.why_incomplete = ""
             return

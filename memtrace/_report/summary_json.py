@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from memtrace._analysis.comparison import Pooled
 from memtrace._analysis.copies import Copies
 from memtrace._analysis.failures import Failure
 from memtrace._analysis.holders import Holder, Holdings
@@ -218,6 +219,10 @@ def _who(member: Member) -> Json:
     return {"host": member.process.host, "pid": member.process.pid, "rank": member.process.rank}
 
 
+def _pooled(pooled: Pooled) -> Json:
+    return {"possible_peak_bytes": pooled.possible_peak, "allocated_bytes": pooled.allocated}
+
+
 def _job(job: Job) -> Json:
     return {
         "processes": [_who(member) for member in job.members],
@@ -232,12 +237,20 @@ def _job(job: Job) -> Json:
             {
                 "uuid": gpu.uuid,
                 "peak_bytes": gpu.peak,
+                "pooled": _pooled(gpu.pooled) if gpu.pooled else None,
                 "shared": gpu.is_shared,
                 "processes": [_who(member) for member in gpu.members],
             }
             for gpu in job.gpus
         ],
-        "hosts": [{"host": host, "peak_bytes": peaks} for host, peaks in job.hosts.items()],
+        "hosts": [
+            {
+                "host": host,
+                "peak_bytes": peaks,
+                "pooled": {space: _pooled(pooled) for space, pooled in job.pooled[host].items()},
+            }
+            for host, peaks in job.hosts.items()
+        ],
         "unfinished": [_who(member) for member in job.members if not member.recording.complete],
         "missing_ranks": job.missing_ranks,
     }

@@ -108,7 +108,7 @@ def test_a_summary_saved_by_the_release_is_a_baseline(lab):
     ("facts", "cause"),
     [
         ({"complete": False}, "The trace is incomplete"),
-        ({"gap": "This CuPy cannot be traced, so its memory is missing."}, "cannot be traced"),
+        ({"warning": "new_code Cuda", "gap": "Any words."}, "Any words."),
         ({"rank": 0}, "no trace of rank 1"),
     ],
 )

@@ -6,7 +6,8 @@ import sys
 import time
 
 import pytest
-from lab import MEMTRACE, ON
+from lab import MEMTRACE, MIB, ON, SUPPORT, compile_library
+from traces import TraceWriter
 
 STEPPING = """
     import os, sys, time, numpy as np
@@ -132,3 +133,64 @@ def test_in_a_real_terminal(lab, start):
         assert screen_with("The job has ended: exited. status 0").count("Top holders") == 1
     finally:
         tmux("kill-server")
+
+
+def on_another_host(lab, *flags):
+    library = compile_library(SUPPORT / "other_host.c", lab.folder / "other_host.so", *flags)
+    return {"LD_PRELOAD": f"{lab.environment.get('LD_PRELOAD', '')} {library}".strip()}
+
+
+@pytest.mark.parametrize(
+    ("last", "codes"), [("sys.exit()", []), ("os.kill(os.getpid(), 9)", ["killed"])]
+)
+def test_a_job_on_another_host_is_followed_to_its_end(lab, start, last, codes):
+    job = start(MEMTRACE, "run", "--dir=out", "job.py", **on_another_host(lab))
+    order(job, f"{GROW}; print(flush=True)"), job.stdout.readline()
+    watch = start(MEMTRACE, "watch", "out")
+    wait_for(watch, "Host 8.0 MiB")
+    assert lab.process("out")["warning_codes"] == ["end_unknown"]
+    order(job, GROW)
+    wait_for(watch, "Host 16.0 MiB")
+    order(job, last)
+    assert watch.wait(timeout=120) == 0
+    assert lab.process("out")["warning_codes"] == codes
+
+
+def test_a_lock_that_was_seen_shows_a_kill_on_another_host(lab, start):
+    job = start(**on_another_host(lab, "-DSHARES_LOCKS"))
+    order(job, f"{GROW}; print(flush=True)"), job.stdout.readline()
+    watch = start(MEMTRACE, "watch", "out")
+    wait_for(watch, "Host 8.0 MiB")
+    assert lab.process("out")["warning_codes"] == ["running"]
+    job.kill()
+    assert watch.wait(timeout=120) == 0
+
+
+def test_a_first_process_on_another_host_may_start_more_workers(lab, start):
+    job = start(**on_another_host(lab))
+    order(job, "import multiprocessing; Process = multiprocessing.get_context('fork').Process")
+    work = "worker = Process(target=np.empty, args=[{} << 17]); worker.start(); worker.join()"
+    watch = start(MEMTRACE, "watch", "out")
+    watch.stderr.readline()
+    for mib in (1, 2, 3):
+        order(job, work.format(mib))
+        wait_for(watch, f"peak {mib}.0 MiB")
+    order(job, "sys.exit()")
+    assert watch.wait(timeout=120) == 0
+
+
+def test_pages_from_another_host_may_arrive_late_and_in_any_order(lab, start):
+    with TraceWriter(lab.folder, host="far", spaces="Host") as trace:
+        for _ in range(512):
+            trace.add("allocate", "Host", size=MIB, line=1)
+    whole = trace.path.read_bytes()
+    trace.path.write_bytes(whole[:24] + bytes(len(whole)))
+    watch = start(MEMTRACE, "watch", ".")
+    watch.stderr.readline()
+    with trace.path.open("r+b", buffering=0) as file:
+        file.write(whole[:4096] + bytes(4096) + whole[8192:-24])
+        wait_for(watch, "Host")
+        assert lab.process()["warning_codes"] == ["end_unknown"]
+        file.seek(0), file.write(whole)
+    wait_for(watch, "Host 512.0 MiB")
+    assert watch.wait(timeout=120) == 0

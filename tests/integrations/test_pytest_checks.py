@@ -80,3 +80,22 @@ def test_subtests_are_one_row(lab):
     text = run(lab, tests, "--memtrace", "-v", status=0)
     assert text.count("MiB Host test_users.py::test_it") == 1
     assert "4.0 MiB Host" in text
+
+
+@pytest.mark.cupy
+def test_a_failed_allocation_above_the_limit_fails_although_it_is_caught(lab):
+    tests = """
+        import cupy as cp, pytest
+        limits = [dict(Cuda="5 MiB", Gpu="5 MiB", CudaUVM=0), dict(Cuda="4 MiB"), dict(Gpu="4 MiB")]
+        @pytest.mark.parametrize("_", [pytest.param(0, marks=pytest.mark.memtrace_limit(**each)) for each in limits])
+        def test_probe(_):
+            cp.get_default_memory_pool().set_limit(4 << 20)
+            held = cp.empty(3 << 20, "u1")
+            with pytest.raises(MemoryError):
+                cp.empty(2 << 20, "u1")
+    """
+    text = run(lab, tests)
+    assert "2 failed, 1 passed" in text
+    for name in ("Cuda", "Gpu"):
+        assert f"{name} would have reached 5.0 MiB, above its limit of 4.0 MiB by 1.0 MiB" in text
+    assert "test_users.py:8 failed to get 2.0 MiB" in text

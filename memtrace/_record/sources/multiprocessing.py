@@ -15,12 +15,12 @@ if TYPE_CHECKING:
 
     from memtrace._record.settings import Settings
 
-MODULES: tuple[str, ...] = ("multiprocessing.process",)
+MODULES: tuple[str, ...] = ("multiprocessing.process", "multiprocessing.popen_fork")
 
 # Death by SIGTERM, or by a handler of it that exits, as those of PyTorch's data loaders do.
-_EXIT_CODES_OF_TERMINATE = (-15, 0)
+_EXIT_CODES_OF_TERMINATE = (-15, 0, 128 + 15)
 
-_attached = False
+_wrapped: set[type] = set()
 
 
 class Worker:
@@ -36,6 +36,10 @@ class Worker:
         """When terminate() ended it. 0 if it did not, as when something else had killed it."""
         died_of_it = self._attributes.get("returncode") in _EXIT_CODES_OF_TERMINATE
         return self.told_to_stop_at if died_of_it else 0
+
+    def has_failed(self) -> bool:
+        """Whether it exited with an error, as it does on an uncaught exception."""
+        return (self._attributes.get("returncode") or 0) > 0 and not self.terminated_at()
 
 
 workers: dict[int, Worker] = {}  # by pid
@@ -63,27 +67,43 @@ def is_wanted(settings: Settings) -> bool:
 
 
 def attach() -> None:
-    """Wraps Process.terminate and replaces the set of children, once."""
-    global _attached
-    module: Any = sys.modules[MODULES[0]]
-    if _attached or not isinstance(getattr(module, "_children", None), set):  # it may be a mock
-        return
-    _attached = True
+    """Replaces the set of children and wraps Popen.terminate, each once. Either may be a mock."""
+    process, popen_fork = (getattr(sys.modules.get(name), "__dict__", {}) for name in MODULES)
+    if type(process.get("_children")) is set:
+        process["_children"] = _Children(process["_children"])
+    if isinstance(popen := popen_fork.get("Popen"), type) and popen not in _wrapped:
+        _wrapped.add(popen)
+        _wrap_terminate(popen)
+
+
+def _wrap_terminate(popen: Any) -> None:
+    """Process.terminate() and the end of daemons both come here, under each start method."""
+    import select
     from functools import wraps
 
-    original = module.BaseProcess.terminate
+    original = popen.terminate
+
+    def is_alive(child: Any) -> bool:
+        """Asks without reaping it: its sentinel is a pipe that closes when it dies."""
+        try:
+            poll = select.poll()
+            poll.register(child.sentinel, select.POLLIN)
+            return child.returncode is None and not poll.poll(0)
+        except (AttributeError, TypeError, ValueError, OSError):  # never the program's error
+            return False
 
     @wraps(original)
     def terminate(self: Any) -> None:
-        pid, popen = _pid_of(self), getattr(self, "_popen", None)
+        was_alive = is_alive(self)
         original(self)
-        if pid:  # a worker has a new set of children, so its own are first seen here
-            workers.setdefault(pid, Worker(popen)).told_to_stop_at = time.time_ns()
+        if was_alive:  # a worker has a new set of children, so its own are first seen here
+            workers.setdefault(self.pid, Worker(self)).told_to_stop_at = time.time_ns()
 
-    module.BaseProcess.terminate = terminate
-    module._children = _Children(module._children)
-    os.register_at_fork(after_in_child=workers.clear)
+    popen.terminate = terminate
 
 
 def finish() -> None:
     """There is nothing to flush."""
+
+
+os.register_at_fork(after_in_child=workers.clear)
