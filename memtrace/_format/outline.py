@@ -2,14 +2,35 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 SUSPENDS = "yield"  # among the reads of a statement that yields or awaits
+UNNAMED = "?"  # among the callees: an import, or a call of something that is no chain
+DICT_DISPLAY = "{}"  # the name of a statement that assigns or returns one, or a dict comprehension
+
+
+def is_name_like(key: str) -> bool:
+    """Whether a string key may stand in a trace. Any other could be a value of the program's."""
+    return key.isidentifier() and len(key) <= 32
+
+
+def chain_text(node: ast.AST) -> str | None:
+    """Such as raw, self.work or stages['raw']. It starts with a dot after any other expression."""
+    if isinstance(node, ast.Name):
+        return node.id
+    if isinstance(node, ast.Attribute):
+        return f"{chain_text(node.value) or ''}.{node.attr}"
+    if isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Constant):
+        key, owner = node.slice.value, chain_text(node.value)
+        if owner and isinstance(key, str) and is_name_like(key):
+            return f"{owner}[{key!r}]"
+    return None
 
 
 class Statement(NamedTuple):
-    """A statement without its values. A chain is a name with attributes and short keys after it."""
+    """A statement without its values. A chain is a name with attributes and name-like keys."""
 
     kind: str  # docs/trace.md lists them
     first: int  # its lines
@@ -20,6 +41,7 @@ class Statement(NamedTuple):
     blocks: Sequence[Sequence[Statement]] = ()  # body, else, finally, and each handler or case
     name: str = ""  # of a function or class, or the chain that an assignment calls
     calls: Sequence[str] = ()  # the names of the functions that it calls at most once
+    callees: Sequence[str] | None = None  # the chains that it calls; older outlines lack them
 
     def walk(self, into_definitions: bool = True) -> Iterator[Statement]:
         """This statement and all inside it."""

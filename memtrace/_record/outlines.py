@@ -16,13 +16,12 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
-from memtrace._format.outline import SUSPENDS, Statement
+from memtrace._format.outline import DICT_DISPLAY, SUSPENDS, UNNAMED, Statement, chain_text
 from memtrace._record import _core
 
 _MOST_SOURCE_BYTES = 500_000
 _MOST_OUTLINE_BYTES = 1_000_000
 _NOT_THE_USERS = ("/site-packages/", "/dist-packages/", os.path.dirname(os.__file__) + "/")
-_SHORT_KEY = re.compile(r"[\w -]{1,32}")
 _TAKES_ADDRESS = re.compile(r"\.(ptr|data_ptr|device_\w*pointer|__cuda_array_interface__)\b")
 _CHAINS = ("reads", "binds", "pins")
 _KINDS: dict[type, str] = {
@@ -81,7 +80,10 @@ def _as_one(statements: list[Statement]) -> Statement:
     jumps = any(part.kind in ("return", "break", "continue") for part in parts)
     reads, binds, pins = (sorted({c for p in parts for c in getattr(p, f)}) for f in _CHAINS)
     first, last = statements[0].first, statements[-1].last
-    return Statement("jumps" if jumps else "line", first, last, reads, binds, pins)
+    callees = {callee for part in parts for callee in part.callees or ()}
+    callees.update(UNNAMED for part in parts if part.kind == "with")
+    kind = "jumps" if jumps else "line"
+    return Statement(kind, first, last, reads, binds, pins, callees=sorted(callees))
 
 
 def _statement(node: ast.stmt) -> Statement:
@@ -97,12 +99,13 @@ def _statement(node: ast.stmt) -> Statement:
         if isinstance(node, ast.ClassDef):
             names.pins |= _frozen_fields(node)
         blocks = [[Statement("parameters", 0, 0, [], parameters), *blocks[0]]]
-    elif isinstance(node, ast.Assign | ast.AnnAssign | ast.Return) and isinstance(
-        node.value, ast.Call
-    ):
-        name = _chain(node.value.func) or ""
     elif isinstance(node, ast.AnnAssign) and node.value is None:
         names.binds = set()
+    elif isinstance(node, ast.Assign | ast.AnnAssign | ast.Return):
+        if isinstance(node.value, ast.Call):
+            name = chain_text(node.value.func) or ""
+        elif isinstance(node.value, ast.Dict | ast.DictComp):
+            name = DICT_DISPLAY
 
     inner = [part for block in blocks for statement in block for part in statement.walk()]
     looped = [*names.reads, *(read for part in inner if kind == "loop" for read in part.reads)]
@@ -111,28 +114,17 @@ def _statement(node: ast.stmt) -> Statement:
     reads, binds, pins = (sorted(getattr(names, field)) for field in _CHAINS)
     once = [call for call, count in Counter(names.calls).items() if count == 1 and kind != "loop"]
     lines = node.lineno, node.end_lineno or 0
-    statement = Statement(kind, *lines, reads, binds, pins, blocks, name, once)
+    statement = Statement(
+        kind, *lines, reads, binds, pins, blocks, name, once, sorted(names.callees)
+    )
     starts_on_header = bodies[0] and bodies[0][0].lineno == node.lineno
     return _as_one([statement]) if starts_on_header and not name else statement
 
 
 def _frozen_fields(node: ast.ClassDef) -> set[str]:
     header = " ".join(map(ast.unparse, [*node.decorator_list, *node.bases]))
-    fields = (_chain(part.target) for part in node.body if isinstance(part, ast.AnnAssign))
+    fields = (chain_text(part.target) for part in node.body if isinstance(part, ast.AnnAssign))
     return {f".{field}" for field in fields} if re.search("frozen|NamedTuple", header) else set()
-
-
-def _chain(node: ast.AST) -> str | None:
-    """Such as raw, self.work or stages['raw']. It starts with a dot after any other expression."""
-    if isinstance(node, ast.Name):
-        return node.id
-    if isinstance(node, ast.Attribute):
-        return f"{_chain(node.value) or ''}.{node.attr}"
-    if isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Constant):
-        key, owner = node.slice.value, _chain(node.value)
-        if owner and isinstance(key, str) and _SHORT_KEY.fullmatch(key):
-            return f"{owner}[{key!r}]"
-    return None
 
 
 class _Names(ast.NodeVisitor):
@@ -143,34 +135,47 @@ class _Names(ast.NodeVisitor):
         self.binds: set[str] = set()
         self.pins: set[str] = set()
         self.calls: list[str] = []
+        self.callees: set[str] = set()
 
     def visit_fields(self, node: ast.AST) -> None:
         if isinstance(node, ast.Global | ast.Nonlocal):
             self.binds.update(node.names)
+        elif isinstance(node, ast.Import):
+            self.callees.add(UNNAMED)
         elif isinstance(node, ast.ImportFrom):
+            self.callees.add(UNNAMED)
             self.reads.update(f".{alias.name}" for alias in node.names)
         elif isinstance(node, ast.Yield | ast.YieldFrom | ast.Await):
             self.reads.add(SUSPENDS)
         elif isinstance(node, ast.Call):
-            self.calls.append((_chain(node.func) or "").rpartition(".")[2])
+            self.calls.append((chain_text(node.func) or "").rpartition(".")[2])
+            self.callees.add(chain_text(node.func) or UNNAMED)
         for child in ast.iter_child_nodes(node):
             if isinstance(node, ast.AugAssign) and child is node.target:
                 self.visit_chain(child, self.reads)
                 self.visit_chain(child)
             elif isinstance(child, ast.GeneratorExp) and isinstance(node, ast.Call):
-                called = _chain(node.func) in ("sum", "min", "max", "any", "all", "list", "tuple")
+                called = chain_text(node.func) in (
+                    "sum",
+                    "min",
+                    "max",
+                    "any",
+                    "all",
+                    "list",
+                    "tuple",
+                )
                 self.visit_inner(child, is_deferred=not called)
             elif not isinstance(child, ast.stmt):
                 self.visit(child)
 
     def visit_chain(self, node: ast.AST, into: set[str] | None = None) -> None:
-        chain = _chain(node)
+        chain = chain_text(node)
         if chain is None:
             self.visit_fields(node)
             return
         is_read = isinstance(getattr(node, "ctx", None), ast.Load)
         (into if into is not None else self.reads if is_read else self.binds).add(chain)
-        while isinstance(node, ast.Attribute | ast.Subscript) and _chain(node):
+        while isinstance(node, ast.Attribute | ast.Subscript) and chain_text(node):
             node = node.value
         if not isinstance(node, ast.Name):
             self.visit(node)
@@ -180,6 +185,7 @@ class _Names(ast.NodeVisitor):
         inner = _Names()
         inner.visit_fields(node)
         self.reads |= inner.reads
+        self.callees |= inner.callees
         self.calls += 2 * inner.calls
         self.pins |= inner.pins | (inner.reads if is_deferred else set())
 

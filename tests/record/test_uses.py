@@ -1,11 +1,15 @@
 """What an explain trace says of each block's uses. The driver's calls come from launches.py."""
 
 import json
+import re
+import sys
 from collections import defaultdict
+from pathlib import Path
 
 import pytest
 from advice import install_launches
 from lab import SUPPORT, TESTS, compile_library
+from uploads import UPLOADS
 
 from memtrace._format.layout import CUDA, Kind
 from memtrace._read.trace_file import TraceFile
@@ -50,7 +54,7 @@ launch(b, form="configured")
 launch(c, form="buffer")
 call("cuMemsetD8_v2", d, 0, 1000)
 call("cuMemcpyDtoH_v2", words(0), e, 8)
-call("cuMemcpy2D_v2", words(*[0] * 11, f, *[0] * 4))
+call("cuMemcpy2D_v2", words(0, 0, 1, words(0), 0, 0, 8, 0, 0, 2, 0, f, 0, 8, 8, 1))
 """,
     )
     assert found == {name: [f"use {n}", f"last {n}"] for n, name in enumerate("abcdef", 9)}
@@ -114,6 +118,134 @@ call("cuGraphAddKernelNode_v2", 0)
     assert found == {**{name: ["escape"] for name in names}, "all": ["escape"] * 2}
 
 
+def test_every_kind_of_upload_is_searched_for_pointers(lab):
+    source = "from uploads import upload\n"
+    for number, way in enumerate(UPLOADS):
+        source += f"""
+listed_{number} = cp.empty(1000)
+skipped_{number} = cp.empty(1000)
+table_{number} = cp.empty(64, "u8")
+upload(call, words, "{way}", table_{number}, listed_{number}, skipped_{number}, 99)
+launch(table_{number})
+"""
+    found = events_by_name(lab, source)
+    for number, way in enumerate(UPLOADS):
+        assert found[f"listed_{number}"] == ["escape"], way
+        assert found[f"skipped_{number}"] == [], way
+        assert len(found[f"table_{number}"]) == 3, way  # the first two uses, and the last
+    assert "all" not in found
+    assert "call_unreadable" not in lab.process()["warning_codes"]
+
+
+def test_a_copy_between_blocks_uses_both_and_reads_neither(lab):
+    found = events_by_name(
+        lab,
+        """
+x = cp.empty(1000)
+a = cp.empty(1, "u8")
+b = cp.empty(1, "u8")
+c = cp.empty(1, "u8")
+ctypes.c_uint64.from_address(a.data.ptr).value = x.data.ptr
+call("cuMemcpyBatchAsync_v2", words(b), words(a), words(8), 1, 0, 0, 0, 99)
+call("cuMemcpyHtoD_v2", c, a, 8)
+launch(b, c)
+""",
+    )
+    assert found == {
+        "a": ["use 7", "use 8", "last 8"],
+        "b": ["use 7", "use 9", "last 9"],
+        "c": ["use 8", "use 9", "last 9"],
+    }
+
+
+def test_calls_that_take_addresses_in_structs(lab):
+    found = events_by_name(
+        lab,
+        """
+flag = cp.empty(1000)
+packed = cp.empty(1000)
+shown = cp.empty(1000)
+hidden = cp.empty(1000)
+replaced = cp.empty(1000)
+call("cuStreamBatchMemOp_v2", 99, 7 << 32 | 2, words(*[0] * 7, flag, *[0] * 4), 0)
+call("cuMemBatchDecompressAsync", words(*[0] * 11, packed, *[0] * 4), 2, 0, 0, 99)
+call("cuTensorMapEncodeTiled", words(shown, *[0] * 15), 2 << 32, shown)
+call("cuTensorMapEncodeTiled", words(*[0] * 16), 2 << 32, hidden)
+call("cuTensorMapReplaceAddress", words(*[0] * 16), replaced)
+""",
+    )
+    names = ("flag", "packed", "shown")
+    used = {name: [f"use {n}", f"last {n}"] for n, name in enumerate(names, 7)}
+    assert found == {**used, "hidden": ["escape"], "replaced": ["escape"]}
+
+
+SHARING = [
+    '"cuMemExportToShareableHandle", 0, handle, 1, 0',
+    '"cuMulticastBindMem", 5, 0, handle, 0, 8192, 0',
+    '"cuMulticastBindMem_v2", 5, 0, 0, handle, 0, 8192, 0',
+    '"cuLogicalEndpointBindMem", 5, 0, handle, 0, 8192, 0',
+    '"cuMulticastBindAddr", 5, 0, start, 8192, 0',
+    '"cuMulticastBindAddr_v2", 5, 0, 0, start, 8192, 0',
+    '"cuLogicalEndpointBindAddr", 5, 0, start, 8192, 0',
+]
+
+
+def test_shared_memory_protects_the_blocks_that_lie_in_it_then_or_later(lab):
+    source = "private = cp.empty(1024)\n"
+    for number, arguments in enumerate(SHARING):
+        source += f"""
+live_{number} = cp.empty(1024)
+handle, start = {number + 10}, live_{number}.data.ptr
+call("cuMemCreate", words(handle), 8192, words(1, 1), 0)
+call("cuMemMap", start, 8192, 0, handle, 0)
+call({arguments})
+del live_{number}
+later_{number} = cp.empty(1024)
+"""
+    source += """
+mapped_later = cp.empty(1024)
+imported = cp.empty(1024)
+call("cuMemMap", mapped_later, 8192, 0, 10, 0)
+call("cuMemImportFromShareableHandle", words(50), 0, 1)
+call("cuMemMap", imported, 8192, 0, 50, 0)
+"""
+    names = [f"{when}_{number}" for when in ("live", "later") for number in range(len(SHARING))]
+    expected = {name: ["escape"] for name in (*names, "mapped_later", "imported")}
+    assert events_by_name(lab, source) == expected
+    assert "call_unreadable" not in lab.process()["warning_codes"]
+
+
+def test_each_call_that_cannot_be_read_is_named_in_one_warning(lab):
+    source = """
+call("cuGraphAddMemsetNode", 0)  # no block is live yet
+for _ in range(3):
+    x = ones(16)
+    call("cuGraphAddKernelNode_v2", 0)
+    launch(1, name=None)
+    call("cuMemExportToShareableHandle", 0, 12345, 1, 0)
+for n in range(1100):
+    call("cuMulticastBindAddr", 5, 0, 4096 + 16 * n, 8, 0)
+"""
+    process = lab.trace(START + source, "--explain")
+    assert process["warning_codes"].count("call_unreadable") == 4
+    assert re.findall(r"\bcu[A-Z]\w+", " ".join(process["warnings"])) == [
+        "cuGraphAddKernelNode_v2",
+        "cuLaunchKernel",
+        "cuMemExportToShareableHandle",
+        "cuMulticastBindAddr",
+    ]
+    assert "cuGraphAddKernelNode_v2" in lab.result.stderr
+
+
+def test_the_declared_structs_are_those_of_nvidias_header(lab):
+    folders = ["/usr/local/cuda", *(f"{entry}/nvidia/cu13" for entry in sys.path)]
+    include = next((f"{f}/include" for f in folders if Path(f, "include/cuda.h").exists()), None)
+    if not include:
+        pytest.skip("needs cuda.h")
+    uses = TESTS.parent / "memtrace/_record/native/uses"
+    compile_library(SUPPORT / "layouts.c", lab.folder / "layouts.so", f"-I{include}", f"-I{uses}")
+
+
 def test_last_uses_reach_the_trace_at_a_failure_and_after_idle_time(lab):
     found = events_by_name(
         lab,
@@ -138,13 +270,17 @@ os._exit(0)
 
 
 def test_an_outline_has_names_and_no_values(lab):
-    source = 'password = "hunter2" + str(987654321)\nx = ones(1)\n'
+    source = 'password = "hunter2" + str(987654321)\n'
+    source += "seen = seen['raw'] = seen['Ann Lee'] = seen['4111-1111'] = {}\nx = ones(1)\n"
     events_by_name(lab, source)
     reader = TraceFile(lab.file())
     list(reader.read())
     (outline,) = reader.recording.process.outlines
-    assert json.loads(outline)[1][1] == ["assign", 2, 2, ["str"], ["password"], [], [], "", ["str"]]
-    assert b"hunter2" not in lab.file().read_bytes()
+    first, keys = json.loads(outline)[1][1:3]
+    assert first == ["assign", 2, 2, ["str"], ["password"], [], [], "", ["str"], ["str"]]
+    assert keys[3:5] == [["seen"], ["seen", "seen['raw']"]]
+    for value in (b"hunter2", b"Ann Lee", b"4111-1111"):
+        assert value not in lab.file().read_bytes()
 
 
 def test_a_cupti_that_was_detached_gives_a_warning_and_no_advice(lab):

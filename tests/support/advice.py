@@ -6,7 +6,7 @@ import shutil
 from lab import SUPPORT, compile_library
 
 _RELEASE = re.compile(
-    r"job\.py:(?P<used>\d+)(?:\) is never used)?: (?:put (?P<declare>global \w+) at the top of"
+    r"job\.py:(?P<used>\d+)(?:\) is never used)?: (?:put (?P<declare>global [\w, ]+) at the top of"
     r" (?P<function>\w+), and )?(?:set )?(?P<code>.*) after (?:that line|line (?P<line>\d+)"
     r"|the \w+ that spans lines (?P<first>\d+) to (?P<last>\d+))"
 )
@@ -70,7 +70,8 @@ def install_launches(lab, folder, *flags):
     library = packages / "libcuda.so.1"
     if not packages.exists():
         packages.mkdir(parents=True)
-        shutil.copy(SUPPORT / "launches.py", packages)
+        for name in ("launches.py", "uploads.py"):
+            shutil.copy(SUPPORT / name, packages)
         shim = SUPPORT / "hostcuda/shim.c"
         compile_library(SUPPORT / "cupti.c", library, shim, "-Wl,-soname,libcuda.so.1", *flags)
         for name in ("nvidia/cu13/lib/libcupti.so.13", "nvidia/cuda_cupti/lib/libcupti.so.12"):

@@ -30,7 +30,30 @@ static const char *NAMES[] = {NULL,
                               "cuMemRelease",
                               "cuMemMap",
                               "cuMemUnmap",
-                              "cuGraphAddKernelNode_v2"};
+                              "cuGraphAddKernelNode_v2",
+                              "cuGraphAddMemsetNode",
+                              "cuMemcpyAsync",
+                              "cuMemcpyWithAttributesAsync",
+                              "cuMemcpy2DAsync_v2",
+                              "cuMemcpy3D_v2",
+                              "cuMemcpy3DPeerAsync",
+                              "cuMemcpy3DWithAttributesAsync",
+                              "cuMemcpyBatchAsync",
+                              "cuMemcpyBatchAsync_v2",
+                              "cuMemcpy3DBatchAsync",
+                              "cuMemcpy3DBatchAsync_v2",
+                              "cuMemBatchDecompressAsync",
+                              "cuStreamBatchMemOp_v2",
+                              "cuTensorMapEncodeTiled",
+                              "cuTensorMapReplaceAddress",
+                              "cuMemExportToShareableHandle",
+                              "cuMemImportFromShareableHandle",
+                              "cuMulticastBindAddr",
+                              "cuMulticastBindAddr_v2",
+                              "cuMulticastBindMem",
+                              "cuMulticastBindMem_v2",
+                              "cuLogicalEndpointBindAddr",
+                              "cuLogicalEndpointBindMem"};
 #define NAME_COUNT (sizeof NAMES / sizeof *NAMES)
 
 typedef struct {
@@ -53,6 +76,9 @@ static void (*on_complete)(void *context, uint32_t stream, uint8_t *buffer, size
                            size_t filled);
 
 int unified_memory_error;
+/* launches.py sets these for each call. The ranges are pairs of a start and an end, and then 0. */
+int current_device;
+const uint64_t *device_ranges;
 
 void driver_call(const char *name, const void *arguments)
 {
@@ -153,6 +179,22 @@ int cuFuncGetParamInfo(const Kernel *kernel, size_t index, size_t *offset, size_
     if (!kernel->name || index >= kernel->count)
         return kernel->name ? 1 : 400;
     *size = kernel->sizes[index];
+    return 0;
+}
+
+int cuCtxGetDevice(int *device)
+{
+    *device = current_device;
+    return 0;
+}
+
+int cuPointerGetAttributes(unsigned count, const int *which, int **values, uint64_t address)
+{
+    enum { MEMORY_TYPE = 2, DEVICE_MEMORY = 2 };
+    for (const uint64_t *range = device_ranges; range && range[0]; range += 2)
+        for (unsigned index = 0; index < count; index++)
+            if (which[index] == MEMORY_TYPE && range[0] <= address && address < range[1])
+                *values[index] = DEVICE_MEMORY;
     return 0;
 }
 

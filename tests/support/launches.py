@@ -9,16 +9,31 @@ import cupy as cp
 CAPTURING_STREAM = 77
 
 _library = ctypes.CDLL(os.environ["HOSTCUDA_SHIM"])
+_ranges = []  # of the arrays that the next call is given
 
 
 def words(*values):
+    """Each array stands for its address."""
+    for array in (v for v in values if isinstance(v, cp.ndarray)):
+        _ranges.extend([array.data.ptr, array.data.ptr + array.nbytes])
+    parts = [v for v in values if isinstance(v, ctypes.Array)]
     values = [v.data.ptr if isinstance(v, cp.ndarray) else v for v in values]
     values = [ctypes.addressof(v) if isinstance(v, ctypes.Array) else v for v in values]
-    return (ctypes.c_uint64 * len(values))(*values)
+    packed = (ctypes.c_uint64 * len(values))(*values)
+    packed.parts = parts  # which must live as long
+    return packed
 
 
 def call(name, *arguments):
-    _library.driver_call(name.encode(), words(*arguments))
+    """Each argument is one word of CUPTI's struct, so two of 32 bits are passed as one."""
+    packed = words(*arguments)
+    ranges = words(*_ranges, 0)
+    _ranges.clear()
+    ctypes.c_int.in_dll(_library, "current_device").value = cp.cuda.runtime.getDevice()
+    known = ctypes.c_void_p.in_dll(_library, "device_ranges")
+    known.value = ctypes.addressof(ranges)
+    _library.driver_call(name.encode(), packed)
+    known.value = None
 
 
 @functools.cache

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import product
 
 import numpy as np
 
 from memtrace._analysis.keepers import Keeper
-from memtrace._analysis.savings.liveness import Variable
-from memtrace._analysis.savings.releases import Release, Releases, releasable_part
+from memtrace._analysis.savings.containers import releasable_part
+from memtrace._analysis.savings.deletions import Removal, code_for, is_within, removals_for
+from memtrace._analysis.savings.history import ON_OTHER_DEVICE
+from memtrace._analysis.savings.releases import Release, Releases
 from memtrace._analysis.savings.replay import Change
 from memtrace._analysis.savings.scene import Proposal, Scene
-from memtrace._analysis.savings.source import MODULE
 from memtrace._analysis.sets import is_among, unique
 from memtrace._read.events import Integers
 from memtrace._struct import Struct
@@ -24,17 +26,20 @@ class _Part(Struct):
     blocks: Integers
     end: Integers
 
-    @property
-    def deletions(self) -> set[tuple[int, bool, str]]:
-        release = self.release
-        return {(id(release.after), bool(release.callers), v.text) for v in release.variables}
+    def overlaps(self, other: _Part) -> bool:
+        """Whether both release one variable, or parts of it, at the same place."""
+        mine, theirs = self.release, other.release
+        if mine.after is not theirs.after or bool(mine.callers) != bool(theirs.callers):
+            return False
+        pairs = product(mine.variables, theirs.variables)
+        return any(is_within(a.chain, b.chain) or is_within(b.chain, a.chain) for a, b in pairs)
 
 
 def proposals(scene: Scene) -> Iterator[Proposal]:
     """Parts that delete the same variable at the same place are one change."""
     changes: list[list[_Part]] = []
     for part in _parts(scene):
-        same = [parts for parts in changes if any(part.deletions & p.deletions for p in parts)]
+        same = [parts for parts in changes if any(map(part.overlaps, parts))]
         changes = [parts for parts in changes if not any(parts is other for other in same)]
         changes.append([*(other for parts in same for other in parts), part])
     return (_proposal(scene, parts) for parts in changes)
@@ -86,7 +91,8 @@ def _proposal(scene: Scene, parts: list[_Part]) -> Proposal:
     largest = max(parts, key=lambda part: scene.replay.size[part.blocks].sum())
     release = max(parts, key=lambda part: part.release.site.frame.line).release
     frame = release.site.frame
-    variables = list({v.text: v for p in (largest, *parts) for v in p.release.variables}.values())
+    variables = [variable for part in (largest, *parts) for variable in part.release.variables]
+    removals = removals_for(variables, release)
 
     line, name = scene.line(scene.blocks["stack"][largest.blocks[0]]), variables[0].text
     is_used = bool((scene.blocks["use_stack"][blocks] >= 0).any())
@@ -95,38 +101,20 @@ def _proposal(scene: Scene, parts: list[_Part]) -> Proposal:
         if is_used
         else f"{name} ({frame.place}) is never used"
     )
-    text += f": {_deletion(variables, release)} {_place(release)}"
-    if scene.blocks["on_side_stream"][blocks].any():
+    text += f": {code_for(removals)} {_place(release)}"
+    if (queues := scene.blocks["other_queues"][blocks]).any():
         text += ", once the stream that uses it has finished"
+        text += " on the other GPU" * bool((queues & ON_OTHER_DEVICE).any())
     callers = {(v.text, site.frame.place): 0 for p in parts for v, site in p.release.callers}
     for held_as, place in callers:
         text += f". The caller holds it too, as {held_as}: at {place}, pass it without keeping it"
 
     change = Change(blocks, scene.replay.start[blocks], end, place=id(release.after))
     deletes = [(frame.file, variable.chain[0], release.after.last) for variable in variables]
+    for variable, site in (caller for part in parts for caller in part.release.callers):
+        removals.append(Removal(variable, site.function, site.statement, is_del=True))
     cause, used_at = ("dead", frame) if is_used else ("unused", None)
-    return Proposal(change, cause, line, used_at, text, deletes=deletes)
-
-
-def _deletion(variables: list[Variable], release: Release) -> str:
-    """Python for one line. An attribute may still be tested, and a name deleted further down."""
-    function = release.site.function
-    is_module = function.name == MODULE
-    emptied = [
-        v.text
-        for v in variables
-        if v.chain[-1][0] == "." or v.is_deleted_in(function) or release.may_find_unbound(v)
-    ]
-    deleted = [v.text for v in variables if v.text not in emptied]
-    undeclared = [
-        v.text
-        for v in variables
-        if len(v.chain) == 1 and not (v.local_to or is_module or v.text in function.declared)
-    ]
-    statements = [f"del {', '.join(deleted)}"] * bool(deleted)
-    statements += [f"{' = '.join(emptied)} = None"] * bool(emptied)
-    start = f"put global {', '.join(undeclared)} at the top of {function.name}, and "
-    return start * bool(undeclared) + "set " * (not deleted) + "; ".join(statements)
+    return Proposal(change, cause, line, used_at, text, deletes=deletes, removals=removals)
 
 
 def _place(release: Release) -> str:

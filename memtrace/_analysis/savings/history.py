@@ -8,17 +8,19 @@ import numpy as np
 
 from memtrace._analysis.savings.replay import Replay
 from memtrace._analysis.sets import is_among, unique
-from memtrace._format.layout import LIVE, Kind, Look
+from memtrace._format.layout import CUDA_UVM, GPU_SPACES, LIVE, Kind, Look
 from memtrace._read.events import Events, Integers, Mask
 
 MOST_BLOCKS = 1_000_000
 NEVER = np.iinfo(np.int32).max  # as the end of a block: it was live when the trace ended
 EARLY_USES = 2  # the trace has each block's first two
+ON_SIDE_STREAM, ON_OTHER_DEVICE = 1, 2  # bits in the size of a LAST_USE event
 
 _OF_A_BLOCK = np.isin(
     np.arange(256),
     (Kind.ALLOCATE, Kind.FREE, Kind.KEPT, Kind.FIRST_USE, Kind.LAST_USE, Kind.ESCAPE),
 )
+_ON_A_GPU = np.isin(np.arange(256), (*GPU_SPACES, CUDA_UVM))
 BLOCK = np.dtype(
     [
         ("size", np.int64),
@@ -29,7 +31,8 @@ BLOCK = np.dtype(
         ("use_stack", np.int32),  # of the last use; -1 without one
         ("use_time", np.int64),
         ("is_use_unknown", bool),  # it was used after the last use that the trace has
-        ("on_side_stream", bool),
+        ("device", np.uint8),
+        ("other_queues", np.uint8),  # that have used it: ON_SIDE_STREAM and ON_OTHER_DEVICE
         ("escaped", bool),
     ]
 )
@@ -51,6 +54,7 @@ class History:
         self.blocks = np.zeros(0, BLOCK)
         self._columns: defaultdict[str, list[Integers]] = defaultdict(list)
         self._live = self._addresses = np.zeros(0, np.int64)  # as of the last batch
+        self.placements: set[tuple[int, int, int]] = set()  # stack, space and device, of any GPU
         self._made = self._points = self._level = self._looks = 0
 
     def add(self, events: Events) -> None:
@@ -79,6 +83,7 @@ class History:
         blocks, made, freed = self.blocks, of_blocks(Kind.ALLOCATE), of_blocks(Kind.FREE)
         blocks["size"][block[made]] = events.size[made]
         blocks["stack"][block[made]] = events.id[made]
+        blocks["device"][block[made]] = events.device[made]
         blocks["start"][block[made]] = next_point[made] - 1
         blocks["end"][block[freed]] = next_point[freed]
         blocks["early_stacks"][block[early], events.size[early] - 1] = events.id[early]
@@ -86,9 +91,13 @@ class History:
         last = of_blocks(Kind.LAST_USE)
         blocks["use_stack"][block[last]] = events.id[last]
         blocks["use_time"][block[last]] = events.time[last]
-        blocks["on_side_stream"][block[last]] = events.size[last]
+        blocks["other_queues"][block[last]] = events.size[last]
         either = unique(np.append(uses, last))
         blocks["is_use_unknown"][block[either]] = events.kind[either] == Kind.FIRST_USE
+
+        placed = events[(events.kind == Kind.ALLOCATE) & _ON_A_GPU[events.space]]
+        keys = placed.id.astype(np.int64) << 16 | placed.space.astype(np.int64) << 8 | placed.device
+        self.placements.update((k >> 16, k >> 8 & 255, k & 255) for k in unique(keys).tolist())
 
         is_look, is_sum = events.kind == Kind.LOOK, (events.kind == Kind.KEPT_SUM) & is_here
         seen = unique(np.append(of_blocks(Kind.KEPT), np.flatnonzero(is_sum)))

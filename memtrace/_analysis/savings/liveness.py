@@ -58,6 +58,13 @@ class Variable:
         walk.live_before(function.body, False, _Exits())
         return walk.is_live_after_mark
 
+    def lasts_between(self, function: Function, first: Statement, second: Statement) -> bool:
+        """Whether some path leads from the end of one statement to the end of the other, without
+        giving it a new value. It must not be live after the first."""
+        walk = _Walk(self, first, read_after=second)
+        walk.live_before(function.body, False, _Exits())
+        return walk.is_live_after_mark
+
     def is_needed_after(self, sites: Sequence[Site | None]) -> bool:
         """Whether it is live after any of these running statements, or in the body of one."""
         return any(self.is_needed_from(s.function, s.statement) for s in filter(None, sites))
@@ -140,14 +147,19 @@ class _Walk:
     """One backward pass over a function, which notes the liveness after the marked statement."""
 
     def __init__(
-        self, variable: Variable, mark: Statement | None = None, mark_reads: bool = False
+        self,
+        variable: Variable,
+        mark: Statement | None = None,
+        mark_reads: bool = False,
+        read_after: Statement | None = None,
     ) -> None:
         self._variable, self._mark, self._mark_reads = variable, mark, mark_reads
+        self._read_after = read_after
         self.is_live_after_mark = False
 
     def live_before(self, block: Sequence[Statement], live: bool, exits: _Exits) -> bool:
         for statement in reversed(block):
-            live |= exits.error
+            live |= exits.error or statement is self._read_after
             if statement is self._mark:
                 self.is_live_after_mark |= live
                 live |= self._mark_reads

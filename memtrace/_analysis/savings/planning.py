@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import permutations
+
 from memtrace._analysis.keepers import Description
 from memtrace._analysis.lines import Lines
 from memtrace._analysis.savings import dead, leftovers, premature, remarks
@@ -62,7 +64,14 @@ def _history(reader: Reader, space: int) -> History | None:
 
 
 def _find_conflicts(proposals: list[Proposal]) -> None:
-    """A statement cannot move below a `del` of what it reads, nor vanish above one of its array."""
+    """Marks the changes that cannot be made together.
+
+    A statement cannot move below a `del` of what it reads, nor vanish above one of its array. And
+    no release may take away what another one goes on to name.
+    """
+    for one, other in permutations([p for p in proposals if p.removals], 2):
+        if any(first.breaks(second) for first in one.removals for second in other.removals):
+            one.change.excludes.add(other.change)
     for one in proposals:
         needed_until = {(file, name): line for file, name, line in one.needs}
         for other in proposals if one.needs or (one.cause == "unused" and not one.deletes) else ():

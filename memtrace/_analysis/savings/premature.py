@@ -7,6 +7,7 @@ from itertools import takewhile
 
 import numpy as np
 
+from memtrace._analysis.savings.harmless import Harmless
 from memtrace._analysis.savings.liveness import Variable
 from memtrace._analysis.savings.replay import Change
 from memtrace._analysis.savings.scene import Proposal, Scene
@@ -31,9 +32,10 @@ def proposals(scene: Scene) -> Iterator[Proposal]:
         if site := _assignment(scene, stack):
             statement_of[stack] = id(site.statement)
             sites[id(site.statement)] = site
+    harmless = Harmless(scene)
     for group in scene.groups(statement_of[stacks] != 0, statement_of[stacks]):
         site = sites[statement_of[stacks[group[0]]]]
-        if scene.followed[group].all() and (proposal := _proposal(scene, site, group)):
+        if scene.followed[group].all() and (proposal := _proposal(scene, harmless, site, group)):
             yield proposal
 
 
@@ -62,7 +64,7 @@ def _assignment(scene: Scene, stack: int) -> Site | None:
     return site if is_plain else None
 
 
-def _proposal(scene: Scene, site: Site, group: Integers) -> Proposal | None:
+def _proposal(scene: Scene, harmless: Harmless, site: Site, group: Integers) -> Proposal | None:
     statement, function = site.statement, site.function
     chain = chain_of(statement.binds[0])
     is_local = len(chain) == 1 and chain[0] in function.locals
@@ -108,7 +110,11 @@ def _proposal(scene: Scene, site: Site, group: Integers) -> Proposal | None:
     overlap = start[group[1:]] < scene.replay.end[group[:-1]]  # the last pass's block would stay
     if replaces or not (uses and _is_blank(scene, blocks["stack"][0])):
         return None
-    if len(passed) in (0, len(site.following)) or overlap.any():
+    # On another stream or device, the filling of zeros() could overtake the first use.
+    if len(passed) == len(site.following) or overlap.any() or blocks["other_queues"].any():
+        return None
+    passed = list(takewhile(lambda other: harmless.can_pass(site, group, other), passed))
+    if not passed:
         return None
     target = site.following[len(passed)]
     skipped = scene.is_within(site.frame, statement.first, passed[-1].last)

@@ -7,6 +7,7 @@ from dataclasses import field
 
 from memtrace._analysis.keepers import Keeper
 from memtrace._analysis.savings.calls import is_needed_by_callers
+from memtrace._analysis.savings.containers import releasable_part
 from memtrace._analysis.savings.liveness import Variable
 from memtrace._analysis.savings.source import MODULE, Chain, Function, Site, Source, chain_of
 from memtrace._format.outline import SUSPENDS, Statement
@@ -23,28 +24,28 @@ class Release(Struct):
     first: int  # the lines from this one to the end of `after` run between the use and the release
     callers: list[tuple[Variable, Site]] = field(default_factory=list)  # that hold the block too
 
+    @property
+    def runs_once(self) -> bool:
+        """Whether it is at the top level of a module, and in no loop."""
+        return self.site.function.name == MODULE and all(s.kind != "loop" for s in self._around)
+
+    @property
+    def _around(self) -> list[Statement]:
+        return [s for s in self.site.enclosing if s is not self.after and self.after.last <= s.last]
+
     def may_find_unbound(self, variable: Variable) -> bool:
-        """Whether another call, or another pass, could get there without assigning it."""
-        site, last = self.site, self.after.last
-        around = [s for s in site.enclosing if s is not self.after and last <= s.last]
-        runs_once = site.function.name == MODULE and all(s.kind != "loop" for s in around)
-        if runs_once or not (variable.local_to or site.function.name == MODULE):
+        """Whether another call, or another pass, could get there without assigning its name."""
+        site, last, around = self.site, self.after.last, self._around
+        name = variable.chain[0]
+        if self.runs_once or not (name in site.function.locals or site.function.name == MODULE):
             return False
+        variable = Variable(variable.source, (name,), None)
         blocks = [block for block, _ in site.path[: len(around) + 1]]
         passed = [s for block in blocks for s in block if s.last <= last]
         passed += [part for s in passed if s.kind == "with" and s.blocks for part in s.blocks[0]]
         return not any(
             map(variable.is_bound_by, [*around, *(s for s in passed if s.kind != "loop")])
         )
-
-
-def releasable_part(source: Source, path: str) -> Chain:
-    """As much of a path as can be assigned to: no item of a tuple, nor a library's attribute."""
-    chain = chain_of(path)
-    for at, step in enumerate(chain[1:], 1):
-        if not (step.startswith(("['", '["')) or step in source.assigned_attributes):
-            return chain[:at]
-    return chain
 
 
 class Releases:
@@ -185,7 +186,10 @@ def _first_place(
             and _is_bound_before(variable, site.function, statement)
             for variable in variables
         ):
-            return Release(site, variables, statement, first, callers)
+            release = Release(site, variables, statement, first, callers)
+            # An unbound name can be set to None, but not an attribute or item of it.
+            if not any(v.chain[1:] and release.may_find_unbound(v) for v in variables):
+                return release
     return None
 
 

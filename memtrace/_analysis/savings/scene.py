@@ -11,6 +11,7 @@ import numpy as np
 
 from memtrace._analysis.keepers import Description
 from memtrace._analysis.lines import Lines
+from memtrace._analysis.savings.deletions import Removal
 from memtrace._analysis.savings.history import NEVER, History, any_between
 from memtrace._analysis.savings.replay import Change
 from memtrace._analysis.savings.source import Source
@@ -36,6 +37,7 @@ class Proposal(Struct):
     # A file, a name and a line: the change deletes the name there, or needs it until there.
     deletes: list[tuple[str, str, int]] = field(default_factory=list)
     needs: list[tuple[str, str, int]] = field(default_factory=list)
+    removals: list[Removal] = field(default_factory=list)
 
 
 class Scene(Struct):

@@ -134,10 +134,32 @@ class Source:
         return found
 
     @cached_property
-    def assigned_attributes(self) -> set[str]:
-        """Those that the user's code assigns somewhere, and that so can be assigned."""
+    def bindings(self) -> dict[str, list[tuple[Chain, Function, Statement]]]:
+        """What gives a value to each name, attribute or item, by the last step of its chain."""
+        found: dict[str, list[tuple[Chain, Function, Statement]]] = {}
+        for function in (*self.modules.values(), *self.functions):
+            for statement in function.statements():
+                for chain in map(chain_of, statement.binds):
+                    if statement.kind not in ("del", "global"):
+                        found.setdefault(chain[-1], []).append((chain, function, statement))
+        return found
+
+    @cached_property
+    def classes(self) -> set[str]:
+        """The names of the user's classes."""
         statements = (s for module in self.modules.values() for s in module.statements(True))
-        return {chain_of(chain)[-1] for s in statements for chain in s.binds if "." in chain}
+        return {statement.name for statement in statements if statement.kind == "class"}
+
+    def functions_called_as(self, step: str) -> list[Function]:
+        """The user's functions that a call of this name or attribute may run."""
+        return self._by_call.get(step.lstrip("."), [])
+
+    @cached_property
+    def _by_call(self) -> dict[str, list[Function]]:
+        found: dict[str, list[Function]] = {}
+        for function in self.functions:
+            found.setdefault(function.called_as, []).append(function)
+        return found
 
     def _add_functions(self, file: str, block: Sequence[Statement], owner: str) -> None:
         for statement in block:
@@ -168,5 +190,6 @@ def _block(rows: Sequence[Any]) -> list[Statement]:
         reads, binds, pins, calls = ([str(chain) for chain in field if chain] for field in chains)
         inner = [_block(rows) for rows in row.blocks]
         head = str(row.kind), int(row.first), int(row.last)
-        block.append(Statement(*head, reads, binds, pins, inner, str(row.name), calls))
+        callees = None if row.callees is None else [str(chain) for chain in row.callees if chain]
+        block.append(Statement(*head, reads, binds, pins, inner, str(row.name), calls, callees))
     return block

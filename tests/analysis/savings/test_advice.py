@@ -6,7 +6,7 @@ The kernels are those of launches.py. `ones(n)` and `compute(..., mib=n)` make n
 import textwrap
 
 import pytest
-from advice import check_advice
+from advice import applied, check_advice
 from lab import MIB
 
 pytestmark = [pytest.mark.hostcuda, pytest.mark.usefixtures("launches")]
@@ -238,6 +238,130 @@ ADVISED = {
         """,
         ["raw is last used at job.py:6: set raw = None after the if that spans lines 7 to 8"],
     ),
+    "an item of what is deleted too": (
+        """
+        class Output(dict):
+            def __init__(self, **fields):
+                super().__init__(fields)
+                self.__dict__.update(fields)
+        out = Output(logits=ones(16))
+        out["logits"] = out["logits"]
+        launch(out.logits)
+        ones(64)
+        """,
+        ["out is last used at job.py:8: del out after that line"],
+    ),
+    "a dict that forbids del": (
+        """
+        class Frozen(dict):
+            __delitem__ = __setitem__ = None
+        out = Frozen(logits=ones(16))
+        launch(out["logits"])
+        ones(64)
+        """,
+        ["out is last used at job.py:5: del out after that line"],
+    ),
+    "a dict that only takes assignments": (
+        """
+        class Output(dict):
+            __delitem__ = None
+        out = Output(loss=ones(1))
+        out["logits"] = ones(16)
+        launch(out["logits"])
+        compute(out["loss"], mib=64)
+        """,
+        ["out['logits'] is last used at job.py:6: set out['logits'] = None after that line"],
+    ),
+    "a dict from a function": (
+        """
+        def load():
+            found = {"raw": ones(16), "dark": ones(2)}
+            return found
+        data = load()
+        launch(data["raw"])
+        compute(data["dark"], mib=64)
+        """,
+        ["data['raw'] is last used at job.py:6: del data['raw'] after that line"],
+    ),
+    "two names of one dict": (
+        """
+        a = b = {"raw": ones(16)}
+        launch(a["raw"], b["raw"])
+        ones(64)
+        """,
+        ["a['raw'] is last used at job.py:3: set a['raw'] = b['raw'] = None after that line"],
+    ),
+    "a named tuple with a familiar field": (
+        """
+        import collections
+        class Sim:
+            def clear(self):
+                self.x = None
+        Point = collections.namedtuple("Point", "x")
+        point = Point(ones(16))
+        launch(point.x)
+        ones(64)
+        """,
+        ["point is last used at job.py:8: del point after that line"],
+    ),
+    "an attribute of an argument": (
+        """
+        class Sim:
+            def __init__(self):
+                self.x = ones(16)
+        def run(state):
+            launch(state.x)
+            ones(64)
+        sim = Sim()
+        run(sim)
+        """,
+        ["state.x is last used at job.py:6: set state.x = None after that line"],
+    ),
+    "a key that is no name": (
+        """
+        files = {"scan 1": ones(16)}
+        launch(files["scan 1"])
+        ones(64)
+        """,
+        ["files is last used at job.py:3: del files after that line"],
+    ),
+    "an item that another call lacks": (
+        """
+        def main(count):
+            held = {}
+            if count:
+                held["raw"] = ones(16)
+                launch(held["raw"])
+            if count:
+                print(held["raw"].shape)
+            ones(64)
+        main(1), main(0)
+        """,
+        [
+            "held['raw'] is last used at job.py:6: set held['raw'] = None after the if that spans lines 7 to 8"
+        ],
+    ),
+    "past a harmless helper": (
+        """
+        def work(n):
+            print(len(str(n)))
+            return ones(n).size
+        total = cp.zeros(16 << 20, "u1")
+        work(64)
+        launch(total)
+        """,
+        ["total (job.py:5) is not needed before job.py:7: move it down to just above that line"],
+    ),
+    "as far as the device is the same": (
+        """
+        total = cp.zeros(16 << 20, "u1")
+        ones(64)
+        cp.cuda.Device(1).use()
+        cp.cuda.Device(0).use()
+        launch(total)
+        """,
+        ["total (job.py:2) is not needed before job.py:4: move it down to just above that line"],
+    ),
     "an unused attribute": (
         """
         def buffer():
@@ -285,6 +409,98 @@ def test_a_stream_of_its_own_must_finish_first(lab):
     assert texts(process) == [
         "x is last used at job.py:3: del x after that line, once the stream that uses it has finished"
     ]
+
+
+def test_another_gpu_must_finish_first(lab):
+    source = "\nx = ones(16)\nwith cp.cuda.Device(1):\n    launch(x)\nones(64)"
+    assert texts(explain(lab, source)) == [
+        "x is last used at job.py:4: del x after that line, once the stream that uses it has finished on the other GPU"
+    ]
+
+
+def test_no_change_deletes_what_a_later_one_names(lab):
+    source = """
+        both = [ones(16),
+                ones(24)]
+        second = both[1]
+        launch(both[0])
+        ones(64)
+        launch(second)
+        ones(80)
+        """
+    process = explain(lab, source)
+    assert sum("del both" in text for text in texts(process)) == 1
+    edited = applied((lab.folder / "job.py").read_text(), process["savings"])
+    lab.python(lab.write(edited))
+
+
+LIBRARY = """
+    import cupy as cp
+    from launches import ones
+    def quietly():
+        cp.cuda.Stream(non_blocking=True).use()
+    def start():
+        ones(1)
+        cp.cuda.Device(1).use()
+    def manage():
+        ones(1)
+        cp.cuda.set_allocator(cp.cuda.malloc_managed)
+        ones(1)
+    """
+# What is defined, and what then comes between the allocation and the peak.
+SETTINGS = {
+    "device": ("", "cp.cuda.Device(1).use()"),
+    "stream": ("", "cp.cuda.Stream().use()"),
+    "allocator": ("", "ones(1); cp.cuda.set_allocator(cp.cuda.MemoryPool().malloc)"),
+    "with": ("stream = cp.cuda.Stream()", "with stream:\n    ones(1)"),
+    "alias": ("choose = cp.cuda.Stream().use", "choose()"),
+    "lambda": ("go = lambda: (ones(1), cp.cuda.Stream().use())", "go()"),
+    "helper": (
+        "def inner():\n    cp.cuda.Stream().use()\ndef outer():\n    inner()\n    ones(1)",
+        "outer()",
+    ),
+    "callable": (
+        "class A:\n    def __call__(self):\n        ones(1)\n        cp.cuda.Stream().use()\na = A()",
+        "a()",
+    ),
+    "import": ("", "import library"),
+    "installed, without arrays": ("import library", "library.quietly()"),
+    "installed, with another device": ("import library", "library.start()"),
+    "installed, with another allocator": ("import library", "library.manage()"),
+}
+
+
+@pytest.mark.parametrize("case", SETTINGS)
+def test_an_allocation_is_not_moved_past_what_may_change_it(lab, case):
+    lab.write(LIBRARY, "site-packages/library.py")
+    lab.environment["PYTHONPATH"] += f":{lab.folder}/site-packages"
+    before, between = SETTINGS[case]
+    source = f"""
+peak = cp.get_default_memory_pool().malloc
+{before}
+x = cp.empty(16 << 20, "u1")
+{between}
+peak(64 << 20)
+launch(x)
+"""
+    assert explain(lab, source)["savings"] == []
+
+
+@pytest.mark.parametrize("way", ["cuMemcpy2D_v2", "cuMemcpyBatchAsync_v2"])
+def test_a_block_in_an_uploaded_table_is_not_dead(lab, way):
+    source = f"""
+        from launches import call, words
+        from uploads import upload
+        x = ones(16)
+        idle = ones(16)
+        table = cp.empty(64, "u8")
+        upload(call, words, "{way}", table, x, idle, 99)
+        ones(64)
+        launch(table)
+        """
+    process = explain(lab, source)
+    assert [text.split()[0] for text in texts(process)] == ["idle"]
+    check_advice(lab, process)
 
 
 SIM = """class Sim:
@@ -335,6 +551,7 @@ NOT_ADVISED = {
     "default": "def f(x=ones(16)):\n    launch(x)\n    PEAK\nf()",
     "a method changes the size": "class A:\n    n = 16 << 20\n    def refine(self):\n        self.n *= 2\na = A()\nx = cp.empty(a.n, 'u1')\na.refine()\nPEAK\nlaunch(x)",
     "a function changes the size": "n = 16 << 20\ndef refine():\n    global n\n    n *= 2\nx = cp.empty(n, 'u1')\nrefine()\nPEAK\nlaunch(x)",
+    "a dict that another call lacks": "def main(n):\n    if n:\n        d = {'x': ones(16)}\n        launch(d['x'])\n    if n:\n        print(d['x'].size)\n    PEAK\nmain(1), main(0)",
     "little gain": "x = ones(1)\nPEAK",
 }
 

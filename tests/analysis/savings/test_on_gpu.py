@@ -1,11 +1,13 @@
 """Real kernels: the uses that each library makes are seen, and the advice gives what it predicts."""
 
 import importlib.util
+import shutil
 import textwrap
 
 import pytest
 from advice import check_advice
-from lab import MIB, SAMPLES
+from lab import MIB, SAMPLES, SUPPORT
+from uploads import UPLOADS
 
 pytestmark = pytest.mark.gpu
 
@@ -206,6 +208,116 @@ def test_the_advice_gives_the_predicted_peak_and_the_same_result(lab, kind):
     peaks = {saving["space"]: saving["peak_after_bytes"] for saving in process["savings"]}
     assert peaks.keys() == SPACES.get(kind, {"Cuda"})
     assert all(peak < 0.85 * process["spaces"][name]["peak_bytes"] for name, peak in peaks.items())
+    assert "call_unreadable" not in process["warning_codes"], process["warnings"]
+    check_advice(lab, process)
+
+
+DRIVER = """
+import ctypes
+driver, kept = ctypes.CDLL("libcuda.so.1"), []
+def words(*values):
+    values = [v.data.ptr if isinstance(v, cp.ndarray) else v for v in values]
+    values = [ctypes.addressof(v) if isinstance(v, ctypes.Array) else v for v in values]
+    kept.append((ctypes.c_uint64 * len(values))(*values))
+    return kept[-1]
+def call(name, *arguments):
+    error = getattr(driver, name)(*map(ctypes.c_uint64, words(*arguments)))
+    assert error == 0, (name, error)
+"""
+
+
+def use_the_driver(lab):
+    """Lets programs import uploads.py, and a `call` and `words` that work as those of launches.py."""
+    packages = lab.write(START + DRIVER, "site-packages/driver.py").parent
+    shutil.copy(SUPPORT / "uploads.py", packages)
+    path = filter(None, [str(packages), lab.environment.get("PYTHONPATH")])
+    lab.environment["PYTHONPATH"] = ":".join(path)
+
+
+@pytest.mark.parametrize("way", [way for way in UPLOADS if "Peer" not in way])
+def test_an_array_in_an_uploaded_table_of_pointers_is_not_dead(lab, way):
+    use_the_driver(lab)
+    if lab.python(
+        "-c", f"import ctypes; ctypes.CDLL('libcuda.so.1').{way}", status=None
+    ).returncode:
+        pytest.skip(f"needs a driver that has {way}")
+    source = f"""
+        from driver import call, words
+        from uploads import upload
+        follow = cp.RawKernel('extern "C" __global__ void follow(float **table, float *out)'
+            '{{ for (int i = 0; i < 64; i++) if (table[i]) *out = *table[i]; }}', "follow")
+        x = cp.full(16 << 20, 7, "f4")
+        idle = cp.full(16 << 20, 8, "f4")
+        table = cp.zeros(64, "u8")
+        stream = cp.cuda.Stream()
+        handle = stream.ptr
+        upload(call, words, "{way}", table, x, idle, handle)
+        stream.synchronize()
+        cp.ones(128 << 20, "f4")
+        out = cp.zeros(1, "f4")
+        follow((1,), (1,), (table, out))
+        print(out.get()[0])
+        """
+    process = lab.trace(START + textwrap.dedent(source), "--explain")
+    assert lab.result.stdout == "7.0\n"
+    assert [saving["line"] for saving in process["savings"]] == [lab.line("idle =")]
+    assert "call_unreadable" not in process["warning_codes"]
+    check_advice(lab, process)
+
+
+def test_a_call_that_cannot_be_read_is_named(lab):
+    use_the_driver(lab)
+    source = """
+        from driver import call, words
+        x = cp.ones(16 << 20, "f4")
+        graph, context = words(0), words(0)
+        call("cuGraphCreate", graph, 0)
+        call("cuCtxGetCurrent", context)
+        fill = words(x, 64, 4 << 32, 16, 1)
+        call("cuGraphAddMemsetNode", words(0), graph[0], 0, 0, fill, context[0])
+        cp.ones(128 << 20, "f4")
+        """
+    process = lab.trace(START + textwrap.dedent(source), "--explain")
+    assert process["savings"] == []
+    assert sum("cuGraphAddMemsetNode" in warning for warning in process["warnings"]) == 1
+
+
+def test_training_with_pytorch_makes_only_calls_that_can_be_read(lab):
+    if not importlib.util.find_spec("torch"):
+        pytest.skip("needs torch")
+    source = """
+        import torch
+        layer = torch.nn.TransformerEncoderLayer(512, 8, batch_first=True, device="cuda")
+        convolution = torch.nn.Conv1d(256, 256, 3, device="cuda")
+        optimizer = torch.optim.AdamW([*layer.parameters(), *convolution.parameters()])
+        for step in range(2):
+            with torch.autocast("cuda", dtype=torch.bfloat16):
+                loss = convolution(layer(torch.ones(8, 256, 512).cuda())).float().square().mean()
+            loss.backward()
+            optimizer.step()
+        left = torch.ones(8192, 8192, dtype=torch.bfloat16, device="cuda")
+        print((left @ left).max().item())
+        torch.ones(1 << 30, dtype=torch.uint8, device="cuda")
+        """
+    process = lab.trace(source, "--explain")
+    assert "call_unreadable" not in process["warning_codes"], process["warnings"]
+    # cuBLAS may pass it in a tensor map, which must not hide it.
+    assert ("dead", lab.line("left ="), lab.line("left @ left")) in told(process)
+
+
+def test_a_tensor_is_not_moved_past_a_change_of_the_default_dtype(lab):
+    if not importlib.util.find_spec("torch"):
+        pytest.skip("needs torch")
+    source = """
+        import torch
+        first = torch.zeros(16 << 20, device="cuda")
+        torch.set_default_dtype(torch.float64)
+        second = torch.zeros(16 << 20, device="cuda")
+        torch.ones(64 << 20, device="cuda")
+        print(first.add_(1).dtype, second.add_(1).dtype)
+        """
+    process = lab.trace(source, "--explain")
+    assert told(process) == {("early", lab.line("second ="), lab.line("print"))}
     check_advice(lab, process)
 
 

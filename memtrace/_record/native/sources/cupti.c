@@ -68,7 +68,8 @@ static void on_callback(void *Py_UNUSED(user_data), int domain, uint32_t id,
         return;
     if (data->is_exit && *data->result != 0)
         return;
-    DriverCall call = {NULL, data->arguments, data->correlation, callbacks[id].per_thread_stream};
+    DriverCall call = {NULL, data->function_name, data->arguments, data->correlation,
+                       callbacks[id].per_thread_stream};
     in_hook = true;
     for (int index = 0; index < served_count; index++) {
         if (!(call.hook = callbacks[id].hooks[index]))

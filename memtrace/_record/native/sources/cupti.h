@@ -13,6 +13,7 @@ typedef struct DriverHook DriverHook;
  * call the driver themselves, and those calls reach no hook. */
 typedef struct {
     const DriverHook *hook;
+    const char *name;          /* of the driver's function */
     const uint64_t *arguments; /* CUPTI's struct of them: cast it where not all are 64 bits wide */
     uint32_t correlation;      /* the number that the call's activity records carry */
     bool per_thread_stream;    /* whether stream 0 stands for the thread's own default stream */

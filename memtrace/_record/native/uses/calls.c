@@ -1,31 +1,24 @@
 #include "calls.h"
 
-#include "follower.h"
+#include "access.h"
+#include "driver_structs.h"
 #include "kernels.h"
+#include "sharing.h"
 #include "sources/libcuda.h"
+#include "transfers.h"
 
 #define WORD 8
-#define STREAM_LEGACY 1
-#define STREAM_PER_THREAD 2
 #define EXTRA_BUFFER 1
 #define EXTRA_BUFFER_SIZE 2
 #define ATTRIBUTE_SYNC_MEMOPS 6
 
-/* The sizes of the driver's structs that hold addresses. */
-#define COPY_2D_BYTES 128
-#define COPY_3D_BYTES 200
-#define COPY_OPERATION_BYTES 112
-#define RESOURCE_BYTES 144
-
-static int (*get_range)(uint64_t *start, size_t *size, uint64_t address);
 static int (*get_version)(int *version);
 static _Atomic bool has_answered;
 
 bool calls_find_driver(void)
 {
-    get_range = driver_function("cuMemGetAddressRange_v2");
     get_version = driver_function("cuDriverGetVersion");
-    return kernels_find_driver() && get_range && get_version;
+    return kernels_find_driver() && sharing_find_driver() && get_version;
 }
 
 bool calls_are_seen(void)
@@ -41,58 +34,32 @@ static void on_probe(DriverCall Py_UNUSED(call))
     has_answered = true;
 }
 
-/* Takes the lock for a call on this stream. A call that a graph captures runs at each launch of the
- * graph, which names no blocks, so its addresses are kept. */
-static Access begin(DriverCall call, uint64_t stream)
-{
-    if (!stream && call.per_thread_stream)
-        stream = STREAM_PER_THREAD;
-    bool on_side_stream = stream > STREAM_LEGACY;
-    bool is_captured = on_side_stream && driver_is_capturing(stream);
-    recorders_begin_event();
-    EACH_FOLLOWER(follower)
-    follower_begin_call(follower, on_side_stream);
-    return is_captured ? KEEPS_ADDRESS : USES;
-}
-
-static void scan(const void *bytes, size_t length, Access access)
-{
-    EACH_FOLLOWER(follower)
-    follower_scan(follower, bytes, bytes ? length : 0, access);
-}
-
-static void lose_sight(void)
-{
-    EACH_FOLLOWER(follower)
-    follower_lose_sight(follower);
-}
-
-static void scan_parameters(uint64_t handle, void *const *parameters, Access access)
+/* False if the driver does not describe the kernel. */
+static bool scan_parameters(uint64_t handle, void *const *parameters, Reading reading)
 {
     const Kernel *kernel = kernel_known(handle);
     if (RARELY(!kernel)) {
         recorders_unlock();
         Kernel *described = kernel_describe(handle);
-        recorders_begin_event();
+        access_begin(reading); /* again, since another thread may have made a call meanwhile */
         kernel = kernel_remember(handle, described);
-        EACH_FOLLOWER(follower) /* another thread may have made a call meanwhile */
-        follower_begin_call(follower, follower->on_side_stream);
     }
-    if (!kernel) {
-        lose_sight();
-        return;
-    }
+    if (!kernel)
+        return false;
+    Access access = reading.access;
     if (kernel->follows_tables && access == USES)
         access = USES_TABLES;
     for (uint32_t index = 0; index < kernel->count; index++) {
         size_t size = kernel->sizes[index];
-        scan(parameters[index], size,
-             kernel->stores_numbers && size == WORD ? KEEPS_ADDRESS : access);
+        access_scan(parameters[index], size,
+                    kernel->stores_numbers && size == WORD ? KEEPS_ADDRESS : access);
     }
+    return true;
 }
 
-/* `extra` is pairs of a key and a value, which give all parameters as one buffer. */
-static void scan_extra(void *const *extra, Access access)
+/* `extra` is pairs of a key and a value, which give all parameters as one buffer. False if it lacks
+ * the buffer's size. */
+static bool scan_extra(void *const *extra, Access access)
 {
     const void *buffer = NULL;
     const size_t *size = NULL;
@@ -102,9 +69,8 @@ static void scan_extra(void *const *extra, Access access)
         else if ((uintptr_t)extra[0] == EXTRA_BUFFER_SIZE)
             size = extra[1];
     if (size)
-        scan(buffer, *size, access);
-    else if (buffer)
-        lose_sight();
+        access_scan(buffer, *size, access);
+    return size || !buffer;
 }
 
 static void launch(DriverCall call, uint64_t handle, uint64_t stream, uint64_t parameters,
@@ -112,12 +78,13 @@ static void launch(DriverCall call, uint64_t handle, uint64_t stream, uint64_t p
 {
     if (!followers || !handle)
         return;
-    Access access = begin(call, stream);
-    if (parameters)
-        scan_parameters(handle, (void **)parameters, access);
-    if (extra)
-        scan_extra((void **)extra, access);
+    Reading reading = access_describe(call, stream);
+    access_begin(reading);
+    bool is_read = (!parameters || scan_parameters(handle, (void **)parameters, reading)) &&
+                   (!extra || scan_extra((void **)extra, reading.access));
     recorders_unlock();
+    if (RARELY(!is_read))
+        access_unreadable(call);
 }
 
 /* Seven 32-bit arguments and their padding follow the kernel, so the stream is the sixth word. */
@@ -135,89 +102,47 @@ PER_EVENT static void on_configured_launch(DriverCall call)
         launch(call, words[1], configuration[4], words[2], words[3]);
 }
 
-static Access begin_on_stream(DriverCall call)
+static void scan_on_stream(DriverCall call, const void *bytes, size_t length)
 {
-    return begin(call, call_argument(call, call.hook->stream));
+    Reading reading = access_describe_hooked(call);
+    access_begin(reading);
+    access_scan(bytes, length, reading.access);
+    recorders_unlock();
 }
 
 /* The addresses are among the first `size` words of the arguments. */
 static void on_addresses(DriverCall call)
 {
-    scan(call.arguments, (size_t)call.hook->size * WORD, begin_on_stream(call));
-    recorders_unlock();
+    scan_on_stream(call, call.arguments, (size_t)call.hook->size * WORD);
 }
 
-/* The addresses are in a struct of `size` bytes, to which the first argument points. */
-static void on_struct(DriverCall call)
+/* The arguments are the stream, a 32-bit count and an array. */
+static void on_memory_operations(DriverCall call)
 {
-    scan((void *)call.arguments[0], (size_t)call.hook->size, begin_on_stream(call));
-    recorders_unlock();
+    size_t count = (uint32_t)call.arguments[1];
+    scan_on_stream(call, (void *)call.arguments[2], count * MEMORY_OPERATION_BYTES);
 }
 
-static bool is_on_device(uint64_t address)
+/* The arguments begin with an array and a count. */
+static void on_decompressions(DriverCall call)
 {
-    Space space = driver_place_of(address).space;
-    return space == CUDA || space == CUDA_UVM;
+    scan_on_stream(call, (void *)call.arguments[0], call.arguments[1] * DECOMPRESSION_BYTES);
 }
 
-/* The arguments are the target, the source and the size. */
-static void copy(DriverCall call, bool is_upload)
+/* The first argument is the map, and the address that it describes is at `source`. */
+static void on_tensor_map(DriverCall call)
 {
-    const uint64_t *words = call.arguments;
-    Access access = begin_on_stream(call);
-    if (is_upload && words[1] && access == USES) {
-        EACH_FOLLOWER(follower)
-        follower_upload(follower, words[0], (void *)words[1], words[2]);
-    } else {
-        scan(words, 2 * WORD, access);
-        scan((void *)words[1], is_upload ? words[2] : 0, access);
-    }
-    recorders_unlock();
-}
-
-static void on_upload(DriverCall call)
-{
-    copy(call, true);
-}
-
-static void on_copy(DriverCall call)
-{
-    if (followers)
-        copy(call, !is_on_device(call.arguments[1]) && is_on_device(call.arguments[0]));
-}
-
-static void on_copy_batch(DriverCall call)
-{
-    Access access = begin_on_stream(call);
-    scan((void *)call.arguments[0], call.arguments[3] * WORD, access);
-    scan((void *)call.arguments[1], call.arguments[3] * WORD, access);
-    recorders_unlock();
-}
-
-static void on_3d_copy_batch(DriverCall call)
-{
-    Access access = begin_on_stream(call);
-    scan((void *)call.arguments[1], call.arguments[0] * COPY_OPERATION_BYTES, access);
+    access_begin(access_describe(call, 0));
+    EACH_FOLLOWER(follower)
+    follower_describe(follower, call_argument(call, call.hook->source), (void *)call.arguments[0],
+                      TENSOR_MAP_BYTES);
     recorders_unlock();
 }
 
 static void on_texture(DriverCall call)
 {
     recorders_begin_event();
-    scan((void *)call.arguments[1], RESOURCE_BYTES, KEEPS_ADDRESS);
-    recorders_unlock();
-}
-
-/* Whoever gets the address at `source` can reach all that the driver allocated around it. */
-static void on_export(DriverCall call)
-{
-    uint64_t address = call_argument(call, call.hook->source), start = address;
-    size_t size = 1;
-    if (!followers)
-        return;
-    get_range(&start, &size, address);
-    recorders_begin_event();
-    followers_expose(start, start + size);
+    access_scan((void *)call.arguments[1], RESOURCE_BYTES, KEEPS_ADDRESS);
     recorders_unlock();
 }
 
@@ -225,14 +150,7 @@ static void on_export(DriverCall call)
 static void on_attribute(DriverCall call)
 {
     if ((uint32_t)call.arguments[1] == ATTRIBUTE_SYNC_MEMOPS)
-        on_export(call);
-}
-
-static void on_unreadable(DriverCall Py_UNUSED(call))
-{
-    recorders_begin_event();
-    lose_sight();
-    recorders_unlock();
+        on_address_shared(call);
 }
 
 static void on_unload(DriverCall Py_UNUSED(call))
@@ -244,8 +162,9 @@ static void on_unload(DriverCall Py_UNUSED(call))
 
 #define ADDRESSES(name, words, position)                                                           \
     {name, .before = on_addresses, .size = words, .stream = position}
-#define STRUCT(name, bytes, position) {name, .before = on_struct, .size = bytes, .stream = position}
-#define UNREADABLE(name) {name, .after_success = on_unreadable}
+#define COPY(name, hook, position) {name, .after_success = hook, .stream = position}
+#define SHARES(name, hook, position) {name, .after_success = hook, .source = position}
+#define UNREADABLE(name) {name, .after_success = access_unreadable}
 #define UNLOAD(name) {name, .after_success = on_unload}
 
 const DriverHook CALL_HOOKS[] = {
@@ -264,10 +183,11 @@ const DriverHook CALL_HOOKS[] = {
     ADDRESSES("cuMemsetD2D32Async", 1, 6),
     ADDRESSES("cuMemset*", 1, 0),
 
-    {"cuMemcpyHtoD_v2", .before = on_upload},
-    {"cuMemcpyHtoDAsync_v2", .before = on_upload, .stream = 4},
-    {"cuMemcpy", .before = on_copy},
-    {"cuMemcpyAsync", .before = on_copy, .stream = 4},
+    COPY("cuMemcpyHtoD_v2", on_upload, 0),
+    COPY("cuMemcpyHtoDAsync_v2", on_upload, 4),
+    COPY("cuMemcpy", on_copy, 0),
+    COPY("cuMemcpyAsync", on_copy, 4),
+    COPY("cuMemcpyWithAttributesAsync", on_copy, 5),
     ADDRESSES("cuMemcpyDtoHAsync_v2", 2, 4),
     ADDRESSES("cuMemcpyDtoDAsync_v2", 2, 4),
     ADDRESSES("cuMemcpyPeerAsync", 3, 6),
@@ -275,23 +195,24 @@ const DriverHook CALL_HOOKS[] = {
     ADDRESSES("cuMemcpyDto*", 3, 0),
     ADDRESSES("cuMemcpyAto*", 1, 0),
     {"cuMemcpyHtoA*", .before = NULL}, /* no block is at either end */
-    STRUCT("cuMemcpy2DAsync_v2", COPY_2D_BYTES, 2),
-    STRUCT("cuMemcpy2D_v2", COPY_2D_BYTES, 0),
-    STRUCT("cuMemcpy2DUnaligned_v2", COPY_2D_BYTES, 0),
-    STRUCT("cuMemcpy3DAsync_v2", COPY_3D_BYTES, 2),
-    STRUCT("cuMemcpy3DPeerAsync", COPY_3D_BYTES, 2),
-    STRUCT("cuMemcpy3D_v2", COPY_3D_BYTES, 0),
-    STRUCT("cuMemcpy3DPeer", COPY_3D_BYTES, 0),
-    {"cuMemcpyBatchAsync", .before = on_copy_batch, .stream = 9},
-    {"cuMemcpyBatchAsync_v2", .before = on_copy_batch, .stream = 8},
-    {"cuMemcpy3DBatchAsync", .before = on_3d_copy_batch, .stream = 5},
-    {"cuMemcpy3DBatchAsync_v2", .before = on_3d_copy_batch, .stream = 4},
+    COPY("cuMemcpy2DAsync_v2", on_2d_copy, 2),
+    COPY("cuMemcpy2D_v2", on_2d_copy, 0),
+    COPY("cuMemcpy2DUnaligned_v2", on_2d_copy, 0),
+    COPY("cuMemcpy3DAsync_v2", on_3d_copy, 2),
+    COPY("cuMemcpy3DPeerAsync", on_3d_copy, 2),
+    COPY("cuMemcpy3D_v2", on_3d_copy, 0),
+    COPY("cuMemcpy3DPeer", on_3d_copy, 0),
+    COPY("cuMemcpy3DWithAttributesAsync", on_copy_operation, 3),
+    COPY("cuMemcpyBatchAsync", on_copy_batch, 9),
+    COPY("cuMemcpyBatchAsync_v2", on_copy_batch, 8),
+    COPY("cuMemcpy3DBatchAsync", on_3d_copy_batch, 5),
+    COPY("cuMemcpy3DBatchAsync_v2", on_3d_copy_batch, 4),
     UNREADABLE("cuMemcpy*"),
-    UNREADABLE("cuMemBatchDecompressAsync"),
+    COPY("cuMemBatchDecompressAsync", on_decompressions, 5),
 
     ADDRESSES("cuStreamWaitValue*", 2, 1),
     ADDRESSES("cuStreamWriteValue*", 2, 1),
-    UNREADABLE("cuStreamBatchMemOp*"),
+    {"cuStreamBatchMemOp*", .after_success = on_memory_operations, .stream = 1},
 
     /* Nodes that are added to a graph one by one, and not captured. */
     UNREADABLE("cuGraphAddKernelNode*"),
@@ -310,13 +231,29 @@ const DriverHook CALL_HOOKS[] = {
     UNREADABLE("cuGraphExecNodeSetParams*"),
 
     {"cuTexObjectCreate", .after_success = on_texture},
-    {"cuTexRefSetAddress_v2", .after_success = on_export, .source = 3},
-    {"cuTexRefSetAddress2D_v*", .after_success = on_export, .source = 3},
-    {"cuIpcGetMemHandle", .after_success = on_export, .source = 2},
-    {"cuMemGetHandleForAddressRange", .after_success = on_export, .source = 2},
-    {"cuMemPoolExportPointer", .after_success = on_export, .source = 2},
-    {"cuPointerSetAttribute", .after_success = on_attribute, .source = 3},
-    UNREADABLE("cuMemExportToShareableHandle"),
+    {"cuTensorMapEncode*", .after_success = on_tensor_map, .source = 3},
+    {"cuTensorMapReplaceAddress", .after_success = on_tensor_map, .source = 2},
+
+    SHARES("cuTexRefSetAddress_v2", on_address_shared, 3),
+    SHARES("cuTexRefSetAddress2D_v*", on_address_shared, 3),
+    SHARES("cuIpcGetMemHandle", on_address_shared, 2),
+    SHARES("cuMemGetHandleForAddressRange", on_address_shared, 2),
+    SHARES("cuMemPoolExportPointer", on_address_shared, 2),
+    SHARES("cuPointerSetAttribute", on_attribute, 3),
+    SHARES("cuMulticastBindAddr", on_range_shared, 3),
+    SHARES("cuMulticastBindAddr_v2", on_range_shared, 4),
+    SHARES("cuLogicalEndpointBindAddr", on_range_shared, 3),
+    SHARES("cuMemExportToShareableHandle", on_handle_shared, 2),
+    SHARES("cuMulticastBindMem", on_handle_shared, 3),
+    SHARES("cuMulticastBindMem_v2", on_handle_shared, 4),
+    SHARES("cuLogicalEndpointBindMem", on_handle_shared, 3),
+    UNREADABLE("cuMulticastBind*"),
+    UNREADABLE("cuLogicalEndpointBind*"),
+    {"cuMemCreate", .after_success = on_handle_created},
+    {"cuMulticastCreate", .after_success = on_handle_imported},
+    {"cuMemImportFromShareableHandle", .after_success = on_handle_imported},
+    {"cuMemMap", .after_success = on_handle_mapped},
+    {"cuMemUnmap", .before = on_handle_unmapped},
 
     UNLOAD("cuModuleUnload"),
     UNLOAD("cuLibraryUnload"),

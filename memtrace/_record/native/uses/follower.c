@@ -7,12 +7,15 @@
 #define EARLY_USES 2 /* the first may only be the filling, as in zeros() */
 #define TABLE_SAMPLE_BYTES (16 << 10)
 #define MOST_TABLE_BYTES (1 << 20)
-#define MOST_EXPOSED 256
+#define MOST_EXPOSED 1024
 /* A kill leaves no time for writing, so a large block's last use is also written once it is idle.
  * That takes a quarter of its age, so that its events grow only with the logarithm of its age. */
 #define LEAST_SWEPT_BYTES (1 << 20)
 #define LEAST_IDLE (100 * MILLISECOND)
 #define SWEEP_PAUSE_PER_BLOCK 5000 /* nanoseconds */
+
+/* The bits of the size of a KIND_LAST_USE event. */
+enum { ON_SIDE_STREAM = 1, ON_OTHER_DEVICE = 2 };
 
 struct Block {
     Extent extent;                 /* first, so that an Extent of the index is its Block */
@@ -20,7 +23,8 @@ struct Block {
     uint64_t born, used_at, last_call, uses;
     uint32_t stack; /* of the last use */
     uint8_t space, device;
-    bool on_side_stream, is_in_table;
+    uint8_t other_queues; /* that have used it: ON_SIDE_STREAM and ON_OTHER_DEVICE */
+    bool is_in_table;
     /* A copy of an upload with pointers, which makes this block a table. No table is in a table. */
     void *pointers;
     size_t pointer_bytes;
@@ -46,7 +50,7 @@ static void write_last_use(Follower *follower, Block *block)
 {
     if (!block->link)
         return;
-    emit(follower, KIND_LAST_USE, block, block->on_side_stream, block->used_at);
+    emit(follower, KIND_LAST_USE, block, block->other_queues, block->used_at);
     if ((*block->link = block->next_unwritten))
         block->next_unwritten->link = block->link;
     block->link = NULL;
@@ -106,7 +110,8 @@ static void use(Follower *follower, Block *block, Access access)
     block->last_call = follower->calls;
     block->stack = follower->stack;
     block->used_at = event_time;
-    block->on_side_stream |= follower->on_side_stream;
+    block->other_queues |= (follower->queue.is_side_stream ? ON_SIDE_STREAM : 0) |
+                           (follower->queue.device != block->device ? ON_OTHER_DEVICE : 0);
     if (++block->uses <= EARLY_USES || !block->link)
         emit(follower, KIND_FIRST_USE, block, block->uses, event_time);
     if (!block->link)
@@ -161,21 +166,66 @@ static bool make_table(Follower *follower, Block *table, const char *bytes, size
     return true;
 }
 
-void follower_upload(Follower *follower, uint64_t target, const void *bytes, size_t length)
+/* Rows without gaps between them are one row, since a pointer may then lie across two. */
+static Rows joined(Rows rows)
 {
-    Block *block = block_at(follower, &target);
-    if (block)
-        use(follower, block, USES);
-    if (has_pointers(follower, bytes, length < TABLE_SAMPLE_BYTES ? length : TABLE_SAMPLE_BYTES) &&
-        !(block && length <= MOST_TABLE_BYTES && make_table(follower, block, bytes, length)))
-        follower_scan(follower, bytes, length, KEEPS_ADDRESS);
+    if (rows.height == 1 || rows.pitch == rows.width)
+        rows = (Rows){rows.start, rows.width * rows.height, rows.depth, 1, rows.layer_pitch, 0};
+    if (rows.depth == 1 && rows.pitch == rows.width)
+        rows = (Rows){rows.start, rows.width * rows.height, 1, 1, 0, 0};
+    return rows;
 }
 
-void follower_begin_call(Follower *follower, bool on_side_stream)
+static const char *row_at(Rows rows, uint64_t number)
+{
+    return (const char *)(rows.start + number / rows.height * rows.layer_pitch +
+                          number % rows.height * rows.pitch);
+}
+
+static bool begins_with_pointers(Follower *follower, Rows rows)
+{
+    uint64_t left = rows.width < WORD ? 0 : TABLE_SAMPLE_BYTES;
+    for (uint64_t row = 0; left && row < rows.height * rows.depth; row++) {
+        uint64_t length = Py_MIN(rows.width, left);
+        if (has_pointers(follower, row_at(rows, row), length))
+            return true;
+        left -= length;
+    }
+    return false;
+}
+
+void follower_upload(Follower *follower, uint64_t target, Rows rows, Access access)
+{
+    follower_scan(follower, &target, WORD, access);
+    rows = joined(rows);
+    if (access == USES && !begins_with_pointers(follower, rows))
+        return;
+    Block *block = block_at(follower, &target);
+    uint64_t count = rows.height * rows.depth;
+    if (block && count == 1 && rows.width <= MOST_TABLE_BYTES &&
+        make_table(follower, block, row_at(rows, 0), rows.width))
+        return;
+    for (uint64_t row = 0; row < count; row++)
+        follower_scan(follower, row_at(rows, row), rows.width, KEEPS_ADDRESS);
+}
+
+void follower_describe(Follower *follower, uint64_t address, const void *bytes, size_t length)
+{
+    Block *block = block_at(follower, &address);
+    for (size_t offset = 0; block && offset + WORD <= length; offset += WORD)
+        if (block_at(follower, (const char *)bytes + offset) == block) {
+            use(follower, block, USES);
+            return;
+        }
+    if (block)
+        escape(follower, block);
+}
+
+void follower_begin_call(Follower *follower, Queue queue)
 {
     follower->calls++;
     follower->knows_stack = false;
-    follower->on_side_stream = on_side_stream;
+    follower->queue = queue;
     if (RARELY(event_time >= follower->next_sweep))
         sweep(follower);
 }
@@ -201,22 +251,24 @@ static bool is_exposed(uint64_t start, uint64_t end)
     return false;
 }
 
-void followers_expose(uint64_t start, uint64_t end)
+bool followers_expose(uint64_t start, uint64_t end)
 {
-    int index = 0;
-    while (index < exposed_count && exposed[index].start != start)
+    int index = 0; /* of a range that this one touches, and so can join */
+    while (index < exposed_count && (exposed[index].end < start || end < exposed[index].start))
         index++;
-    if (index == MOST_EXPOSED) {
+    bool has_room = index < MOST_EXPOSED;
+    if (!has_room) {
         index = 0;
         start = 0;
         end = UINT64_MAX;
     }
-    exposed_count += index == exposed_count;
-    exposed[index].start = start;
-    if (end > exposed[index].end)
-        exposed[index].end = end;
+    bool is_new = index == exposed_count;
+    exposed_count += is_new;
+    exposed[index].start = is_new ? start : Py_MIN(start, exposed[index].start);
+    exposed[index].end = Py_MAX(end, exposed[index].end);
     EACH_FOLLOWER(follower)
     escape_between(follower, start, end);
+    return has_room;
 }
 
 void follower_add_block(Follower *follower, const Fields *fields)

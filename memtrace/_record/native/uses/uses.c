@@ -4,6 +4,7 @@
 #include "calls.h"
 #include "core/source_files.h"
 #include "follower.h"
+#include "sharing.h"
 #include "sources/libcuda.h"
 
 static _Atomic bool can_follow;
@@ -28,6 +29,7 @@ static int on_cupti_attached(void)
 static void on_cupti_detached(void)
 {
     can_follow = false;
+    sharing_forget_handles();
 }
 
 static void on_recorded(Recorder *recorder, uint64_t Py_UNUSED(key), const Fields *block)
