@@ -39,7 +39,7 @@ lint: $(VENV)/.for-tests
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict
 	$(BIN)/lint-imports
-	$(BIN)/clang-format --dry-run --Werror $(shell find memtrace benchmarks tests -name '*.[ch]')
+	$(BIN)/clang-format --dry-run --Werror $(shell find memtrace benchmarks tests -name '*.[ch]' -o -name '*.cpp')
 
 wheels:
 	.ci/wheels dist $(WHEEL_PYTHONS)

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from memtrace._record.regions import region, usage
     from memtrace._trace import Timeline, Trace, read
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "DaskPlugin",
