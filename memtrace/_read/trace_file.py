@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from memtrace._errors import MemtraceError
-from memtrace._format.layout import SLOT_BYTES, Fate, Kind, decode_notes
+from memtrace._format.layout import MAGIC, SLOT_BYTES, Fate, Kind, decode_notes
 from memtrace._native import Decoder
 from memtrace._read.events import BATCH_EVENTS, NANOSECOND, Events
 from memtrace._read.frames import Frame, parse_frame
@@ -182,6 +182,7 @@ def _check_arrival(path: Path, file: int) -> None:
     """A network file system shows zeros in place of the pages that their writer still holds."""
     stem = stem_of(path)
     host = host_and_pid(stem)[0] if stem else os.uname().nodename
-    is_blank = not any(os.pread(file, 2 * SLOT_BYTES, _FIRST_UNSET_BYTE))
+    head = os.pread(file, _FIRST_UNSET_BYTE + 2 * SLOT_BYTES, 0)
+    is_blank = (head.startswith(MAGIC) or not any(head)) and not any(head[_FIRST_UNSET_BYTE:])
     if is_blank and host != os.uname().nodename:
         raise NotArrivedError(f"{path}: the trace is empty, or has not arrived from {host} yet")
