@@ -99,4 +99,5 @@ def test_numba(lab):
         kept = cuda.as_cuda_array(cp.empty(12 << 20, "u1")[:8])
     """
     found, _ = keepers(lab, source)
-    assert (found[10], found[11], found[12][1]) == (("unknown", None), ("unknown", None), "kept")
+    assert found[10] == found[11] == ("unknown", None)
+    assert found[12][1] == "kept.gpu_data._owner"
