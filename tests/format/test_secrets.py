@@ -57,6 +57,8 @@ SOURCE = [
     "x = load()  # it's token='§'",
     '""", password="§")',
     'connect(password="§',
+    'connect("bob/§@db:1521/data")',
+    'connect("jdbc:oracle:thin:bob/§@//db/data")',
 ]
 HEALTHY_SOURCE = [
     "tokens = tokenizer(text)",
@@ -79,6 +81,8 @@ HEALTHY_SOURCE = [
     'load("/data/S2A_MSIL1C_20170105T013442_N0204_R031_T53NMJ_20170105T013443")',
     'Client("tcp://10.0.0.1:8786"), Client(f"tcp://{host}:{port}")',
     'read("https://data.org:8080/@me/a.npy?part=2&format=npy")',
+    'load("org/model@main")',
+    'next_token, state = step("cuda"), 0',
     "y = x@self.weight + a@b.T",
     "a = b * 2**20  # ***** größe",
 ]
@@ -97,6 +101,7 @@ ARGUMENTS = [
     "-c login(token='§');run()",
     "--header=Authorization:§",
     "--notify §",
+    "--api-keys § § --batch 8",
 ]
 HEALTHY_ARGUMENTS = [
     "--max-tokens 512 --max_new_tokens=128 --tokenizer gpt2",
@@ -122,6 +127,13 @@ def read_back(folder, arguments):
 @pytest.mark.parametrize("secret", ["hunter2", "swordfish"])
 def test_a_named_secret_in_source_is_masked_and_nothing_else(line, secret):
     assert masked(line.replace("§", secret), is_source=True) == line.replace("§", "***")
+
+
+@pytest.mark.parametrize(
+    "line", ['user, password = "§", "§"', '(db.password, port) = "§", 5432', 'token, n = "§", 3']
+)
+def test_a_secret_among_unpacked_values_is_masked(line):
+    assert masked(line.replace("§", "hunter2"), is_source=True) == line.replace("§", "***")
 
 
 @pytest.mark.parametrize("line", [line for line in SOURCE if "#" not in line])

@@ -33,6 +33,7 @@ static size_t mask_notes(char *payload, size_t length)
 {
     char *kept = payload, *end = payload + length;
     Secrecy of_next_argument = SECRET_NEVER;
+    bool takes_several = false; /* as --api-keys does */
     for (char *note = payload, *next; note < end; note = next) {
         char *note_end = note + strnlen(note, (size_t)(end - note));
         char *sign = memchr(note, '=', (size_t)(note_end - note));
@@ -42,7 +43,10 @@ static size_t mask_notes(char *payload, size_t length)
         if (sign && !strncmp(note, "argument=", (size_t)(value - note))) {
             text.syntax = SYNTAX_ARGUMENT;
             text.secrecy = of_next_argument;
-            of_next_argument = secrecy_after_argument(value, text.length);
+            if (!takes_several || (text.length && *value == '-')) {
+                of_next_argument = secrecy_after_argument(value, text.length);
+                takes_several = of_next_argument == SECRET_ALWAYS && note_end[-1] == 's';
+            }
         }
         if (sign && !is_identifying(note))
             mask_secrets(&text);

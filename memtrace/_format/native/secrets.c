@@ -270,6 +270,20 @@ static void hide_address(const char *start, char *sign, const char *end)
         memset(first, HIDDEN, (size_t)(sign - first) + (has_password ? 0 : 1 + host));
 }
 
+/* Hides the password of Oracle's `user/password@host:port` and `user/password@//host`. */
+static void hide_oracle_password(const char *start, char *sign, const char *end)
+{
+    const char *port = sign + 1 + count_word(sign + 1, lookahead(sign, end), ".-");
+    bool has_port = peek(port, end) == ':' && is_digit(peek(port + 1, end));
+    if (!has_port && !starts_with(sign, end, "@//"))
+        return;
+    char *first = sign;
+    while (first > start && !is_among(first[-1], BLANKS "/@\"'"))
+        first--;
+    if (first > start + 1 && first[-1] == '/' && is_alnum(first[-2]))
+        memset(first, HIDDEN, (size_t)(sign - first));
+}
+
 /* Secrets that are known by their name. */
 
 #define NAME_SIGNS "_-"
@@ -376,17 +390,19 @@ static char *hide_string(char *at, const char *end, Secrecy secrecy)
 
 /* Judges the strings of the expression at `at`, as in `token or "abc"` and `("user", "abc")`. Those
  * in calls and subscripts count only for the surest names, since `token` is often an array. It
- * stops at `outer_quote`, which ends a string around the expression. */
-static void hide_strings(char *at, const char *end, char outer_quote, Secrecy secrecy)
+ * stops at `outer_quote`, which ends a string around the expression, and at a comma that is not
+ * in brackets, unless `is_tuple`. */
+static void hide_strings(char *at, const char *end, char outer_quote, Secrecy secrecy,
+                         bool is_tuple)
 {
-    const char *first = at, *limit = lookahead(at, end), *stops = ",;\n";
+    const char *first = at, *limit = lookahead(at, end), *stops = is_tuple ? ";\n" : ",;\n";
     for (int depth = 0, call_depth = 0; at < limit;) {
         if (is_quote(*at)) {
             if (*at == outer_quote && at > first + 2 && at[-1] != '\\')
                 return;
             bool counts = !call_depth || secrecy == SECRET_ALWAYS;
             at = counts ? hide_string(at, end, secrecy) : hide_string(at, limit, SECRET_NEVER);
-            stops = ",;\n=";
+            stops = is_tuple ? ";\n=" : ",;\n=";
             continue;
         }
         if (is_among(*at, "([{")) {
@@ -492,17 +508,17 @@ static void hide_after_name(const Search *search, char *name, char *name_end)
         hide_value(value, (size_t)(end - value), secrecy);
     } else if (outer_quote && *value == outer_quote &&
                is_among(peek(value + 1, end), BLANKS ",)]}+.%")) {
-        hide_strings(value + 1, end, 0, secrecy); /* as in "password=" + "abc" */
+        hide_strings(value + 1, end, 0, secrecy, false); /* as in "password=" + "abc" */
     } else if (is_in_code(search) || (closes_string && search->syntax == SYNTAX_PYTHON)) {
         if (secrecy == SECRET_ALWAYS && count_among(value, end, DIGITS) >= 4)
             hide_value(value, count_among(value, end, DIGITS), secrecy);
-        hide_strings(value, end, 0, secrecy);
+        hide_strings(value, end, 0, secrecy, false);
     } else if (is_among(separator, ",(") ||
                is_expression(search, value, is_spaced || secrecy != SECRET_ALWAYS)) {
-        hide_strings(value, end, outer_quote, secrecy);
+        hide_strings(value, end, outer_quote, secrecy, false);
     } else {
         if (is_spaced || starts_with(value, end, "str ="))
-            hide_strings(value, end, outer_quote, secrecy);
+            hide_strings(value, end, outer_quote, secrecy, false);
         hide_bare_value(search, name, value, separator, secrecy);
     }
 }
@@ -528,10 +544,29 @@ static void hide_named_values(const MaskedText *text)
             search.quote = search.quote ? 0 : *at;
         else if (*at == '#' && !search.quote)
             search.in_comment = true;
-        else if (*at == '@' && !is_in_code(&search))
+        if (*at == '@' && !is_in_code(&search)) {
+            hide_oracle_password(start, at, end);
             hide_address(start, at, end);
+        }
         at++;
     }
+}
+
+/* In `user, password = "me", "abc"`, the most telling name counts for each value. */
+static void hide_unpacked_values(char *start, const char *end)
+{
+    char *first = start + count_among(start, end, BLANKS "(");
+    char *sign = first + count_word(first, end, "_., )");
+    if (peek(sign, end) != '=' || !memchr(first, ',', (size_t)(sign - first)))
+        return;
+    Secrecy secrecy = SECRET_NEVER;
+    for (char *name = first, *name_end; name < sign; name = name_end + 1) {
+        name_end = name + count_word(name, sign, "_");
+        Secrecy own = secrecy_of_name(name, name_end);
+        secrecy = own > secrecy ? own : secrecy;
+    }
+    if (secrecy)
+        hide_strings(sign + 1, end, 0, secrecy, true);
 }
 
 Secrecy secrecy_after_argument(const char *argument, size_t length)
@@ -572,6 +607,8 @@ void mask_secrets(MaskedText *text)
     for (int round = 0; round < MOST_ROUNDS; round++) {
         char *end = start + text->length;
         hide_url_users(start, end);
+        if (text->syntax == SYNTAX_PYTHON)
+            hide_unpacked_values(start, end);
         hide_named_values(text);
         hide_tokens(start, end);
         if (text->is_cut && !round)
