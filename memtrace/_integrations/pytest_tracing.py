@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Generator
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -11,6 +12,7 @@ from memtrace._analysis.analysis import Analysis
 from memtrace._analysis.result import Result
 from memtrace._errors import MemtraceError
 from memtrace._format.layout import LEVELS, SPACES, find_space
+from memtrace._format.names import TRACE_SUFFIX
 from memtrace._integrations.limits import (
     Demand,
     Demands,
@@ -25,6 +27,7 @@ from memtrace._integrations.scratch import scratch_trace
 from memtrace._read.process import Process
 from memtrace._read.trace_file import TraceFile
 from memtrace._record import _core
+from memtrace._record.session import unrecorded
 from memtrace._report.layout import Section, Table, as_text
 from memtrace._units import format_size, parse_size
 
@@ -44,9 +47,7 @@ class _Measurement:
     def take(self, path: str | None) -> None:
         try:
             if path:
-                demands = Demands(analysis := Analysis(TraceFile(path)))
-                self.result = analysis.read(demands.add).result(rereads=False)
-                self.demands = demands.highest
+                self.result, self.demands = _analyse(path)
         except (MemtraceError, OSError) as error:
             self.lost = f"The trace cannot be read: {error}."
         if self.result:
@@ -55,6 +56,25 @@ class _Measurement:
             self._item.stash[_PEAKS] = {
                 name: (space.peak, space.at_peak[0].line.place) for name, space in spaces.items()
             }
+
+
+def _analyse(path: str | Path) -> tuple[Result, dict[str, Demand]]:
+    demands = Demands(analysis := Analysis(TraceFile(path)))
+    return analysis.read(demands.add).result(rereads=False), demands.highest
+
+
+def _workers_above(limits: Limits, folder: str, own_path: str | None) -> list[Section]:
+    """The complaints about the first forked worker that went above a limit by itself."""
+    for path in sorted(Path(folder).glob(f"*{TRACE_SUFFIX}")) if limits else ():
+        if own_path and path.name == Path(own_path).name:
+            continue
+        try:
+            result, demands = _analyse(path)
+        except (MemtraceError, OSError):  # it was stopped while it made the file
+            continue
+        if found := [*peaks_above(limits, result), *failures_above(limits, demands)]:
+            return [Section(f"in a worker, {section.title}", section.parts) for section in found]
+    return []
 
 
 def _limits_of(item: pytest.Item, marker_name: str) -> Limits:
@@ -81,6 +101,10 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, object, object]:
         outcome = yield
         if limits[RETAINED]:
             _core.heap_look(session.recorder)
+        with unrecorded():
+            in_workers = _workers_above(
+                limits[LIMIT], session.settings.dir, session.recorder.path()
+            )
 
     result, lost, process = measurement.result, measurement.lost, Process()
     process.take_notes(session.recorder.notes())  # a test that allocates nothing has no file
@@ -89,7 +113,8 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, object, object]:
     complaints = []
     for name, check in ((LIMIT, peaks_above), (RETAINED, retained_above)):
         found = [*(check(limits[name], result) if result else ())]
-        found += failures_above(limits[name], measurement.demands) if name == LIMIT else ()
+        if name == LIMIT:
+            found += [*failures_above(limits[name], measurement.demands), *in_workers]
         found += unchecked(limits[name], process, lost)
         complaints += [Section(f"{name}: {section.title}", section.parts) for section in found]
     if complaints:

@@ -11,6 +11,7 @@ from memtrace._format.layout import SPACES, encode_notes
 from memtrace._format.names import ENDINGS
 from memtrace._record import _core, sources
 from memtrace._record.death import notes_on_death
+from memtrace._record.sources.multiprocessing import note_lost_workers
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -52,6 +53,8 @@ class Session:
             return
         running.remove(self)
         sources.finish(self.settings)
+        if not self.identity.is_scope:  # a scope does not trace all workers
+            note_lost_workers(self.settings.dir)
         death = notes_on_death(error)
         self.died_of_memory = ("died", "memory") in death
         self.recorder.stop(encode_notes(death), not self.identity.is_scope)

@@ -287,6 +287,30 @@ def test_a_worker_that_ran_out_of_memory_does_not_pass(lab, arguments, expected)
     gate(lab, "before", "after", 2)
 
 
+@pytest.mark.parametrize(
+    ("in_worker", "in_parent", "expected"),
+    [
+        ("os.kill(os.getpid(), 9)", "pass", ["worker_failed"]),
+        ("sys.exit(1)", "pass", ["worker_failed"]),
+        ("time.sleep(600)", "worker.kill()", []),
+        ("time.sleep(600)", "worker.terminate()", []),
+        ("pass", "pass", []),
+    ],
+)
+def test_a_worker_that_dies_before_it_allocates_does_not_pass(lab, in_worker, in_parent, expected):
+    job = lab.write(f"""
+        import multiprocessing, os, sys, time, numpy as np
+        held = np.empty(1 << 20, "u1")
+        worker = multiprocessing.get_context("fork").Process(target=lambda: exec({in_worker!r}))
+        worker.start()
+        {in_parent}
+        worker.join()
+    """)
+    record(lab, "out", job)
+    assert codes(lab, "out") == expected
+    gate(lab, "out", "out", 2 if expected else 0)
+
+
 def test_a_worker_that_was_terminated_as_it_made_its_file_leaves_none(lab):
     job = lab.write(f"""
         import multiprocessing, time, numpy as np

@@ -99,3 +99,23 @@ def test_a_failed_allocation_above_the_limit_fails_although_it_is_caught(lab):
     for name in ("Cuda", "Gpu"):
         assert f"{name} would have reached 5.0 MiB, above its limit of 4.0 MiB by 1.0 MiB" in text
     assert "test_users.py:8 failed to get 2.0 MiB" in text
+
+
+def test_a_limit_holds_for_each_forked_worker(lab):
+    tests = """
+        import multiprocessing, numpy as np, pytest
+        def work(size):
+            try:
+                np.empty(size, "u1")
+            except MemoryError:
+                pass
+        @pytest.mark.memtrace_limit(Host="4 MiB")
+        @pytest.mark.parametrize("size", [4 << 20, 5 << 20, 1 << 46])
+        def test_it(size):
+            with multiprocessing.get_context("fork").Pool(2) as pool:
+                pool.map(work, [size] * 4)
+    """
+    text = run(lab, tests)
+    assert "2 failed, 1 passed" in text
+    assert "in a worker, Host peaked at 5.0 MiB, above its limit of 4.0 MiB by 1.0 MiB" in text
+    assert "in a worker, Host would have reached 65536.0 GiB" in text

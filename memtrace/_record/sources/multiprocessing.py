@@ -9,6 +9,10 @@ import os
 import sys
 import time
 
+from memtrace._format.layout import SPACES
+from memtrace._format.names import TRACE_SUFFIX
+from memtrace._record.gaps import note_gap
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
@@ -29,6 +33,7 @@ class Worker:
     def __init__(self, popen: object) -> None:
         self.pool_size = 1  # the most children that lived at once while it did
         self.told_to_stop_at = 0  # nanoseconds since 1970
+        self.was_killed_by_parent = False
         # These will get the exit code. Keeping the Popen itself would keep its pipes open.
         self._attributes = getattr(popen, "__dict__", {})
 
@@ -40,6 +45,11 @@ class Worker:
     def has_failed(self) -> bool:
         """Whether it exited with an error, as it does on an uncaught exception."""
         return (self._attributes.get("returncode") or 0) > 0 and not self.terminated_at()
+
+    def has_died(self) -> bool:
+        """Whether an error or a signal ended it, other than by its parent's wish."""
+        was_stopped = self.terminated_at() or self.was_killed_by_parent
+        return bool(self._attributes.get("returncode")) and not was_stopped
 
 
 workers: dict[int, Worker] = {}  # by pid
@@ -67,21 +77,21 @@ def is_wanted(settings: Settings) -> bool:
 
 
 def attach() -> None:
-    """Replaces the set of children and wraps Popen.terminate, each once. Either may be a mock."""
+    """Replaces the set of children and wraps Popen's methods, each once. Either may be a mock."""
     process, popen_fork = (getattr(sys.modules.get(name), "__dict__", {}) for name in MODULES)
     if type(process.get("_children")) is set:
         process["_children"] = _Children(process["_children"])
     if isinstance(popen := popen_fork.get("Popen"), type) and popen not in _wrapped:
         _wrapped.add(popen)
-        _wrap_terminate(popen)
+        _wrap_stopping(popen)
 
 
-def _wrap_terminate(popen: Any) -> None:
-    """Process.terminate() and the end of daemons both come here, under each start method."""
+def _wrap_stopping(popen: Any) -> None:
+    """Process.terminate(), kill() and the end of daemons come here, under each start method."""
     import select
     from functools import wraps
 
-    original = popen.terminate
+    original_terminate, original_kill = popen.terminate, popen.kill
 
     def is_alive(child: Any) -> bool:
         """Asks without reaping it: its sentinel is a pipe that closes when it dies."""
@@ -92,14 +102,34 @@ def _wrap_terminate(popen: Any) -> None:
         except (AttributeError, TypeError, ValueError, OSError):  # never the program's error
             return False
 
-    @wraps(original)
+    @wraps(original_terminate)
     def terminate(self: Any) -> None:
         was_alive = is_alive(self)
-        original(self)
+        original_terminate(self)
         if was_alive:  # a worker has a new set of children, so its own are first seen here
             workers.setdefault(self.pid, Worker(self)).told_to_stop_at = time.time_ns()
 
-    popen.terminate = terminate
+    @wraps(original_kill)
+    def kill(self: Any) -> None:
+        was_alive = is_alive(self)
+        original_kill(self)
+        if was_alive:
+            workers.setdefault(self.pid, Worker(self)).was_killed_by_parent = True
+
+    popen.terminate, popen.kill = terminate, kill
+
+
+def note_lost_workers(folder: str) -> None:
+    """Warns of workers that died before their first allocation, and so have no trace to say it."""
+    died = {pid for pid, worker in workers.copy().items() if worker.has_died()}
+    try:
+        names = os.listdir(folder) if died else []
+    except OSError:
+        names = []
+    endings = {name.rpartition("-")[2] for name in names}
+    if any(f"{pid}{TRACE_SUFFIX}" not in endings for pid in died):
+        text = "A worker died before it allocated anything, so it may not have done all its work."
+        note_gap("worker_failed", list(range(len(SPACES))), text)
 
 
 def finish() -> None:
