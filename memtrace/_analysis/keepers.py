@@ -51,6 +51,7 @@ class Description(Struct, frozen=True):
     view_bytes: int
     view_repeats: bool
     several_cycles: bool
+    has_weak_references: bool
     also: tuple[Keeper, ...]
 
     @property
@@ -79,6 +80,7 @@ def parse_description(keys: list[tuple[str, str]]) -> Description:
         view_bytes=number_in(facts.get("view_bytes", "")) or 0,
         view_repeats="view_repeats" in facts,
         several_cycles="several_cycles" in facts,
+        has_weak_references="weak_references" in facts,
         also=tuple(also),
     )
 

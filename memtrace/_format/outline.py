@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 SUSPENDS = "yield"  # among the reads of a statement that yields or awaits
 UNNAMED = "?"  # among the callees: an import, or a call of something that is no chain
+SETS_ITEM = ".__setitem__"  # among the callees, after the `x` of `x[i] = ...` or `del x[i]`
 DICT_DISPLAY = "{}"  # the name of a statement that assigns or returns one, or a dict comprehension
 
 

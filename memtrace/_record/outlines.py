@@ -16,7 +16,14 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
-from memtrace._format.outline import DICT_DISPLAY, SUSPENDS, UNNAMED, Statement, chain_text
+from memtrace._format.outline import (
+    DICT_DISPLAY,
+    SETS_ITEM,
+    SUSPENDS,
+    UNNAMED,
+    Statement,
+    chain_text,
+)
 from memtrace._record import _core
 
 _MOST_SOURCE_BYTES = 500_000
@@ -171,6 +178,11 @@ class _Names(ast.NodeVisitor):
     def visit_chain(self, node: ast.AST, into: set[str] | None = None) -> None:
         chain = chain_text(node)
         if chain is None:
+            if isinstance(node, ast.Subscript) and not isinstance(node.ctx, ast.Load):
+                owner = node.value
+                while isinstance(owner, ast.Subscript) and not chain_text(owner):
+                    owner = owner.value
+                self.callees.add((chain_text(owner) or "") + SETS_ITEM)
             self.visit_fields(node)
             return
         is_read = isinstance(getattr(node, "ctx", None), ast.Load)

@@ -80,7 +80,7 @@ def _keepers(scene: Scene, group: Integers) -> set[Keeper]:
         late = newest_first[np.unique(newest_first["block"], return_index=True)[1]]
     described = scene.described(late)
     described = [about for about in described if about.cause != "temporary"]
-    if any(about.cause != "variable" for about in described):
+    if any(about.cause != "variable" or about.has_weak_references for about in described):
         return set()
     return {keeper for about in described for keeper in about.keepers}
 

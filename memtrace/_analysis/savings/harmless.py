@@ -19,7 +19,7 @@ from memtrace._analysis.savings.scene import Scene
 from memtrace._analysis.savings.source import Function, Site, chain_of
 from memtrace._analysis.sets import unique
 from memtrace._format.layout import CUDA_UVM, TORCH_CUDA
-from memtrace._format.outline import SUSPENDS, UNNAMED, Statement, chain_text
+from memtrace._format.outline import SETS_ITEM, SUSPENDS, UNNAMED, Statement, chain_text
 from memtrace._read.events import Integers
 from memtrace._read.frames import Frame
 
@@ -30,7 +30,7 @@ _BUILT_INS = {
 }
 _HOST_MODULES = {"math", "np", "numpy", "time"}
 _METHODS = {
-    *(".append", ".extend", ".format", ".items", ".keys", ".values"),
+    *(".append", ".extend", ".format", ".items", ".keys", ".values", SETS_ITEM),
     *(".item", ".ravel", ".reshape", ".squeeze", ".transpose", ".view"),
 }
 _START_OF_CALL = re.compile(r"[\w.]+(?=\()")
@@ -59,27 +59,30 @@ class Harmless:
             for inner in map(self._source.site, _inside(scene.frames(stack), site.frame))
             if inner
         }
-        return self._is_harmless([statement], set()) and all(map(self._is_harmless_call, entered))
+        return self._is_harmless([statement]) and all(map(self._is_harmless_call, entered))
 
     def _is_harmless_call(self, function: Function) -> bool:
         if function not in self._verdicts:
-            self._verdicts[function] = self._is_harmless(function.body, {function})
+            self._verdicts[function] = self._is_harmless(function.body)
         return self._verdicts[function]
 
-    def _is_harmless(self, block: Sequence[Statement], seen: set[Function]) -> bool:
-        """Looks at the block, and at each function of the user's that it names, however deep."""
-        pending = list(block)
-        while pending:
-            for part in pending.pop().walk(False):
-                if part.kind in ("with", "class") or SUSPENDS in part.reads:
-                    return False
-                if not all(map(self._is_known, self._callees(part))):
-                    return False
-                for read in part.reads:
-                    named = self._source.functions_called_as(chain_of(read)[-1])
-                    pending += [s for f in named if f not in seen for s in f.body]
-                    seen.update(named)
-        return True
+    def _is_harmless(self, block: Sequence[Statement]) -> bool:
+        """Looks at the block, and at each function of the user's that it may run."""
+        bodies = [block, *(function.body for function in self._source.functions_run_by(block))]
+        return all(
+            part.kind not in ("with", "class")
+            and SUSPENDS not in part.reads
+            and all(map(self._is_known, self._callees(part)))
+            and not any(map(self._is_setting_of_a_module, part.binds))
+            for body in bodies
+            for statement in body
+            for part in statement.walk(False)
+        )
+
+    def _is_setting_of_a_module(self, bound: str) -> bool:
+        """Such as `library.config.device`, whose setter cannot be seen."""
+        chain = chain_of(bound)
+        return len(chain) > 1 and not self._is_variable(chain[0])
 
     def _callees(self, statement: Statement) -> Sequence[str]:
         """An older outline does not say, so there it is all that is not a plain variable."""

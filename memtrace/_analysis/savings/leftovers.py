@@ -48,15 +48,20 @@ def proposals(scene: Scene) -> Iterator[Proposal]:
         if cause == "view":
             change.copy_size = copy_sizes[blocks]
             copy = ".clone()" if scene.history.space == TORCH_CUDA else ".copy()"
-            remedy = f"keep a {copy} of the view instead"
-            if about.view_repeats:
-                remedy = f"take a {copy} of that part before you broadcast it or take windows of it"
-            text = (
-                f"{about.path} keeps {format_size(size)} from {line.place} for"
-                f" {'each' if len(blocks) > 1 else 'a'} view of"
-                f" {format_size(about.view_bytes)}: {remedy}"
-            )
+            text = _view_advice(about, f"{format_size(size)} from {line.place}", len(blocks), copy)
         yield Proposal(change, cause, line, None, text)
+
+
+def _view_advice(about: Description, block: str, count: int, copy: str) -> str:
+    paths = [keeper.path for keeper in about.keepers if keeper.path != "?"]
+    cause = f"{about.path} keeps {block} for {'each' if count > 1 else 'a'} view"
+    remedy = f"keep a {copy} of the view instead"
+    if len(paths) > 1:  # they may overlap, and copies would no longer show each other's changes
+        cause = f"{' and '.join(paths)} keep {block} for views"
+        remedy = f"keep a {copy} of each instead, made after the last write to any of them"
+    if about.view_repeats:
+        remedy = f"take a {copy} of that part before you broadcast it or take windows of it"
+    return f"{cause} of {format_size(about.view_bytes)}: {remedy}"
 
 
 def _largest_first(scene: Scene) -> list[tuple[Description, int]]:

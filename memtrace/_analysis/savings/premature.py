@@ -11,16 +11,16 @@ from memtrace._analysis.savings.harmless import Harmless
 from memtrace._analysis.savings.liveness import Variable
 from memtrace._analysis.savings.replay import Change
 from memtrace._analysis.savings.scene import Proposal, Scene
-from memtrace._analysis.savings.source import Site, Source, chain_of
+from memtrace._analysis.savings.source import Chain, Site, Source, chain_of
 from memtrace._analysis.sets import unique
-from memtrace._format.outline import Statement
+from memtrace._format.outline import SETS_ITEM, Statement
 from memtrace._read.events import Integers
 
 # Calls that do nothing but make an array. One that holds no data yet can also be made later.
 _BLANK = ("empty", "zeros", "device_array", "ndarray")
 _FILLED = ("ones", "full", "eye", "identity", "arange", "linspace", "asarray", "array", "to_device")
 _OF_ARRAYS = (".shape", ".size", ".dtype", ".device")
-_MUTATORS = {".append", ".extend", ".insert", ".pop", ".remove", ".clear", ".update"}
+_MUTATORS = {".append", ".extend", ".insert", ".pop", ".remove", ".clear", ".update", ".reverse"}
 
 
 def proposals(scene: Scene) -> Iterator[Proposal]:
@@ -140,15 +140,43 @@ def _can_pass(source: Source, moved: Statement, passed: Sequence[Statement]) -> 
     inputs = {chain_of(read)[0] for read in moved.reads}
     if any(inputs & function.declared for function in source.functions):
         return False
-    # Any call that is given `settings`, or is one of its methods, may change `settings.size`.
-    settings = {read for read in moved.reads if chain_of(read)[-1] not in _OF_ARRAYS}
-    owners = {chain_of(read)[0] for read in settings if chain_of(read)[1:]}
+    # Any call that is given `settings`, or is one of its methods, may change `settings.rows`.
+    values = {read for read in moved.reads if chain_of(read)[-1] not in _OF_ARRAYS} - {moved.name}
+    owners = {chain_of(read)[0] for read in values if chain_of(read)[1:]}
     owners.discard(chain_of(moved.name)[0])
+    # Setting an item changes a list that is used as a shape, but not the shape of an array.
+    containers = set() if moved.name.endswith("_like") else {chain_of(read)[0] for read in values}
     for statement in passed:
         jumps = ("return", "jumps", *(() if statement.kind == "loop" else ("break", "continue")))
         for part in statement.walk(False):
             changed = [*part.binds, *(r for r in part.reads if chain_of(r)[-1] in _MUTATORS)]
-            changed += [r for r in part.reads if r not in settings and chain_of(r)[0] in owners]
+            changed += [r for r in part.reads if r not in values and chain_of(r)[0] in owners]
             if part.kind in jumps or inputs & {chain_of(chain)[0] for chain in changed}:
                 return False
-    return True
+            if containers & {chain[0] for chain in _changed_in_place(part)}:
+                return False
+    return not _is_changed_by_calls(source, moved, containers, passed)
+
+
+def _changed_in_place(statement: Statement) -> list[Chain]:
+    """The chains by which a statement changes an object, rather than assign a variable."""
+    methods = map(chain_of, [*statement.reads, *(statement.callees or ())])
+    changed = [chain for chain in methods if chain[-1] in {*_MUTATORS, SETS_ITEM}]
+    return changed + [chain for chain in map(chain_of, statement.binds) if chain[1:]]
+
+
+def _is_changed_by_calls(
+    source: Source, moved: Statement, containers: set[str], passed: Sequence[Statement]
+) -> bool:
+    """Whether a function that the passed statements run may change what the assignment reads."""
+    steps = {step for read in moved.reads if read != moved.name for step in chain_of(read)[1:]}
+    reads = {read for statement in passed for part in statement.walk(False) for read in part.reads}
+    is_handed_over = bool(containers & reads)
+    return any(
+        chain[0] in containers
+        or not steps.isdisjoint(chain[1:])
+        or (is_handed_over and chain[0] in function.locals)
+        for function in source.functions_run_by(passed)
+        for statement in function.statements()
+        for chain in _changed_in_place(statement)
+    )

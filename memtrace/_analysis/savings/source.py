@@ -154,6 +154,20 @@ class Source:
         """The user's functions that a call of this name or attribute may run."""
         return self._by_call.get(step.lstrip("."), [])
 
+    def functions_run_by(self, block: Sequence[Statement]) -> set[Function]:
+        """The user's functions that these statements name, however deep. Setters count too."""
+        found: set[Function] = set()
+        pending = list(block)
+        while pending:
+            for part in pending.pop().walk(False):
+                stored = [chain for chain in part.binds if chain_of(chain)[1:]]
+                names = [*part.reads, *stored, *(part.callees or ())]
+                names += ["__setattr__", "__setitem__"] if stored else []
+                named = {f for name in names for f in self.functions_called_as(chain_of(name)[-1])}
+                pending += [statement for function in named - found for statement in function.body]
+                found |= named
+        return found
+
     @cached_property
     def _by_call(self) -> dict[str, list[Function]]:
         found: dict[str, list[Function]] = {}

@@ -6,7 +6,7 @@ The kernels are those of launches.py. `ones(n)` and `compute(..., mib=n)` make n
 import textwrap
 
 import pytest
-from advice import applied, check_advice
+from advice import applied, check_advice, put_aside
 from lab import MIB
 
 pytestmark = [pytest.mark.hostcuda, pytest.mark.usefixtures("launches")]
@@ -463,6 +463,15 @@ SETTINGS = {
         "class A:\n    def __call__(self):\n        ones(1)\n        cp.cuda.Stream().use()\na = A()",
         "a()",
     ),
+    "setter": (
+        "class A:\n    @property\n    def fast(self):\n        pass\n    @fast.setter\n    def fast(self, _):\n        cp.cuda.Stream().use()\na = A()",
+        "a.fast = True",
+    ),
+    "__setitem__": (
+        "class A:\n    def __setitem__(self, *_):\n        cp.cuda.Stream().use()\na = A()",
+        "a[0] = True",
+    ),
+    "installed setting": ("import library", "library.device = 1"),
     "import": ("", "import library"),
     "installed, without arrays": ("import library", "library.quietly()"),
     "installed, with another device": ("import library", "library.start()"),
@@ -484,6 +493,47 @@ peak(64 << 20)
 launch(x)
 """
     assert explain(lab, source)["savings"] == []
+
+
+# What is defined, the allocation's size, and what then changes that.
+SIZES = {
+    "item": ("shape = [16 << 20]", "shape", "shape[0] //= 2"),
+    "nested item": ("shapes = [[16 << 20]]", "shapes[0]", "shapes[0][0] = 8"),
+    "method": (
+        "class A:\n    size = 16 << 20\n    def halve(self):\n        self.size //= 2\na = A()",
+        "a.size",
+        "a.halve()",
+    ),
+    "argument": ("shape = [16 << 20]\ndef halve(s):\n    s[0] //= 2", "shape", "halve(shape)"),
+    "global list": ("shape = [16 << 20]\ndef more():\n    shape.append(2)", "shape", "more()"),
+    "alias": (
+        "a = b = {'rows': 16 << 20}\ndef halve():\n    b['rows'] //= 2",
+        "a['rows']",
+        "halve()",
+    ),
+}
+
+
+@pytest.mark.parametrize("case", SIZES)
+def test_an_allocation_is_not_moved_past_a_change_of_its_size(lab, case):
+    before, size, change = SIZES[case]
+    source = f"\n{before}\nx = cp.empty({size}, 'u1')\n{{between}}\nones(64)\nlaunch(x)"
+    moved = explain(lab, source.replace("{between}", "print()"))["savings"]
+    assert [saving["cause"] for saving in moved] == ["early"]
+    put_aside(lab)
+    assert explain(lab, source.replace("{between}", change))["savings"] == []
+
+
+def test_an_array_in_a_weak_cache_is_not_dead(lab):
+    source = """
+        import weakref
+        cache = weakref.WeakValueDictionary()
+        cached = cache[0] = ones(16)
+        idle = ones(16)
+        ones(64)
+        print(len(cache))
+        """
+    assert [text.split()[0] for text in texts(explain(lab, source))] == ["idle"]
 
 
 @pytest.mark.parametrize("way", ["cuMemcpy2D_v2", "cuMemcpyBatchAsync_v2"])

@@ -70,6 +70,22 @@ def test_views_of_arrays_that_keep_their_name_for_a_pass(lab):
     assert saving["peak_after_bytes"] == pytest.approx(8 * MIB + 50 * 4096, abs=8192)
 
 
+def test_views_that_share_a_block_are_all_named(lab):
+    source = """
+        import numpy as np
+        class Tile:
+            def __init__(self):
+                field = np.empty((4096, 4096), "u1")
+                self.halo, self.edge = field[:4], field[0]
+        tiles = [Tile() for _ in range(8)]
+        """
+    saving = check(lab, source, "field[:4], field[0]", "field[:4].copy(), field[0].copy()", "view")
+    assert saving["text"] == (
+        "tiles[*].halo and tiles[*].edge keep 16.0 MiB from job.py:4 for views of 20.0 KiB:"
+        " keep a .copy() of each instead, made after the last write to any of them"
+    )
+
+
 def test_a_view_that_repeats_its_elements_is_not_to_be_copied_whole(lab):
     source = ROWS.replace("frame[0]", "np.broadcast_to(frame[0], (5000, 4096))")
     saving = check(lab, source, "frame[0]", "frame[0].copy()", "view")

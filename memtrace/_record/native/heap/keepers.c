@@ -236,6 +236,12 @@ static bool is_held_by_pytorch(const Block *block)
     return storage_references + unexplained > 0;
 }
 
+static bool has_weak_references(PyObject *object)
+{
+    Py_ssize_t offset = Py_TYPE(object)->tp_weaklistoffset;
+    return offset && *(PyObject **)((char *)object + offset);
+}
+
 /* What the running call has taken hold of is let go when it returns, and is not worth a path. */
 static void find_others(const Block *block, PathId best, Keeper *keeper)
 {
@@ -249,6 +255,8 @@ static void find_others(const Block *block, PathId best, Keeper *keeper)
         PathSet set = paths_to(holder);
         doubts |= set.doubts;
         is_in_use |= holder->node && NODE(holder->node)->in_use;
+        if (holder->node && holder->role == AS_ARRAY)
+            keeper->has_weak_references |= has_weak_references(NODE(holder->node)->object);
         for (int at = 0; at < set.count; at++) {
             Path path = path_get(set.paths[at]);
             if (set.paths[at] == best)

@@ -16,7 +16,8 @@ typedef struct {
 typedef struct {
     Path path;
     PathSet others;
-    bool has_more; /* there are keepers beyond these paths */
+    bool has_more;            /* there are keepers beyond these paths */
+    bool has_weak_references; /* so the program can tell when it is freed */
     bool view_repeats;
     uint32_t cycle; /* of garbage */
     uint64_t view_bytes;

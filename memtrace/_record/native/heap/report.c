@@ -126,6 +126,8 @@ static Payload describe(const Group *group)
         ADD("view_bytes=%" PRIu64 "%c", keeper->view_bytes, 0);
     if (keeper->view_repeats)
         ADD("view_repeats=1%c", 0);
+    if (keeper->has_weak_references)
+        ADD("weak_references=1%c", 0);
     if (keeper->cycle && table_find(&cycles, path->text)->size > 1)
         ADD("several_cycles=1%c", 0);
     add_others(keeper);
@@ -139,7 +141,7 @@ static uint32_t group_of(const Fields *block, const Keeper *keeper)
         block->id | (uint64_t)block->space << 32 | (uint64_t)block->device << 40,
         path_number(keeper->path),
         hash_bytes(keeper->others.paths, keeper->others.count * sizeof(PathId)) + keeper->has_more,
-        keeper->view_bytes << 1 | keeper->view_repeats,
+        keeper->view_bytes << 2 | keeper->has_weak_references << 1 | keeper->view_repeats,
         (uintptr_t)array->dtype ^ (uint64_t)array->bits << 48,
         hash_bytes(array->shape, array->dimensions * sizeof *array->shape),
     };
