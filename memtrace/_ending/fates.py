@@ -61,7 +61,10 @@ def _mark_worker(path: str, run: str, worker: Worker) -> None:
 
 def _write(path: str, word: bytes) -> None:
     try:
-        with open(path, "r+b", buffering=0) as file:  # noqa: PTH123 - likewise
-            os.pwrite(file.fileno(), word, FATE_OFFSET)
+        file = os.open(path, os.O_WRONLY)
+        try:
+            os.pwrite(file, word, FATE_OFFSET)
+        finally:
+            os.close(file)
     except OSError:
         pass
