@@ -30,7 +30,7 @@ FOUR_LEAKS = """
 """
 
 
-@pytest.mark.parametrize("flags", [[], ["--explain"], ["--max-size=4KiB"]])
+@pytest.mark.parametrize("flags", [[], ["--explain"], ["--max-size=1KiB"]])
 def test_four_ordinary_leaks_open_the_summary(lab, flags):
     host = lab.trace(FOUR_LEAKS, *flags)["spaces"]["Host"]
     assert kept_facts(host["kept_at_exit"]) == [
@@ -48,7 +48,7 @@ def test_four_ordinary_leaks_open_the_summary(lab, flags):
     remedies = [text.index(word) for word in words]
     assert text.index(answer) < remedies[0]
     assert remedies == sorted(remedies)
-    assert remedies[-1] < text.index("Peaks")
+    assert remedies[-1] < text.index("Peaks Space")
     assert answer in " ".join(lab.result.stderr.split())
 
 

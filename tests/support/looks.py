@@ -21,6 +21,7 @@ class Blocks:
     dtype: str | None = None
     view_bytes: str | None = None
     view_repeats: str | None = None
+    weak_references: str | None = None
     several_cycles: str | None = None
     also: list = field(default_factory=list)
 
