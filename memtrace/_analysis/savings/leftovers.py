@@ -53,7 +53,7 @@ def proposals(scene: Scene) -> Iterator[Proposal]:
 
 
 def _view_advice(about: Description, block: str, count: int, copy: str) -> str:
-    paths = [keeper.path for keeper in about.keepers if keeper.path != "?"]
+    paths = sorted(keeper.path for keeper in about.keepers if keeper.path != "?")
     cause = f"{about.path} keeps {block} for {'each' if count > 1 else 'a'} view"
     remedy = f"keep a {copy} of the view instead"
     if len(paths) > 1:  # they may overlap, and copies would no longer show each other's changes
