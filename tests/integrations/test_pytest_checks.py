@@ -110,7 +110,7 @@ def test_a_limit_holds_for_each_forked_worker(lab):
             except MemoryError:
                 pass
         @pytest.mark.memtrace_limit(Host="4 MiB")
-        @pytest.mark.parametrize("size", [4 << 20, 5 << 20, 1 << 46])
+        @pytest.mark.parametrize("size", [4 << 20, 5 << 20, 1 << 58])
         def test_it(size):
             with multiprocessing.get_context("fork").Pool(2) as pool:
                 pool.map(work, [size] * 4)
@@ -118,4 +118,4 @@ def test_a_limit_holds_for_each_forked_worker(lab):
     text = run(lab, tests)
     assert "2 failed, 1 passed" in text
     assert "in a worker, Host peaked at 5.0 MiB, above its limit of 4.0 MiB by 1.0 MiB" in text
-    assert "in a worker, Host would have reached 65536.0 GiB" in text
+    assert "in a worker, Host would have reached 268435456.0 GiB" in text
