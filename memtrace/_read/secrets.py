@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 
 from memtrace import _native
+from memtrace._format.outline import is_name_like
 
-_LONGEST_KEY = 32
 _KEY = re.compile(r"\['([^']*)(?:']|$)")  # a long path may be cut within it
 
 
@@ -23,5 +23,4 @@ def masked_path(path: str) -> str:
 
 
 def _is_name(key: str) -> bool:
-    is_short_identifier = key.isidentifier() and len(key) <= _LONGEST_KEY
-    return is_short_identifier and not _native.looks_like_secret(key.encode())
+    return is_name_like(key) and not _native.looks_like_secret(key.encode())
