@@ -131,9 +131,9 @@ def _of_summary(path: str, summary: Any) -> Run:
         on_card = process.get("gpu_peak_bytes", spaces.get("Cuda", {}).get("peak_bytes", 0))
         run.add_peak(GPU, Peak(_number(on_card), {}, who))
     _add_processes(run, processes)
-    if len(saved) > 1:
+    if jobs:
         _add_saved_job(run, jobs[0])
-    else:
+    if len(saved) == 1:
         _add_saved_lone_process(run, saved[0])
     return run
 

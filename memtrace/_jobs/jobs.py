@@ -79,8 +79,13 @@ class Job:
         self.hosts: dict[str, dict[str, int]] = {}  # the peak of the sum, by host and space
         self.estimated_sums: set[tuple[str, str]] = set()  # host and space, for coarse traces
         self.pooled: dict[str, dict[str, Pooled]] = defaultdict(dict)  # by host and space
-        if len(members) > 1:
+        if self.has_sums:
             self._sum(steps, own_peaks)
+
+    @property
+    def has_sums(self) -> bool:
+        """True also for a single worker: the rest of its pool may have been given no task."""
+        return len(self.members) > 1 or self.members[0].recording.pool_size > 1
 
     @property
     def outlier(self) -> Member:
@@ -170,7 +175,7 @@ def survey(
     with closing(StepFile()) as file:
         for reader in open_all(processes, unreadable):
             analysis = Analysis(reader, blame)
-            if len(processes) > 1:
+            if len(processes) > 1 or reader.recording.pool_size > 1:
                 steps = read_with_steps(analysis, file)
             else:
                 steps = {}

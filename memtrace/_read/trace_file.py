@@ -47,6 +47,7 @@ class TraceFile(Reader):
             peek = Peek(str(given), file)
         self._version, self._decoder = peek.version, Decoder(peek.version)
         self._notes_to_skip = len(peek.opening)
+        self.recording.pool_size = peek.pool_size
         self.recording.process.take_notes(b"".join(peek.opening))
         if self.recording.process.pid is None and not peek.is_running():
             cause = os.strerror(peek.stop_errno) if peek.stop_errno else ""

@@ -30,7 +30,7 @@ def summary_json(paths: Sequence[str], stacks: bool, blame: Blame | None = None)
     processes.sort(key=lambda process: (process["rank"] is None, process["rank"]))
     return {
         "processes": processes,
-        "jobs": [_job(job) for job in found.jobs if len(job.members) > 1],
+        "jobs": [_job(job) for job in found.jobs if job.has_sums],
         "unreadable": found.unreadable,
     }
 

@@ -190,6 +190,9 @@ POOL = """
     def take_turns(_):
         with turn:
             np.empty(8 << 20, "u1")
+    def take_all(number):
+        for _ in range(0 if number else 3):
+            take_turns(number)
     if __name__ == "__main__":
         method, task, workers, tasks, own = sys.argv[1:]
         context = multiprocessing.get_context(method)
@@ -223,6 +226,15 @@ def test_a_pool_fails_by_what_it_does_and_not_by_how_its_tasks_overlap(lab):
     gate(lab, "fewer tasks", "together", 1)
     record_pool(lab, "parent holds some", "overlap", 3, 3, own=4)
     gate(lab, "together", "parent holds some", 1)
+
+
+def test_a_pool_passes_whichever_workers_get_its_tasks(lab):
+    record_pool(lab, "one is busy", "take_all", 3, 3)
+    record_pool(lab, "all are busy", "overlap", 3, 3)
+    assert sums(gate(lab, "one is busy", "all are busy", 0)) == {("host", "Host"): (8, 24)}
+    assert sums(gate(lab, "all are busy", "one is busy", 0)) == {("host", "Host"): (24, 8)}
+    record_pool(lab, "a smaller pool", "take_all", 2, 2)
+    gate(lab, "a smaller pool", "all are busy", 1)
 
 
 @pytest.mark.parametrize(
