@@ -7,8 +7,8 @@ import time
 
 from tables import print_table
 
-from memtrace._analysis.lines import Blame
 from memtrace._jobs.following import Follower
+from memtrace._model.lines import Blame
 from memtrace._report.layout import as_text
 from memtrace._report.live import screen
 

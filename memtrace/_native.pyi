@@ -55,7 +55,7 @@ class Timelines:
     def publish(self) -> None: ...
     def close(self) -> None: ...
 
-# _analysis/native
+# _model/native
 
 def sum_by_id(ids: object, change: object, held: object, blocks: object, /) -> int:
     """Adds each change to held[id], and counts its block in or out of blocks[id]."""
@@ -68,7 +68,7 @@ def sum_by_period(
 ) -> int:
     """From (line, change) to (gains, latest), with a clock from start to end. See growth.py."""
 
-# _ending/native
+# _exit/native
 
 def is_ready(descriptor: int, /) -> bool:
     """Whether a message may be written to it without blocking. See streams.h."""

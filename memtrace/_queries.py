@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from memtrace._format.layout import LEVELS, find_space
+from memtrace._format.spaces import LEVELS, find_space
 from memtrace._read.frames import Frame
 from memtrace._record import _core, session
 
 if TYPE_CHECKING:
-    from memtrace._analysis.spaces import Space
+    from memtrace._model.spaces import Space
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ def _spaces_so_far(space: str, looks: bool = False) -> list[Space]:
     if not recorder or not (path := recorder.path()):
         return []
     with session.unrecorded():  # and before the look, since importing may run the collector
-        from memtrace._analysis.analysis import Analysis
+        from memtrace._model.analysis import Analysis
         from memtrace._read.trace_file import TraceFile
     if looks:
         _core.heap_look(recorder)

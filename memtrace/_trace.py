@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from memtrace._analysis.timelines import Timelines, joined
 from memtrace._errors import MemtraceError, missing_extra
-from memtrace._format.layout import Kind, find_space
+from memtrace._format.layout import Kind
+from memtrace._format.spaces import find_space
 from memtrace._jobs.files import open_one
+from memtrace._model.timelines import Timelines, joined
 from memtrace._read.reader import Reader
 
 

@@ -10,8 +10,8 @@ import sys
 from argparse import ArgumentParser, Namespace
 from contextlib import suppress
 
-from memtrace._ending import fates, finishing, runs
 from memtrace._errors import MemtraceError, tell
+from memtrace._exit import fates, finishing, runs
 from memtrace._read.peek import Peek
 from memtrace._read.process import Process
 from memtrace._record import identity

@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING
 from memtrace._errors import tell
 
 if TYPE_CHECKING:
-    from memtrace._analysis.lines import Blame
     from memtrace._jobs.jobs import Survey
+    from memtrace._model.lines import Blame
     from memtrace._report.layout import Section
 
 
@@ -35,7 +35,7 @@ def add_blame(parser: ArgumentParser) -> None:
 @contextmanager
 def blame_of(options: Namespace) -> Iterator[Blame]:
     """For reading under the flags of add_blame(). A name that met no frame is pointed out."""
-    from memtrace._analysis.lines import Blame
+    from memtrace._model.lines import Blame
 
     blame = Blame(getattr(options, "own", []), getattr(options, "skip", []))
     yield blame

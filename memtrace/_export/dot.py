@@ -5,8 +5,8 @@ from __future__ import annotations
 import html
 import math
 
-from memtrace._analysis.analysis import Analysis
-from memtrace._analysis.copies import Copies
+from memtrace._model.analysis import Analysis
+from memtrace._model.copies import Copies
 from memtrace._native import Draft
 from memtrace._read.reader import Reader
 from memtrace._units import counted, format_rate, format_size

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-from memtrace._analysis.lines import Lines
+from memtrace._model.lines import Lines
 from memtrace._read.events import Events
 from memtrace._read.frames import Frame
 from memtrace._read.reader import Reader

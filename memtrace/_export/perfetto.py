@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 from typing import Any
 
-from memtrace._analysis.analysis import Analysis
-from memtrace._analysis.copies import direction_of, duration_of
-from memtrace._analysis.curves import curves_of
-from memtrace._analysis.regions import visits_of
 from memtrace._errors import missing_extra
 from memtrace._format.layout import DIRECTIONS, LIVE, RESERVED, Kind
+from memtrace._model.analysis import Analysis
+from memtrace._model.copies import direction_of, duration_of
+from memtrace._model.curves import curves_of
+from memtrace._model.regions import visits_of
 from memtrace._native import Draft
 from memtrace._read.reader import Reader
 from memtrace._writing import printable

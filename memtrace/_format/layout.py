@@ -1,7 +1,5 @@
 """The constants of the trace, as docs/trace.md describes them. native/format.h has them for C."""
 
-from memtrace._errors import MemtraceError
-
 MAGIC = b"MEMTRACE"
 VERSION = 2
 
@@ -15,12 +13,6 @@ SIZE_BITS = 42
 ADDRESS_BITS = 48
 FATE_OFFSET = 16  # of the header's last word, which another process writes
 
-SPACES = ("Cuda", "CudaUVM", "CudaHostPinned", "Host", "TorchCuda", "NumbaCuda")
-CUDA, CUDA_UVM, CUDA_HOST_PINNED, HOST, TORCH_CUDA, NUMBA_CUDA = range(6)
-GPU = "Gpu"  # the sum over time of GPU_SPACES
-GPU_SPACES = (CUDA, TORCH_CUDA, NUMBA_CUDA)
-LEVELS = (*SPACES, GPU)  # what can be asked for, in the order of the core's numbers
-GPU_NAMES = tuple(SPACES[space] for space in GPU_SPACES)
 DIRECTIONS = ("HtoD", "DtoH", "DtoD", "PtoP")
 TASK_FILE = "<task>"
 FIRST_SPECIAL_STEP = 0xFFFFFFF0  # in a `job` note: SLURM's batch scripts and salloc's shells
@@ -126,11 +118,3 @@ def encode_notes(notes: list[tuple[str, object]]) -> bytes:
 def decode_notes(payload: bytes) -> list[tuple[str, str]]:
     pairs = (note.partition("=") for note in payload.decode(errors="replace").split("\0") if note)
     return [(key, value) for key, _, value in pairs]
-
-
-def find_space(name: str, names: tuple[str, ...] = SPACES) -> int:
-    """The number of the space with this name, in any case."""
-    for number, known in enumerate(names):
-        if known.lower() == str(name).strip().lower():
-            return number
-    raise MemtraceError(f"there is no space {name!r}; the spaces are {', '.join(names)}")

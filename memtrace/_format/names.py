@@ -1,6 +1,6 @@
 """File names: HOST-PID.memtrace, HOST-PID.mem_events and HOST-PID-SPACE.memspace_usage."""
 
-from memtrace._format.layout import SPACES
+from memtrace._format.spaces import SPACES
 
 TRACE_SUFFIX = ".memtrace"
 USAGE_SUFFIX = ".memspace_usage"

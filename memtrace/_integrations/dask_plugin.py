@@ -9,9 +9,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from memtrace._ending import finishing
-from memtrace._ending.runs import traces_of_run
 from memtrace._errors import missing_extra, tell
+from memtrace._exit import finishing
+from memtrace._exit.runs import traces_of_run
 from memtrace._format.layout import encode_text
 from memtrace._format.names import TRACE_SUFFIX
 from memtrace._record import _core, identity, session

@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from memtrace._analysis.analysis import Analysis
-from memtrace._analysis.holders import Holder
-from memtrace._analysis.result import Result
-from memtrace._format.layout import GPU, GPU_NAMES, LIVE, SPACES, Kind
+from memtrace._format.layout import LIVE, Kind
+from memtrace._format.spaces import GPU, GPU_NAMES, SPACES
+from memtrace._model.analysis import Analysis
+from memtrace._model.holders import Holder
+from memtrace._model.result import Result
 from memtrace._read.events import Events
 from memtrace._read.frames import Frame
 from memtrace._read.process import Process
@@ -34,12 +35,12 @@ class Demands:
     """Observes an analysis, and keeps the highest demand of each space and of Gpu."""
 
     def __init__(self, analysis: Analysis) -> None:
-        self._analysis = analysis
+        self._model = analysis
         self.highest: dict[str, Demand] = {}
 
     def add(self, events: Events) -> None:
         """Takes in a batch that the accounts have had."""
-        accounts = self._analysis.accounts
+        accounts = self._model.accounts
         for at in np.flatnonzero(events.kind == Kind.FAILURE).tolist():
             space, size = int(events.space[at]), int(events.size[at])
             levels = {SPACES[space]: accounts.of(LIVE, space).at(at)}
@@ -47,7 +48,7 @@ class Demands:
                 levels[GPU] = accounts.gpu().at(at)
             for name, live in levels.items():
                 if name not in self.highest or live + size > self.highest[name].level:
-                    line = self._analysis.lines.stacks[events.id[at]].line
+                    line = self._model.lines.stacks[events.id[at]].line
                     self.highest[name] = Demand(live + size, size, line)
 
 

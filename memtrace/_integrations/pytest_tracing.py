@@ -8,11 +8,9 @@ from typing import Any
 
 import pytest
 
-from memtrace._analysis.analysis import Analysis
-from memtrace._analysis.result import Result
 from memtrace._errors import MemtraceError
-from memtrace._format.layout import LEVELS, SPACES, find_space
 from memtrace._format.names import TRACE_SUFFIX
+from memtrace._format.spaces import LEVELS, SPACES, find_space
 from memtrace._integrations.limits import (
     Demand,
     Demands,
@@ -24,6 +22,8 @@ from memtrace._integrations.limits import (
 )
 from memtrace._integrations.pytest_plugin import LIMIT, RETAINED
 from memtrace._integrations.scratch import scratch_trace
+from memtrace._model.analysis import Analysis
+from memtrace._model.result import Result
 from memtrace._read.process import Process
 from memtrace._read.trace_file import TraceFile
 from memtrace._record import _core

@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from memtrace._format.layout import SPACES
+from memtrace._format.spaces import SPACES
 from memtrace._record import identity, session
 from memtrace._record.settings import DEFAULT_DEPTH, Settings
 

@@ -9,13 +9,13 @@ from pathlib import Path
 
 import psutil
 
-from memtrace._analysis.analysis import Analysis
-from memtrace._analysis.lines import Blame
-from memtrace._analysis.result import Result
-from memtrace._analysis.trends import Trends
 from memtrace._errors import MemtraceError
 from memtrace._format.names import TRACE_SUFFIX
 from memtrace._jobs.jobs import runs_of
+from memtrace._model.analysis import Analysis
+from memtrace._model.lines import Blame
+from memtrace._model.result import Result
+from memtrace._model.trends import Trends
 from memtrace._read.frames import Frame
 from memtrace._read.peek import Peek
 from memtrace._read.trace_file import NotArrivedError, TraceFile
@@ -39,9 +39,9 @@ class _Followed:
     """One trace, and its analysis so far."""
 
     def __init__(self, path: Path, blame: Blame) -> None:
-        self._analysis = Analysis(TraceFile(path, is_live=True), blame)
-        self._trends = Trends(self._analysis)
-        self.recording, self.process = self._analysis.recording, self._analysis.recording.process
+        self._model = Analysis(TraceFile(path, is_live=True), blame)
+        self._trends = Trends(self._model)
+        self.recording, self.process = self._model.recording, self._model.recording.process
         peek = Peek(str(path))
         self.recording.running, self.is_remote = peek.is_running(), peek.is_from_another_host
         self.recording.may_be_running = self.is_remote and not (peek.is_closed or peek.fate)
@@ -51,12 +51,12 @@ class _Followed:
         if self._status and not self._status.result.recording.may_go_on:
             return self._status
         try:
-            self._analysis.read(self._trends.add)
+            self._model.read(self._trends.add)
         except MemtraceError as error:  # the recorder makes a deleted trace again
             self.recording.running = _is_alive(self.process.pid, self)
             self.recording.may_be_running = self.is_remote
             self.recording.warnings, self.recording.why_incomplete = [not_read(error)], str(error)
-        result, age = self._analysis.result(rereads=False), self.recording.duration
+        result, age = self._model.result(rereads=False), self.recording.duration
         if self.recording.running and self.process.start:
             age = max(age, time.time_ns() - self.process.start)
         self._trends.sample(age)

@@ -9,15 +9,16 @@ from contextlib import closing
 from itertools import chain
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
-from memtrace._analysis.analysis import Analysis
-from memtrace._analysis.comparison import Pooled
-from memtrace._analysis.device_peaks import GpuPeak
-from memtrace._analysis.lines import Blame
-from memtrace._analysis.result import Result
-from memtrace._format.layout import FIRST_SPECIAL_STEP, GPU, GPU_NAMES
+from memtrace._format.layout import FIRST_SPECIAL_STEP
+from memtrace._format.spaces import GPU, GPU_NAMES
 from memtrace._jobs.files import PathLike, find_processes, open_all
 from memtrace._jobs.members import Member, pooled, read_with_steps
 from memtrace._jobs.merging import StepFile, Steps
+from memtrace._model.analysis import Analysis
+from memtrace._model.comparison import Pooled
+from memtrace._model.device_peaks import GpuPeak
+from memtrace._model.lines import Blame
+from memtrace._model.result import Result
 from memtrace._read.process import Process
 from memtrace._read.reader import Recording
 from memtrace._struct import Struct

@@ -6,13 +6,13 @@ from collections import Counter, defaultdict
 
 import numpy as np
 
-from memtrace._analysis.analysis import Analysis
-from memtrace._analysis.comparison import Pooled
-from memtrace._analysis.lines import Blame
-from memtrace._analysis.result import Result
 from memtrace._format.layout import LIVE
 from memtrace._jobs.files import open_process
 from memtrace._jobs.merging import StepFile, Steps
+from memtrace._model.analysis import Analysis
+from memtrace._model.comparison import Pooled
+from memtrace._model.lines import Blame
+from memtrace._model.result import Result
 from memtrace._read.events import Events
 
 StepsBySpace = dict[tuple[str, int], list[Steps]]  # and by device

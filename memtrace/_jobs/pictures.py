@@ -8,10 +8,10 @@ import time
 
 import numpy as np
 
-from memtrace._analysis.pictures.panels import Panels, names_to_show, panels_of, view_of
-from memtrace._analysis.pictures.steps import Curve, Span
 from memtrace._jobs.jobs import Job
 from memtrace._jobs.members import Member
+from memtrace._model.pictures.panels import Panels, names_to_show, panels_of, view_of
+from memtrace._model.pictures.steps import Curve, Span
 from memtrace._struct import Struct
 
 _MOST_PROCESSES = 32

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from memtrace._format.layout import SPACES
 from memtrace._format.names import EVENTS_SUFFIX, TRACE_SUFFIX, USAGE_SUFFIX
+from memtrace._format.spaces import SPACES
 
 SUFFIXES = (TRACE_SUFFIX, USAGE_SUFFIX, EVENTS_SUFFIX)
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import field
 from pathlib import Path
 
-from memtrace._format.layout import SPACES
+from memtrace._format.spaces import SPACES
 from memtrace._read.events import Events
 from memtrace._read.frames import Frame
 from memtrace._read.process import Process

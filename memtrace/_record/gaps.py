@@ -1,7 +1,8 @@
 """What a trace lacks. The summary shows these, rather than let low numbers pass for true."""
 
 from memtrace._errors import tell
-from memtrace._format.layout import SPACES, encode_notes
+from memtrace._format.layout import encode_notes
+from memtrace._format.spaces import SPACES
 from memtrace._record import _core
 
 _told: set[str] = set()

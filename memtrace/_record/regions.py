@@ -9,7 +9,8 @@ import sys
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
 from typing import Any, NamedTuple, TypeVar, cast
 
-from memtrace._format.layout import GPU, GPU_SPACES, LEVELS, SPACES, encode_text, find_space
+from memtrace._format.layout import encode_text
+from memtrace._format.spaces import GPU, GPU_SPACES, LEVELS, SPACES, find_space
 from memtrace._record import _core
 from memtrace._record.session import running
 

@@ -7,8 +7,9 @@ import os
 import sys
 
 from memtrace._errors import how_to_export, tell
-from memtrace._format.layout import SPACES, encode_notes
+from memtrace._format.layout import encode_notes
 from memtrace._format.names import ENDINGS
+from memtrace._format.spaces import SPACES
 from memtrace._record import _core, sources
 from memtrace._record.death import notes_on_death
 from memtrace._record.sources.multiprocessing import note_lost_workers

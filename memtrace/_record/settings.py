@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from memtrace._errors import MemtraceError, tell
-from memtrace._format.layout import SPACES, find_space
+from memtrace._format.spaces import SPACES, find_space
 from memtrace._record import identity
 from memtrace._record._core import DEPTH_LIMIT
 from memtrace._units import parse_size

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from memtrace._analysis.pictures.panels import Panels
 from memtrace._jobs.pictures import Picture
+from memtrace._model.pictures.panels import Panels
 from memtrace._report.job_summary import title_of
 from memtrace._report.sections.overview import command_of
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import shlex
 from collections.abc import Iterator
 
-from memtrace._analysis.result import Result
 from memtrace._errors import tell
+from memtrace._model.result import Result
 from memtrace._report.layout import as_text
 from memtrace._report.sections import failures, savings
 from memtrace._report.sections.holder_table import Detail

@@ -6,10 +6,10 @@ import itertools
 import time
 from dataclasses import replace
 
-from memtrace._analysis.spaces import Space
-from memtrace._format.layout import GPU, GPU_NAMES
+from memtrace._format.spaces import GPU, GPU_NAMES
 from memtrace._jobs.jobs import Job, Survey
 from memtrace._jobs.members import Member
+from memtrace._model.spaces import Space
 from memtrace._report.layout import Section, Table
 from memtrace._report.sections import failures
 from memtrace._report.sections.holder_table import Detail, holder_table

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from memtrace._analysis.result import Result
+from memtrace._model.result import Result
 from memtrace._report.layout import Section
 from memtrace._report.sections import (
     card,

@@ -5,20 +5,20 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from memtrace._analysis.comparison import Pooled
-from memtrace._analysis.copies import Copies
-from memtrace._analysis.failures import Failure
-from memtrace._analysis.holders import Holder, Holdings
-from memtrace._analysis.keepers import Kept
-from memtrace._analysis.lines import Blame
-from memtrace._analysis.parts import DriverSample
-from memtrace._analysis.regions import Region
-from memtrace._analysis.result import Result
-from memtrace._analysis.savings.findings import Saving
-from memtrace._analysis.spaces import Space
-from memtrace._format.layout import CUDA
+from memtrace._format.spaces import CUDA
 from memtrace._jobs.jobs import Job, survey
 from memtrace._jobs.members import Member
+from memtrace._model.comparison import Pooled
+from memtrace._model.copies import Copies
+from memtrace._model.failures import Failure
+from memtrace._model.holders import Holder, Holdings
+from memtrace._model.keepers import Kept
+from memtrace._model.lines import Blame
+from memtrace._model.parts import DriverSample
+from memtrace._model.regions import Region
+from memtrace._model.result import Result
+from memtrace._model.savings.findings import Saving
+from memtrace._model.spaces import Space
 from memtrace._read.frames import Frame
 
 Json = dict[str, Any]

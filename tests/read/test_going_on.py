@@ -7,7 +7,8 @@ import pytest
 from lab import ON
 
 import memtrace
-from memtrace._format.layout import HOST, LIVE
+from memtrace._format.layout import LIVE
+from memtrace._format.spaces import HOST
 from memtrace._read.trace_file import TraceFile
 
 STEPS = """

@@ -12,7 +12,7 @@ from lab import MIB, by_line
 from traces import KINDS, TraceWriter
 
 import memtrace
-from memtrace._analysis.keepers import parse_description
+from memtrace._model.keepers import parse_description
 from memtrace._read.trace_file import TraceFile
 
 MARK = b"SESAME"  # in each secret

@@ -11,7 +11,8 @@ from advice import install_launches
 from lab import SUPPORT, TESTS, compile_library
 from uploads import UPLOADS
 
-from memtrace._format.layout import CUDA, Kind
+from memtrace._format.layout import Kind
+from memtrace._format.spaces import CUDA
 from memtrace._read.trace_file import TraceFile
 
 pytestmark = [pytest.mark.hostcuda, pytest.mark.usefixtures("launches")]

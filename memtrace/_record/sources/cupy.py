@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 import sys
 
-from memtrace._format.layout import CUDA, CUDA_HOST_PINNED, CUDA_UVM
+from memtrace._format.spaces import CUDA, CUDA_HOST_PINNED, CUDA_UVM
 from memtrace._record import _core
 from memtrace._record.gaps import note_gap, warn_of_gap
 

@@ -6,7 +6,7 @@ import atexit
 import os
 import sys
 
-from memtrace._format.layout import GPU_SPACES
+from memtrace._format.spaces import GPU_SPACES
 from memtrace._record import _core
 from memtrace._record.gaps import note_gap
 

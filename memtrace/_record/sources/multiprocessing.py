@@ -9,8 +9,8 @@ import os
 import sys
 import time
 
-from memtrace._format.layout import SPACES
 from memtrace._format.names import TRACE_SUFFIX
+from memtrace._format.spaces import SPACES
 from memtrace._record.gaps import note_gap
 
 TYPE_CHECKING = False

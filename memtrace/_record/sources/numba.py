@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 
-from memtrace._format.layout import NUMBA_CUDA
+from memtrace._format.spaces import NUMBA_CUDA
 from memtrace._record import _core
 from memtrace._record.gaps import note_gap, warn_of_gap
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
-from memtrace._format.layout import TORCH_CUDA
+from memtrace._format.spaces import TORCH_CUDA
 from memtrace._record import _core
 from memtrace._record.gaps import note_gap, warn_of_gap
 

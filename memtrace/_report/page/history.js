@@ -1,4 +1,4 @@
-// Look-ups in one space's history, which _analysis/pictures/moments.py has made.
+// Look-ups in one space's history, which _model/pictures/moments.py has made.
 
 const COLOURS = ["#6f9bc9", "#f2a65e", "#7fbf7b", "#c394bb", "#e88a87",
                  "#86c5c1", "#e6cd63", "#b09580", "#f4b6c8"];

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from memtrace._analysis.card import Card
-from memtrace._analysis.parts import DriverSample
-from memtrace._analysis.result import Result
+from memtrace._model.card import Card
+from memtrace._model.parts import DriverSample
+from memtrace._model.result import Result
 from memtrace._report.layout import Section, Table
 from memtrace._report.sections.holder_table import Detail, end_of, holder_table
 from memtrace._units import MIB, format_size

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from memtrace._analysis.copies import Copies
-from memtrace._analysis.result import Result
+from memtrace._model.copies import Copies
+from memtrace._model.result import Result
 from memtrace._report.layout import Section, Table
 from memtrace._report.sections.holder_table import (
     Detail,

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
-from memtrace._analysis.advice.pools import LIBRARIES
-from memtrace._analysis.failures import Failure
-from memtrace._analysis.keepers import array_of
-from memtrace._analysis.result import Result
+from memtrace._model.advice.pools import LIBRARIES
+from memtrace._model.failures import Failure
+from memtrace._model.keepers import array_of
+from memtrace._model.result import Result
 from memtrace._report.layout import Section, Table
 from memtrace._report.sections.holder_table import Detail, holder_table, shortened
 from memtrace._report.sections.keepers import arrays_of, by_remedy, keeper_of, not_looked_at

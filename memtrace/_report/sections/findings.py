@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from memtrace._analysis.leaks import Leak
-from memtrace._analysis.result import Result
+from memtrace._model.leaks import Leak
+from memtrace._model.result import Result
 from memtrace._report.layout import Section
 from memtrace._report.sections.holder_table import Detail, source_of
 from memtrace._report.sections.keepers import by_remedy, kept_table

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
-from memtrace._analysis.holders import Holder
-from memtrace._analysis.keepers import Kept
-from memtrace._analysis.result import Result
+from memtrace._model.holders import Holder
+from memtrace._model.keepers import Kept
+from memtrace._model.result import Result
 from memtrace._read.frames import Frame
 from memtrace._report.layout import Section, Table
 from memtrace._report.sections.keepers import arrays_of, keeper_of

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from memtrace._analysis.holders import Holdings
-from memtrace._analysis.result import Result
-from memtrace._analysis.spaces import Space
-from memtrace._format.layout import GPU_NAMES
+from memtrace._format.spaces import GPU_NAMES
+from memtrace._model.holders import Holdings
+from memtrace._model.result import Result
+from memtrace._model.spaces import Space
 from memtrace._report.layout import Section
 from memtrace._report.sections.holder_table import Detail, end_of, holder_table
 from memtrace._report.sections.keepers import not_looked_at

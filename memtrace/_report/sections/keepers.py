@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from memtrace._analysis.keepers import TIMES, Kept, array_of
+from memtrace._model.keepers import TIMES, Kept, array_of
 from memtrace._report.layout import Table
 from memtrace._units import counted, format_size
 

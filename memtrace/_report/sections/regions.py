@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from memtrace._analysis.result import Result
+from memtrace._model.result import Result
 from memtrace._report.layout import Section, Table
 from memtrace._report.sections.holder_table import (
     Detail,

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from memtrace._analysis.result import Result
-from memtrace._analysis.savings.findings import Savings
+from memtrace._model.result import Result
+from memtrace._model.savings.findings import Savings
 from memtrace._report.layout import Section, Table
 from memtrace._report.sections.holder_table import Detail
 from memtrace._units import format_size

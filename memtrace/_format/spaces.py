@@ -1,0 +1,85 @@
+"""The table of memory spaces. A new library is a row here, and an adapter in `_record`."""
+
+from memtrace._errors import MemtraceError
+
+
+class Space:
+    """One library's memory of one kind. Traces store its number, so rows are only ever added."""
+
+    def __init__(
+        self,
+        name: str,
+        library: str,
+        memory: str,
+        *,
+        packages: tuple[str, ...],
+        release: str = "",
+        copy: str = ".copy()",
+        pinned: tuple[str, str, str] | None = None,
+    ) -> None:
+        self.name = name
+        self.library = library  # as its users write it
+        self.memory = memory  # device, managed, pinned or host
+        self.packages = packages  # the top-level modules of the library
+        self.release = release  # the call that gives the pool's cache back
+        self.copy = copy  # the method that gives a view its own memory
+        self.pinned = pinned  # the calls that make a pinned buffer, upload it and download into it
+
+    @property
+    def on_card(self) -> bool:
+        """Whether the space is part of the sum that is called Gpu."""
+        return self.memory == "device"
+
+
+_CUPY = ("cupy", "cupyx")
+
+TABLE = (
+    Space(
+        "Cuda",
+        "CuPy",
+        "device",
+        packages=_CUPY,
+        release="cupy.get_default_memory_pool().free_all_blocks()",
+        pinned=("cupyx.empty_pinned()", "set(buffer)", "get(out=buffer)"),
+    ),
+    Space("CudaUVM", "CuPy", "managed", packages=_CUPY, release="free_all_blocks() on the pool"),
+    Space("CudaHostPinned", "CuPy", "pinned", packages=_CUPY),
+    Space("Host", "NumPy", "host", packages=("numpy",)),
+    Space(
+        "TorchCuda",
+        "PyTorch",
+        "device",
+        packages=("torch",),
+        release="torch.cuda.empty_cache()",
+        copy=".clone()",
+        pinned=(
+            "torch.empty(..., pin_memory=True)",
+            "tensor.copy_(buffer)",
+            "buffer.copy_(tensor)",
+        ),
+    ),
+    Space(
+        "NumbaCuda",
+        "Numba",
+        "device",
+        packages=("numba", "numba_cuda"),
+        release="numba.cuda.current_context().memory_manager.deallocations.clear()",
+        pinned=("numba.cuda.pinned_array()", "copy_to_device(buffer)", "copy_to_host(buffer)"),
+    ),
+)
+
+SPACES = tuple(space.name for space in TABLE)
+BY_NAME = {space.name: space for space in TABLE}
+CUDA, CUDA_UVM, CUDA_HOST_PINNED, HOST, TORCH_CUDA, NUMBA_CUDA = range(6)
+GPU_SPACES = tuple(number for number, space in enumerate(TABLE) if space.on_card)
+GPU_NAMES = tuple(SPACES[number] for number in GPU_SPACES)
+GPU = "Gpu"  # the sum over time of GPU_SPACES
+LEVELS = (*SPACES, GPU)  # what can be asked for, in the order of the core's numbers
+
+
+def find_space(name: str, names: tuple[str, ...] = SPACES) -> int:
+    """The number of the space with this name, in any case."""
+    for number, known in enumerate(names):
+        if known.lower() == str(name).strip().lower():
+            return number
+    raise MemtraceError(f"there is no space {name!r}; the spaces are {', '.join(names)}")

@@ -1,0 +1,158 @@
+"""The one pass over a process's events. It can go on when the file has grown."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import pairwise
+from typing import Protocol
+
+import numpy as np
+
+from memtrace._format.layout import FOREIGN, LIVE, RESERVED, Kind
+from memtrace._format.spaces import CUDA_HOST_PINNED, HOST, SPACES
+from memtrace._model.accounts import Accounts
+from memtrace._model.advice import advice_for
+from memtrace._model.advice.pools import may_hide_split, may_hide_split_at_failure
+from memtrace._model.card import CardCollector
+from memtrace._model.copies import CopyCollector
+from memtrace._model.device_peaks import DevicePeakCollector
+from memtrace._model.failures import FailureCollector
+from memtrace._model.gpu import GpuCollector
+from memtrace._model.holders import holdings_of
+from memtrace._model.keepers import KeeperCollector
+from memtrace._model.leaks import freeable_at, leaks_of
+from memtrace._model.lines import Blame, Lines
+from memtrace._model.migrations import MigrationCollector
+from memtrace._model.regions import RegionCollector
+from memtrace._model.result import Result
+from memtrace._model.savings.collector import SavingsCollector
+from memtrace._model.spaces import SpaceCollector
+from memtrace._model.splits import find_split
+from memtrace._model.tasks import TaskCollector
+from memtrace._read.events import Events
+from memtrace._read.reader import Reader
+
+
+class Collector(Protocol):
+    """Gathers one part of the result. The accounts have taken each batch in before it does."""
+
+    def add(self, events: Events) -> None: ...
+
+
+class Analysis:
+    """Feeds each batch to the accounts, and then to a collector for each kind of finding."""
+
+    def __init__(self, reader: Reader, blame: Blame | None = None) -> None:
+        self.reader, self.recording = reader, reader.recording
+        self.lines, self.accounts = Lines(reader, blame), Accounts(not self.recording.from_kokkos)
+        self._spaces: dict[int, SpaceCollector] = {}
+        self._cards = CardCollector(self.accounts, self.lines)
+        self._gpu = GpuCollector(self.accounts, self.lines)
+        self._device_peaks = DevicePeakCollector(self.accounts, self.lines)
+        self._keepers = KeeperCollector(reader, self.accounts, self.lines)
+        self._failures = FailureCollector(reader, self.accounts, self.lines, self._keepers)
+        self._regions = RegionCollector(reader)
+        self._tasks = TaskCollector(self.accounts, self.lines)
+        self._copies = CopyCollector(self.lines)
+        self._savings = SavingsCollector(reader, self.lines)
+        self._migrations = MigrationCollector(self.lines)
+        self._max_rss = 0
+
+    def read(self, *observers: Callable[[Events], None]) -> Analysis:
+        """Takes in the events that are new. Observers get each batch after the accounts."""
+        for events in self.reader.read():
+            self.lines.update()
+            for part in _parts(events):
+                self._add(part)
+                for observe in observers:
+                    observe(part)
+        return self
+
+    def _add(self, events: Events) -> None:
+        self.accounts.add(events)
+        for space in self.accounts.spaces() - self._spaces.keys():
+            self._spaces[space] = SpaceCollector(space, self.accounts, self.lines)
+        collectors: list[Collector] = [
+            *self._spaces.values(),
+            self._gpu,
+            self._device_peaks,
+            self._keepers,
+            self._failures,
+            self._cards,
+            self._regions,
+            self._tasks,
+            self._copies,
+            self._savings,
+            self._migrations,
+        ]
+        for collector in collectors:
+            collector.add(events)
+        self._max_rss = int(events.address[events.kind == Kind.RSS].max(initial=self._max_rss))
+
+    def result(self, rereads: bool = True, is_brief: bool = False) -> Result:
+        """What is known so far.
+
+        Without `rereads`, it lacks the findings that take a second pass. A brief one lacks only the
+        search for split blocks at exit, of which the lines at exit would not speak.
+        """
+        accounts, names = self.accounts, self.recording.space_names
+        failures = self._failures.result()
+        devices = {failure.device for failure in failures.latest if failure.cause != "host"}
+        for ledger in (LIVE, RESERVED, FOREIGN):
+            for space in set(accounts.spaces(ledger)) - {HOST, CUDA_HOST_PINNED}:
+                devices.update(accounts.devices(ledger, space))
+        devices |= self._device_peaks.noted_devices()
+        gpu = self._gpu.result()
+        result = Result(
+            recording=replace(self.recording),
+            max_rss=self._max_rss,
+            spaces={
+                names[space]: self._spaces[space].result(self._keepers, self._device_peaks)
+                for space in accounts.spaces()
+            },
+            gpu=gpu,
+            foreign={
+                names[space]: holdings_of(self.lines, accounts.of(FOREIGN, space))
+                for space in accounts.spaces(FOREIGN)
+            },
+            devices=sorted(devices),
+            gpu_by_device=self._device_peaks.of_gpu(devices, gpu),
+            failures=failures,
+            cards=self._cards.result(sorted(devices) or [0]),
+            regions=self._regions.result(),
+            tasks=self._tasks.result(),
+            copies=self._copies.result(),
+            round_trips=self._copies.round_trips(),
+            migrations=self._migrations.result(),
+        )
+        peaks = {space: accounts.of(LIVE, space).peak for space in accounts.spaces()}
+        result.savings = self._savings.result(peaks, rereads)
+        if rereads:
+            self._add_splits(result, is_brief)
+        result.leaks = leaks_of(result.spaces.values(), bool(self.recording.process.raised))
+        if failures.latest:
+            failures.freeable.extend(freeable_at(failures.latest[-1], result.spaces))
+            said = {(kept.line, kept.cause) for kept in failures.freeable}
+            result.leaks = [x for x in result.leaks if (x.kept.line, x.kept.cause) not in said]
+        result.advice = advice_for(result)
+        return result
+
+    def _add_splits(self, result: Result, is_brief: bool) -> None:
+        failures = result.failures
+        if failures.latest and may_hide_split_at_failure(failures.latest[-1]):
+            space = SPACES.index(failures.latest[-1].space)
+            result.split_at_failure = find_split(self.reader, self.lines, space, failures.count)
+        for name, held in result.spaces.items():
+            if may_hide_split(held) and not is_brief:
+                result.splits_at_exit[name] = find_split(
+                    self.reader, self.lines, SPACES.index(name)
+                )
+
+
+def _parts(events: Events) -> Iterator[Events]:
+    """Cuts a batch after the events at which collectors need the accounts as they were then."""
+    marks = np.flatnonzero((events.kind == Kind.LOOK) | (events.kind == Kind.COARSE))
+    last_failure = np.flatnonzero(events.kind == Kind.FAILURE)[-1:]
+    for start, stop in pairwise(sorted({0, *(marks + 1), *(last_failure + 1), len(events)})):
+        yield events[start:stop]

@@ -1,0 +1,152 @@
+"""The driver's figure for each GPU, beside what the trace knows at the same moment."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+
+from memtrace._format.layout import FOREIGN, LIVE, RESERVED, Gauge, Kind
+from memtrace._format.spaces import CUDA, GPU_SPACES
+from memtrace._model.accounts import Accounts
+from memtrace._model.lines import Lines
+from memtrace._model.parts import DriverSample
+from memtrace._model.pools import NewSegments
+from memtrace._read.events import Events, Integers
+from memtrace._read.frames import Frame
+from memtrace._struct import Struct
+from memtrace._units import MIB
+
+PAGE = 2 * MIB
+
+
+class Card(Struct):
+    """The samples of one GPU that are worth showing."""
+
+    device: int
+    highest: DriverSample
+    last: DriverSample
+    worst_fit: Frame | None  # the line whose blocks left most of their pages empty
+
+
+class CardCollector:
+    """Follows each device that has a sample, a gauge, a segment or a block."""
+
+    def __init__(self, accounts: Accounts, lines: Lines) -> None:
+        self._accounts, self._lines = accounts, lines
+        self._devices: dict[int, _Device] = {}
+
+    def add(self, events: Events) -> None:
+        readings = np.flatnonzero((events.kind == Kind.DRIVER) | (events.kind == Kind.GAUGE))
+        numbers = set(events.device[readings].tolist())
+        for space in GPU_SPACES:
+            numbers.update(*(self._accounts.devices(ledger, space) for ledger in (LIVE, RESERVED)))
+        for number in numbers - self._devices.keys():
+            self._devices[number] = _Device(number, self._accounts)
+        for number, device in self._devices.items():
+            device.add(events, readings[events.device[readings] == number])
+
+    def result(self, used: list[int]) -> list[Card]:
+        """Of the devices that the trace used. Earlier traces of the process may have used more."""
+        cards = []
+        for number, device in sorted(self._devices.items()):
+            highest = device.highest()
+            if highest and device.last and (number in used or device.gauges.get(Gauge.JAX_ARENA)):
+                worst = [self._lines.stacks[s].line for s, _ in device.unfilled.most_common(1)]
+                cards.append(Card(number, highest, device.last, worst[0] if worst else None))
+        return cards
+
+
+class _Device:
+    """Keeps the highest and the last sample of one GPU.
+
+    A plateau is a time in which the reserves do not change. The driver sees no allocation or free
+    in it, so its figure holds for all of it, and is shown with the most that was live.
+    """
+
+    def __init__(self, number: int, accounts: Accounts) -> None:
+        self._number, self._accounts = number, accounts
+        self.gauges: dict[int, int] = {}
+        self.last: DriverSample | None = None
+        self.unfilled: Counter[int] = Counter()  # bytes of pages, by stack
+        self._segments = {space: NewSegments() for space in GPU_SPACES}
+        self._highest_before: DriverSample | None = None  # of the plateaus that have ended
+        self._highest_now: DriverSample | None = None  # of the present one
+        self._most_live = dict.fromkeys(GPU_SPACES, 0)  # likewise
+
+    def add(self, events: Events, readings: Integers) -> None:
+        """`readings` are the positions of this device's figures and gauges."""
+        steps = np.sort(np.concatenate([self._moves(RESERVED, space)[0] for space in GPU_SPACES]))
+        edges = np.concatenate([[0], steps, [len(events)]])
+        positions, levels = self._live_sums()
+        for plateau in sorted({0, len(steps), *np.searchsorted(steps, readings).tolist()}):
+            if plateau:
+                self._highest_before, self._highest_now = self.highest(), None
+                self._most_live = self._live_at(edges[plateau])
+            span = edges[plateau : plateau + 2]
+            first, end = np.searchsorted(positions, span)
+            if first < end and levels[first:end].max() > sum(self._most_live.values()):
+                self._most_live = self._live_at(positions[first + levels[first:end].argmax()] + 1)
+            for at in readings[slice(*np.searchsorted(readings, span))].tolist():
+                self._read(events, at)
+        self._add_unfilled(events)
+
+    def highest(self) -> DriverSample | None:
+        now = self._highest_now
+        # A coarse trace does not keep the order of reserves and blocks.
+        if now and all(self._most_live[space] <= now.reserved[space] for space in GPU_SPACES):
+            now = replace(now, live=self._most_live)
+        return _higher(self._highest_before, now)
+
+    def _read(self, events: Events, at: int) -> None:
+        size, which = int(events.size[at]), int(events.id[at])
+        if events.kind[at] == Kind.GAUGE:
+            self.gauges[which] = size
+            return
+        reserved = {s: self._accounts.live_and_reserved(at, s, self._number)[1] for s in GPU_SPACES}
+        foreign = self._accounts.of(FOREIGN, CUDA, self._number).at(at)
+        live = self._live_at(at)
+        self.last = DriverSample(size, bool(which), live, reserved, foreign, self.gauges.copy())
+        self._highest_now = _higher(self._highest_now, self.last)
+
+    def _moves(self, ledger: int, space: int) -> tuple[Integers, Integers]:
+        return self._accounts.of(ledger, space, self._number).moves[:2]
+
+    def _live_at(self, position: int) -> dict[int, int]:
+        return {s: self._accounts.of(LIVE, s, self._number).at(position) for s in GPU_SPACES}
+
+    def _live_sums(self) -> tuple[Integers, Integers]:
+        """The positions at which any library's live bytes moved, and their sum after each."""
+        accounts = [self._accounts.of(LIVE, space, self._number) for space in GPU_SPACES]
+        moving = [account for account in accounts if account.changes] or accounts[:1]
+        if len(moving) == 1:
+            return moving[0].moves.positions, moving[0].moves.levels
+        positions = np.concatenate([account.moves.positions for account in moving])
+        order = np.argsort(positions, kind="stable")
+        change = np.concatenate([account.moves.change for account in moving])[order]
+        return positions[order], sum(self._live_at(0).values()) + np.cumsum(change)
+
+    def _add_unfilled(self, events: Events) -> None:
+        """Charges each new segment to its block's stack, as if its pages held only its like."""
+        for space, segments in self._segments.items():
+            live = self._accounts.of(LIVE, space, self._number).moves
+            at, sizes = self._moves(RESERVED, space)
+            sizes, stacks = segments.pair(events, at, sizes * (events.address[at] != 0), live)
+            if not len(sizes):
+                continue
+            unfilled = np.where(
+                sizes > PAGE, -sizes % PAGE, PAGE % sizes // (PAGE // sizes).clip(1)
+            )
+            stacks, group = np.unique(stacks, return_inverse=True)
+            sums = np.bincount(group, unfilled).astype(np.int64)
+            self.unfilled += Counter(dict(zip(stacks.tolist(), sums.tolist(), strict=True)))
+
+
+def _higher(earlier: DriverSample | None, later: DriverSample | None) -> DriverSample | None:
+    """Of equal figures the one with more live, and then the later."""
+
+    def height(sample: DriverSample) -> tuple[int, int]:
+        return sample.bytes, sum(sample.live.values()) + sample.gauges.get(Gauge.JAX_IN_USE, 0)
+
+    return max(filter(None, (later, earlier)), key=height, default=None)

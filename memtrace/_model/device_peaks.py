@@ -1,0 +1,104 @@
+"""Each device's own peak. A coarse trace notes it apart, since its sums follow whole spaces."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from memtrace._format.layout import COARSE_WITH_DEVICE_PEAKS, LIVE, DevicePeak, Kind
+from memtrace._format.spaces import GPU_SPACES
+from memtrace._model.accounts import Accounts
+from memtrace._model.holders import Holdings, holders_of, holdings_of
+from memtrace._model.levels import Account, widened
+from memtrace._model.lines import Lines
+from memtrace._read.events import Events, Integers, signed
+
+
+class GpuPeak(NamedTuple):
+    """The peak of Gpu on one device. One that is not exact is a lower bound."""
+
+    bytes: int
+    is_exact: bool
+
+
+class DevicePeakCollector:
+    """Adds the changes that a coarse trace notes to what each device held when it turned coarse."""
+
+    def __init__(self, accounts: Accounts, lines: Lines) -> None:
+        self._accounts, self._lines = accounts, lines
+        self._lacks_peaks = False  # as the coarse traces of earlier releases do
+        # By space and device:
+        self._held_at_turn: dict[tuple[int, int], Integers] = {}
+        self._changes: dict[tuple[int, int], dict[int, int]] = defaultdict(dict)  # by stack
+        self._times: dict[tuple[int, int], int] = {}
+        # Of Gpu, by device:
+        self._gpu_at_turn: dict[int, tuple[int, int]] | None = None  # level and peak
+        self._gpu_changes: dict[int, int] = {}
+
+    def add(self, events: Events) -> None:
+        """Takes in a batch. The turn to coarse must end its batch."""
+        if self._gpu_at_turn is not None:
+            self._take_peaks(events[events.kind == Kind.DEVICE_PEAK])
+        elif len(events) and events.kind[-1] == Kind.COARSE:
+            self._lacks_peaks = bool(events.id[-1] != COARSE_WITH_DEVICE_PEAKS)
+            self._gpu_at_turn = {n: (a.now, a.peak) for n, a in self._accounts.gpu().parts.items()}
+            for space in self._accounts.spaces():
+                for device, account in self._accounts.devices(LIVE, space).items():
+                    self._held_at_turn[space, device] = account.held.copy()
+
+    def _take_peaks(self, peaks: Events) -> None:
+        columns = peaks.size, peaks.space, peaks.device, peaks.id, signed(peaks.address), peaks.time
+        for what, space, device, stack, change, time in np.column_stack(columns).tolist():
+            if what == DevicePeak.OF_GPU:
+                self._gpu_changes[device] = change
+            elif what == DevicePeak.OF_SPACE:
+                self._changes[space, device][stack] = change
+                self._times[space, device] = time
+
+    def noted_devices(self) -> set[int]:
+        """Devices with a noted peak. The accounts miss one that was in use only between peaks."""
+        return {device for _, device in self._times}
+
+    def of_space(self, space: int, whole: Holdings) -> dict[int, Holdings]:
+        """The holdings of each device, given those of the whole space."""
+        numbers = {*self._accounts.devices(LIVE, space), *(n for s, n in self._times if s == space)}
+        if len(numbers) == 1:
+            return dict.fromkeys(numbers, whole)
+        devices = {}
+        for device in sorted(numbers):
+            account = self._accounts.of(LIVE, space, device)
+            holdings = replace(holdings_of(self._lines, account), is_exact=not self._lacks_peaks)
+            held = self._held_at_noted_peak(space, device)
+            # The account's peak can be the higher after a kill between the two being written.
+            if (peak := int(held.sum())) > holdings.peak:
+                at_peak, time = holders_of(self._lines, held), self._times[space, device]
+                holdings = replace(holdings, peak=peak, peak_time=time, at_peak=at_peak)
+            devices[device] = holdings
+        return devices
+
+    def _held_at_noted_peak(self, space: int, device: int) -> Integers:
+        changes = self._changes.get((space, device), {})
+        at_turn = self._held_at_turn.get((space, device), np.zeros(1, np.int64))
+        held = widened(at_turn, max(changes, default=0) + 1).copy()
+        held[list(changes)] += np.array(list(changes.values()), np.int64)
+        return held
+
+    def of_gpu(self, devices: set[int], whole: Holdings | None) -> dict[int, GpuPeak]:
+        """The peak of Gpu on each device. `whole` is Gpu over all, if it has several spaces."""
+        if whole and len(devices) == 1:
+            return dict.fromkeys(devices, GpuPeak(whole.peak, True))
+        peaks = {}
+        for device in devices:
+            account = self._accounts.gpu().parts.get(device) or Account()
+            peak = account.peak
+            if self._gpu_at_turn is not None:
+                # The account's own peak may be too high: it adds up the peaks of an interval.
+                level, earlier_peak = self._gpu_at_turn.get(device, (0, 0))
+                of_spaces = (self._accounts.of(LIVE, space, device).peak for space in GPU_SPACES)
+                noted = level + self._gpu_changes.get(device, 0)
+                peak = max(noted, earlier_peak, account.now, *of_spaces)
+            peaks[device] = GpuPeak(peak, len(devices) == 1 or not self._lacks_peaks)
+        return peaks

@@ -1,0 +1,146 @@
+"""Allocations that could not be made."""
+
+from __future__ import annotations
+
+from collections import deque
+from dataclasses import field
+from typing import NamedTuple
+
+import numpy as np
+
+from memtrace._format.layout import LIVE, Gauge, Kind, Look
+from memtrace._format.spaces import CUDA_HOST_PINNED, GPU_SPACES, HOST, SPACES
+from memtrace._model.accounts import Accounts
+from memtrace._model.holders import Holder, holders_of
+from memtrace._model.keepers import KeeperCollector, Kept, Shape, parse_description
+from memtrace._model.lines import Lines
+from memtrace._read.events import Events
+from memtrace._read.frames import Frame
+from memtrace._read.reader import Reader
+from memtrace._struct import Struct
+
+_MOST_LISTED = 10_000
+
+
+class Failure(Struct):
+    """One failed allocation, with the levels of its space on its device."""
+
+    line: Frame
+    space: str
+    device: int
+    time: int
+    bytes: int
+    cause: str  # pool_limit, device or host
+    pool_limit: int  # 0 unless that is what ran out
+    live: int
+    reserved: int
+    short_by: int | None = None  # None where it is not known how much was left
+    shape: Shape | None = None
+    dtype: str | None = None
+    kept: list[Kept] = field(default_factory=list)  # in all spaces that share its memory
+
+
+class Neighbour(NamedTuple):
+    """Another library on the card of a failure."""
+
+    name: str  # of its space, or JAX
+    live: int
+    cache: int
+
+
+class Failures(Struct, frozen=True):
+    """The failures of a process, and more about the last."""
+
+    latest: list[Failure]  # oldest first
+    count: int
+    holders: list[Holder]  # in all spaces that share its memory
+    neighbours: list[Neighbour]
+    last_was_fatal: bool
+    freeable: list[Kept] = field(default_factory=list)  # its keepers that look like mistakes
+
+
+class FailureCollector:
+    """Needs each look, and the last failure of a batch, to be the end of that batch."""
+
+    def __init__(
+        self, reader: Reader, accounts: Accounts, lines: Lines, keepers: KeeperCollector
+    ) -> None:
+        self._reader, self._accounts, self._lines, self._keepers = reader, accounts, lines, keepers
+        self._latest: deque[Failure] = deque(maxlen=_MOST_LISTED)
+        self._count = 0
+        self._held = np.zeros(0, np.int64)  # by stack
+        self._neighbours: list[Neighbour] = []
+        self._gauges: dict[tuple[int, int], int] = {}  # by device and id
+
+    def add(self, events: Events) -> None:
+        fails = events.kind == Kind.FAILURE
+        self._count += int(np.count_nonzero(fails))
+        about = fails | (events.kind == Kind.WANTED) | (events.kind == Kind.GAUGE)
+        for at in np.flatnonzero(about).tolist():
+            if fails[at]:
+                self._latest.append(self._failure(events, at))
+            elif events.kind[at] == Kind.GAUGE:
+                self._take_gauge(int(events.device[at]), int(events.id[at]), int(events.size[at]))
+            elif self._latest:
+                wanted = parse_description(self._reader.wanted_arrays[events.id[at] - 1])
+                self._latest[-1].shape, self._latest[-1].dtype = wanted.shape, wanted.dtype
+        if self._latest and len(events):
+            if fails[-1]:
+                self._note_holders(self._latest[-1], len(events))
+            if fails[-1] or (events.kind[-1], events.id[-1]) == (Kind.LOOK, Look.FAILURE):
+                self._note_keepers(self._latest[-1])
+
+    def _failure(self, events: Events, at: int) -> Failure:
+        space, device = int(events.space[at]), int(events.device[at])
+        size, limit = int(events.size[at]), int(events.address[at])
+        live, reserved = self._accounts.live_and_reserved(at, space, device)
+        cause = "pool_limit" if limit else "host" if space in (HOST, CUDA_HOST_PINNED) else "device"
+        where = (
+            self._lines.stacks[events.id[at]].line,
+            SPACES[space],
+            device,
+            int(events.time[at]),
+        )
+        short_by = reserved + size - limit if 0 < limit < reserved + size else None
+        return Failure(*where, size, cause, limit, live, reserved, short_by)
+
+    def _take_gauge(self, device: int, gauge: int, size: int) -> None:
+        self._gauges[device, gauge] = size
+        if gauge == Gauge.FREE and self._latest:
+            failure = self._latest[-1]
+            if (failure.cause, failure.device) == ("device", device) and failure.bytes > size:
+                failure.short_by = failure.short_by or failure.bytes - size
+
+    def _sharing(self, failure: Failure) -> list[int]:
+        space = SPACES.index(failure.space)
+        return list(GPU_SPACES) if space in GPU_SPACES else [space]
+
+    def _note_holders(self, failure: Failure, position: int) -> None:
+        self._held = np.zeros(len(self._lines.stacks), np.int64)
+        self._neighbours = []
+        for space in self._sharing(failure):
+            account = self._accounts.of(LIVE, space, failure.device)
+            self._held[: len(account.held)] += account.held
+            live, reserved = self._accounts.live_and_reserved(position, space, failure.device)
+            if reserved and SPACES[space] != failure.space:
+                self._neighbours.append(Neighbour(SPACES[space], live, reserved - live))
+        arena = self._gauges.get((failure.device, Gauge.JAX_ARENA), 0)
+        if arena and len(self._sharing(failure)) > 1:
+            in_use = self._gauges.get((failure.device, Gauge.JAX_IN_USE), 0)
+            self._neighbours.append(Neighbour("JAX", in_use, max(arena - in_use, 0)))
+
+    def _note_keepers(self, failure: Failure) -> None:
+        """Until the failure's own look, if it gets one, an earlier look says what it can."""
+        kept = [
+            k for space in self._sharing(failure) for k in self._keepers.now(space, failure.device)
+        ]
+        failure.kept = sorted(kept, key=lambda kept: -kept.bytes)
+
+    def result(self) -> Failures:
+        process = self._reader.recording.process
+        fatal = process.died_of_memory and bool(self._latest)
+        # The program may have caught the last one, and died for lack of memory that is not traced.
+        if fatal and process.died_in and (line := self._latest[-1].line).line:
+            fatal = f"{line.line} {line.function}" in process.died_in
+        holders = holders_of(self._lines, self._held)
+        return Failures(list(self._latest), self._count, holders, self._neighbours, fatal)

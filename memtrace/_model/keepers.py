@@ -1,0 +1,216 @@
+"""What keeps blocks alive, from the recorder's looks at the heap."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from memtrace._format.layout import LIVE, Kind, Look
+from memtrace._model.accounts import Accounts
+from memtrace._model.lines import Lines
+from memtrace._model.sets import is_among
+from memtrace._read.events import Events, Integers, distinct
+from memtrace._read.frames import Frame
+from memtrace._read.process import number_in
+from memtrace._read.reader import Reader
+from memtrace._read.secrets import masked_path
+from memtrace._struct import Struct
+
+Shape = tuple[int, ...]
+
+TIMES = "\N{MULTIPLICATION SIGN}"
+
+_SOON = 10_000  # events
+
+
+def array_of(shape: Shape | None, dtype: str | None) -> str:
+    return " ".join(filter(None, [None if shape is None else str(shape), dtype]))
+
+
+class Keeper(NamedTuple):
+    """A path that keeps a block, and where it starts. The path `?` stands for unseen ones."""
+
+    path: str
+    function: str
+    file: str
+
+
+class Description(Struct, frozen=True):
+    """What a look found out about a block. docs/trace.md has the keys."""
+
+    stack: int
+    cause: str
+    path: str | None
+    function: str  # whose local the path starts from; empty for a global
+    file: str
+    shape: Shape | None
+    dtype: str | None
+    view_bytes: int
+    view_repeats: bool
+    several_cycles: bool
+    has_weak_references: bool
+    also: tuple[Keeper, ...]
+
+    @property
+    def keepers(self) -> tuple[Keeper, ...]:
+        return (Keeper(self.path, self.function, self.file), *self.also) if self.path else ()
+
+
+def parse_description(keys: list[tuple[str, str]]) -> Description:
+    """Keys that are missing or make no sense say nothing."""
+    facts = dict(keys)
+    lengths = facts["shape"].split(",") if facts.get("shape") else []
+    shape = tuple(length for length in map(number_in, lengths) if length is not None)
+    others = [Keeper(*f"{also}\t\t".split("\t")[:3]) for key, also in keys if key == "also"]
+    path = masked_path(facts.get("path", ""))
+    also = [other._replace(path=masked_path(other.path)) for other in others]
+    if path != facts.get("path", "") or also != others:
+        also.append(Keeper("?", "", ""))  # so that no advice rests on a path that has lost a key
+    return Description(
+        stack=number_in(facts.get("stack", "")) or 0,
+        cause=facts.get("cause", "unknown"),
+        path=path or None,
+        function=facts.get("function", ""),
+        file=facts.get("file", ""),
+        shape=shape if "shape" in facts and len(shape) == len(lengths) else None,
+        dtype=facts.get("dtype") or None,
+        view_bytes=number_in(facts.get("view_bytes", "")) or 0,
+        view_repeats="view_repeats" in facts,
+        several_cycles="several_cycles" in facts,
+        has_weak_references="weak_references" in facts,
+        also=tuple(also),
+    )
+
+
+class Kept(Struct, frozen=True):
+    """The blocks of one line that are kept alike. Shape and dtype are None where they differ."""
+
+    line: Frame
+    space: str
+    bytes: int
+    count: int
+    shape: Shape | None
+    dtype: str | None
+    path: str | None
+    cause: str
+    function: str
+    view_bytes: int  # what views cover of all of them
+    view_repeats: bool
+    several_cycles: bool
+
+
+class KeeperCollector:
+    """Follows the blocks of the latest look until they are freed. A look must end its batch."""
+
+    def __init__(self, reader: Reader, accounts: Accounts, lines: Lines) -> None:
+        self._reader, self._accounts, self._lines = reader, accounts, lines
+        self._descriptions = [parse_description([])]  # by id
+        self._stack_of = np.zeros(1, np.int64)  # by description
+        self._under_way: list[Events] = []
+        self._described: dict[int, Events] = defaultdict(lambda: Events.of([]))  # by space
+        self._at_peak: dict[int, Events] = defaultdict(lambda: Events.of([]))
+        self._since_peak: dict[int, Integers] = {}  # addresses moved since, while they are few
+        self.looked_at_exit = False
+
+    def add(self, events: Events) -> None:
+        for space in self._accounts.spaces():
+            positions, change, _, to_peak = self._accounts.of(LIVE, space).moves
+            if to_peak:
+                self._forget(space, events, positions[:to_peak], change[:to_peak])
+                self._at_peak[space] = self._described[space]
+                self._since_peak[space] = np.zeros(0, np.int64)
+            earlier = self._since_peak.pop(space, None)
+            if earlier is not None and len(earlier) + len(positions) - to_peak < _SOON:
+                self._since_peak[space] = np.append(earlier, events.address[positions[to_peak:]])
+            self._forget(space, events, positions[to_peak:], change[to_peak:])
+        if self._reader.descriptions:
+            self._under_way.append(
+                events[(events.kind == Kind.KEPT) | (events.kind == Kind.KEPT_SUM)]
+            )
+            if len(events) and events.kind[-1] == Kind.LOOK:
+                self._take_look(int(events.id[-1]))
+            elif not len(self._under_way[-1]):
+                self._under_way.pop()
+
+    def _forget(self, space: int, events: Events, positions: Integers, change: Integers) -> None:
+        """A sum has no addresses, so it is forgotten as soon as its stack frees anything."""
+        blocks = self._described[space]
+        if len(blocks) and len(freed := positions[change < 0]):
+            gone = np.where(
+                blocks.kind == Kind.KEPT,
+                is_among(blocks.address, events.address[freed]),
+                is_among(self._stack_of[blocks.id], events.id[freed]),
+            )
+            self._described[space] = blocks[~gone] if gone.any() else blocks
+
+    def _take_look(self, reason: int) -> None:
+        new = [parse_description(d) for d in self._reader.descriptions[len(self._stack_of) - 1 :]]
+        self._descriptions += new
+        stacks = [d.stack if d.stack < len(self._lines.stacks) else 0 for d in new]
+        self._stack_of = np.append(self._stack_of, np.array(stacks, np.int64))
+        look, self._under_way = Events.joined(self._under_way), []
+        self.looked_at_exit = reason == Look.EXIT
+        for space in distinct(look.space):
+            self._described[space] = look[look.space == space]
+            if space in self._since_peak:
+                self._add_to_peak(space, self._since_peak[space], reason)
+
+    def _add_to_peak(self, space: int, moved: Integers, reason: int) -> None:
+        """A look that was due at the peak may come a little late. It then fills the gaps."""
+        blocks, known = self._described[space], self._at_peak[space]
+        if not len(moved):
+            self._at_peak[space] = blocks
+        elif reason == Look.PEAK:
+            is_news = ~is_among(blocks.address, np.append(moved, known.address))
+            self._at_peak[space] = Events.joined(
+                [known, blocks[is_news & (blocks.kind == Kind.KEPT)]]
+            )
+
+    def at_peak(self, space: int) -> list[Kept]:
+        held = self._accounts.of(LIVE, space).held_at_peak
+        return self._groups(space, self._at_peak[space], held)
+
+    def now(self, space: int, device: int | None = None) -> list[Kept]:
+        blocks = self._described[space]
+        blocks = blocks if device is None else blocks[blocks.device == device]
+        return self._groups(space, blocks, self._accounts.of(LIVE, space, device).held)
+
+    def _groups(self, space: int, blocks: Events, held: Integers) -> list[Kept]:
+        """Largest first. In a coarse trace, a look may be too old for what a stack holds."""
+        if not len(blocks):
+            return []
+        stack = self._stack_of[blocks.id]
+        unexplained = np.pad(held, (0, len(self._lines.stacks) - len(held)))
+        np.subtract.at(unexplained, stack, blocks.size)
+        blocks = blocks[unexplained[stack] >= 0]
+        numbers, which = np.unique(blocks.id, return_inverse=True)
+        sums = np.zeros((len(numbers), 2), np.int64)
+        counts = np.where(blocks.kind == Kind.KEPT, 1, blocks.address)
+        np.add.at(sums, which, np.stack([blocks.size, counts], axis=1))
+
+        groups: dict[object, Kept] = {}
+        name = self._reader.recording.space_names[space]
+        for number, (size, count) in zip(numbers.tolist(), sums.tolist(), strict=True):
+            d, line = self._descriptions[number], self._lines.stacks[self._stack_of[number]].line
+            facts = (d.shape, d.dtype, d.path, d.cause, d.function, count * d.view_bytes)
+            kept = Kept(line, name, size, max(count, 1), *facts, d.view_repeats, d.several_cycles)
+            is_scalar = d.shape == ()  # an operand, and not one more of the line's arrays
+            key = (line.file, line.line, d.cause, d.path, d.function, is_scalar)
+            groups[key] = _joined(groups[key], kept) if key in groups else kept
+        return sorted(groups.values(), key=lambda kept: -kept.bytes)
+
+
+def _joined(one: Kept, other: Kept) -> Kept:
+    return replace(
+        one,
+        bytes=one.bytes + other.bytes,
+        count=one.count + other.count,
+        shape=one.shape if one.shape == other.shape else None,
+        dtype=one.dtype if one.dtype == other.dtype else None,
+        view_bytes=one.view_bytes + other.view_bytes,
+        view_repeats=one.view_repeats or other.view_repeats,
+        several_cycles=one.several_cycles or other.several_cycles,
+    )

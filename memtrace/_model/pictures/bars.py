@@ -1,0 +1,88 @@
+"""The largest blocks as bars over time, in a row for each line and name."""
+
+from __future__ import annotations
+
+import heapq
+from collections import defaultdict
+
+import numpy as np
+
+from memtrace._model.analysis import Analysis
+from memtrace._model.keepers import Description, parse_description
+from memtrace._model.pictures.lifetimes import Lifetimes, Lives
+from memtrace._model.pictures.panels import Panel
+from memtrace._read.frames import Frame
+from memtrace._struct import Struct
+
+_MOST_LINES, _MOST_ROWS = 24, 12
+_ROOM_FOR_A_BLOCK = 100
+_LEAST_BLOCK, _LEAST_ROW = 5000, 200  # as parts of the peak
+
+
+class Row(Struct):
+    """Blocks that one line made, and that go by one name or by none."""
+
+    number: int  # of the line
+    line: Frame
+    about: Description | None  # of the largest that a look at the heap saw
+    lives: Lives
+    lanes: list[int]  # of each, so that those which live at once lie side by side
+    most: int  # bytes at once
+
+    @property
+    def area(self) -> float:
+        return float(self.lives["size"] @ (self.lives["end"] - self.lives["start"] + 1.0))
+
+
+def rows_of(analysis: Analysis, panel: Panel, largest_lines: list[int], room: int) -> list[Row]:
+    """The rows that hold most at once, in the order in which they begin."""
+    lines, peak = analysis.lines, panel.peak
+    followed, least = largest_lines[:_MOST_LINES], peak // _LEAST_BLOCK
+    lifetimes = Lifetimes(analysis, panel.spaces, followed, least, room // _ROOM_FOR_A_BLOCK)
+    for events in analysis.reader.reread():
+        lifetimes.add(events)
+    lives = lifetimes.result()
+    described = {
+        number: parse_description(analysis.reader.descriptions[number - 1])
+        for number in np.unique(lives["description"]).tolist()
+        if number
+    }
+
+    # A block that no look saw goes with those that one did, if all of its stack and size agree.
+    blocks = lives[["stack", "size", "description"]].tolist()
+    paths: dict[tuple[int, int], set[str | None]] = defaultdict(set)
+    for stack, size, number in blocks:
+        if number:
+            paths[stack, size].add(described[number].path)
+    groups: dict[tuple[int, str | None], list[int]] = defaultdict(list)
+    for at, (stack, size, number) in enumerate(blocks):
+        alike = {described[number].path} if number else paths[stack, size]
+        path = next(iter(alike)) if len(alike) == 1 else None
+        groups[int(lines.line_of[stack]), path].append(at)
+
+    rows = []
+    for (line, _), members in groups.items():
+        own = lives[members]
+        largest = own[np.argmax(own["size"] * (own["description"] > 0))]
+        about = described.get(int(largest["description"]))
+        rows.append(Row(line, lines.frames[line], about, own, *_lanes(own, lifetimes.cell)))
+    rows = [row for row in rows if row.most * _LEAST_ROW >= peak]
+    rows = sorted(rows, key=lambda row: (-row.most, -row.area))[:_MOST_ROWS]
+    return sorted(rows, key=lambda row: int(row.lives["start"][0]))
+
+
+def _lanes(lives: Lives, cell: int) -> tuple[list[int], int]:
+    """A lane for each, and the most bytes at once. A sum has gaps, so others may overlap it."""
+    living: list[tuple[int, int, int]] = []  # end, lane and size
+    free: list[int] = []
+    lanes, held, most = [], 0, 0
+    for start, end, size, count in lives[["start", "end", "size", "count"]].tolist():
+        while living and living[0][0] <= start:
+            _, lane, given_back = heapq.heappop(living)
+            heapq.heappush(free, lane)
+            held -= given_back
+        lanes.append(heapq.heappop(free) if free else len(living))
+        heapq.heappush(living, (end - 2 * cell * (count > 1), lanes[-1], size))
+        held += size
+        most = max(most, held)
+    return lanes, most

@@ -1,0 +1,139 @@
+"""The timelines of one process: a panel for each space that matters."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from memtrace._format.layout import LIVE, RESERVED, Kind
+from memtrace._format.spaces import GPU, GPU_SPACES, SPACES
+from memtrace._model.analysis import Analysis
+from memtrace._model.failures import Failure
+from memtrace._model.holders import Holdings
+from memtrace._model.pictures.steps import Curve, Span, Stepper
+from memtrace._model.result import Result
+from memtrace._read.events import Events
+from memtrace._struct import Struct
+
+_MOST_FAILURES = 20
+_GPU_NAMES = [SPACES[space] for space in GPU_SPACES]
+_DRIVER_DWARFS = 5  # times a panel's own curves
+
+
+class Panel(Struct):
+    """One space over time, or Gpu."""
+
+    name: str
+    spaces: list[int]
+    holdings: Holdings
+    live: Curve
+    reserved: Curve
+    failures: list[Failure]  # the latest
+
+    @property
+    def peak(self) -> int:
+        return self.holdings.peak
+
+    @property
+    def top(self) -> int:
+        return max(self.peak, self.reserved.peak)
+
+    def in_use(self, end: int) -> Span:
+        times = [*self.live.in_use(end), *(failure.time for failure in self.failures)]
+        return min(times), max(times)
+
+
+class Panels(Struct):
+    """Those of one process, and the curves that belong to no space."""
+
+    by_name: dict[str, Panel]
+    driver: Curve  # summed over the devices
+    is_whole_device: bool  # the driver's figure counts other processes too
+    max_rss: Curve
+
+    @property
+    def of_the_card(self) -> Panel | None:
+        """The one to compare the driver's figure with."""
+        on_card = (self.by_name[name] for name in (GPU, *_GPU_NAMES) if name in self.by_name)
+        return max(on_card, key=lambda panel: panel.top, default=None)
+
+    @property
+    def driver_fits(self) -> bool:
+        """Whether it can share that panel's scale without flattening the rest."""
+        panel = self.of_the_card
+        return bool(panel and self.driver.peak <= _DRIVER_DWARFS * panel.top)
+
+    def shows_driver_in(self, name: str) -> bool:
+        return self.driver_fits and self.by_name[name] is self.of_the_card
+
+    def top_of(self, name: str) -> int:
+        """How high that panel's curves reach."""
+        return max(self.by_name[name].top, self.driver.peak * self.shows_driver_in(name))
+
+
+def names_to_show(results: Iterable[Result]) -> list[str]:
+    """The spaces that matter in any of these processes: Gpu first, if it adds several of them."""
+    names: dict[str, None] = {}
+    for result in results:
+        failed = {failure.space for failure in result.failures.latest}
+        own = [n for n, space in result.spaces.items() if n in failed or not space.is_negligible]
+        has_sum = len(set(own) & set(_GPU_NAMES)) > 1 and result.gpu is not None
+        names.update(dict.fromkeys([GPU] * has_sum + own))
+    return sorted(names, key=lambda name: (name != GPU, name not in _GPU_NAMES))
+
+
+def panels_of(analysis: Analysis, result: Result, names: list[str], buckets: int) -> Panels:
+    """Those of these names that the process used."""
+    known = analysis.recording.space_names
+    parts = {
+        name: used
+        for name in names
+        if (used := [n for n in (_GPU_NAMES if name == GPU else [name]) if n in result.spaces])
+    }
+    steppers = {
+        (name, ledger): Stepper(analysis, ledger, [known.index(n) for n in used], buckets)
+        for name, used in parts.items()
+        for ledger in (LIVE, RESERVED)
+    }
+    curves: dict[tuple[str, int], list[Curve]] = {key: [] for key in steppers}
+    readings = [Events.of([])]
+    for events in analysis.reader.reread():
+        for key, stepper in steppers.items():
+            curves[key].append(stepper.add(events).curve)
+        readings.append(events[(events.kind == Kind.DRIVER) | (events.kind == Kind.RSS)])
+    read = Events.joined(readings)
+    rss, devices = read[read.kind == Kind.RSS], [card.device for card in result.cards]
+    driver = read[(read.kind == Kind.DRIVER) & np.isin(read.device, devices)]
+    panels = (
+        Panel(
+            name,
+            [known.index(n) for n in used],
+            result.gpu if name == GPU and result.gpu else result.spaces[used[0]],
+            Curve.joined(curves[name, LIVE]),
+            Curve.joined(curves[name, RESERVED]),
+            [f for f in result.failures.latest if f.space in used][-_MOST_FAILURES:],
+        )
+        for name, used in parts.items()
+    )
+    return Panels(
+        {panel.name: panel for panel in panels},
+        driver=_sum_over_devices(driver),
+        is_whole_device=bool(driver.id.any()),
+        max_rss=Curve.joined([Curve(rss.time, rss.address)]),
+    )
+
+
+def _sum_over_devices(samples: Events) -> Curve:
+    change = np.zeros(len(samples), np.int64)
+    for device in np.unique(samples.device):
+        own = samples.device == device
+        change[own] = np.diff(samples.size[own], prepend=0)
+    return Curve.joined([Curve(samples.time, np.cumsum(change))])
+
+
+def view_of(spans: Iterable[Span]) -> Span:
+    """All of these, with a margin."""
+    starts, ends = zip(*spans, strict=True)
+    margin = (max(ends) - min(starts)) // 40 + 1000
+    return max(min(starts) - margin, 0), max(ends) + margin

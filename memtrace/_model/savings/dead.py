@@ -1,0 +1,127 @@
+"""Blocks that stay alive after their last use."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import product
+
+import numpy as np
+
+from memtrace._model.keepers import Keeper
+from memtrace._model.savings.containers import releasable_part
+from memtrace._model.savings.deletions import Removal, code_for, is_within, removals_for
+from memtrace._model.savings.history import ON_OTHER_DEVICE
+from memtrace._model.savings.releases import Release, Releases
+from memtrace._model.savings.replay import Change
+from memtrace._model.savings.scene import Proposal, Scene
+from memtrace._model.sets import is_among, unique
+from memtrace._read.events import Integers
+from memtrace._struct import Struct
+
+
+class _Part(Struct):
+    """The blocks of one allocating stack and one last use, and a way to release them."""
+
+    release: Release
+    blocks: Integers
+    end: Integers
+
+    def overlaps(self, other: _Part) -> bool:
+        """Whether both release one variable, or parts of it, at the same place."""
+        mine, theirs = self.release, other.release
+        if mine.after is not theirs.after or bool(mine.callers) != bool(theirs.callers):
+            return False
+        pairs = product(mine.variables, theirs.variables)
+        return any(is_within(a.chain, b.chain) or is_within(b.chain, a.chain) for a, b in pairs)
+
+
+def proposals(scene: Scene) -> Iterator[Proposal]:
+    """Parts that delete the same variable at the same place are one change."""
+    changes: list[list[_Part]] = []
+    for part in _parts(scene):
+        same = [parts for parts in changes if any(map(part.overlaps, parts))]
+        changes = [parts for parts in changes if not any(parts is other for other in same)]
+        changes.append([*(other for parts in same for other in parts), part])
+    return (_proposal(scene, parts) for parts in changes)
+
+
+def _parts(scene: Scene) -> Iterator[_Part]:
+    blocks, source = scene.blocks, scene.source
+    # A `del` runs in each pass, and for all that a container holds. None of that may be needed.
+    unsafe_stacks = unique(blocks["stack"][blocks["escaped"]])
+    unsafe = {
+        (releasable_part(source, keeper.path), keeper.function)
+        for about in scene.descriptions.values()
+        if about.stack in unsafe_stacks
+        for keeper in about.keepers
+    }
+    lingers = scene.history.after_use < scene.replay.end
+    which = scene.finished_with & lingers & ~is_among(blocks["stack"], unsafe_stacks)
+    use_stacks = np.where(blocks["use_stack"] < 0, blocks["stack"], blocks["use_stack"])
+    for group in scene.groups(which, blocks["stack"].astype(np.int64) << 32 | use_stacks):
+        made, used = scene.frames(blocks["stack"][group[0]]), scene.frames(use_stacks[group[0]])
+        keepers = _keepers(scene, group)
+        if any((releasable_part(source, k.path), k.function) in unsafe for k in keepers):
+            continue
+        for release in Releases(source, used, made, keepers):
+            within = scene.is_within(release.site.frame, release.first, release.after.last)
+            end = scene.first_outside(within, scene.history.after_use[group])
+            if (end < scene.replay.end[group]).any():
+                yield _Part(release, group, end)
+
+
+def _keepers(scene: Scene, group: Integers) -> set[Keeper]:
+    """What was seen to keep the blocks, after their last use, or else as late as possible."""
+    seen = scene.sightings_from(scene.blocks["stack"][group[0]])
+    own = seen[is_among(seen["block"], group)]
+    late = own[own["point"] >= scene.history.after_use[own["block"]]]
+    if not len(late):
+        newest_first = (own if len(own) else seen)[::-1]
+        late = newest_first[np.unique(newest_first["block"], return_index=True)[1]]
+    described = scene.described(late)
+    described = [about for about in described if about.cause != "temporary"]
+    if any(about.cause != "variable" or about.has_weak_references for about in described):
+        return set()
+    return {keeper for about in described for keeper in about.keepers}
+
+
+def _proposal(scene: Scene, parts: list[_Part]) -> Proposal:
+    blocks = np.concatenate([part.blocks for part in parts])
+    end = np.concatenate([part.end for part in parts])
+    largest = max(parts, key=lambda part: scene.replay.size[part.blocks].sum())
+    release = max(parts, key=lambda part: part.release.site.frame.line).release
+    frame = release.site.frame
+    variables = [variable for part in (largest, *parts) for variable in part.release.variables]
+    removals = removals_for(variables, release)
+
+    line, name = scene.line(scene.blocks["stack"][largest.blocks[0]]), variables[0].text
+    is_used = bool((scene.blocks["use_stack"][blocks] >= 0).any())
+    text = (
+        f"{name} is last used at {frame.place}"
+        if is_used
+        else f"{name} ({frame.place}) is never used"
+    )
+    text += f": {code_for(removals)} {_place(release)}"
+    if (queues := scene.blocks["other_queues"][blocks]).any():
+        text += ", once the stream that uses it has finished"
+        text += " on the other GPU" * bool((queues & ON_OTHER_DEVICE).any())
+    callers = {(v.text, site.frame.place): 0 for p in parts for v, site in p.release.callers}
+    for held_as, place in callers:
+        text += f". The caller holds it too, as {held_as}: at {place}, pass it without keeping it"
+
+    change = Change(blocks, scene.replay.start[blocks], end, place=id(release.after))
+    deletes = [(frame.file, variable.chain[0], release.after.last) for variable in variables]
+    for variable, site in (caller for part in parts for caller in part.release.callers):
+        removals.append(Removal(variable, site.function, site.statement, is_del=True))
+    cause, used_at = ("dead", frame) if is_used else ("unused", None)
+    return Proposal(change, cause, line, used_at, text, deletes=deletes, removals=removals)
+
+
+def _place(release: Release) -> str:
+    after, site = release.after, release.site
+    if after.first < after.last:
+        kind = after.kind if after.kind in ("loop", "if", "with", "try") else "statement"
+        return f"after the {kind} that spans lines {after.first} to {after.last}"
+    if after is not site.statement:
+        return f"after line {after.last}, which still refers to it"
+    return "after that line"

@@ -1,0 +1,83 @@
+"""What there is to know of one memory space."""
+
+from __future__ import annotations
+
+from memtrace._format.layout import LIVE
+from memtrace._format.spaces import CUDA_HOST_PINNED, HOST
+from memtrace._model.accounts import Accounts
+from memtrace._model.device_peaks import DevicePeakCollector
+from memtrace._model.growth import Growth
+from memtrace._model.holders import Holdings, holdings_of
+from memtrace._model.keepers import KeeperCollector, Kept
+from memtrace._model.lines import Lines
+from memtrace._model.pools import Pool, PoolCollector
+from memtrace._model.temporaries import Temporaries
+from memtrace._read.events import Events
+from memtrace._read.frames import Frame
+from memtrace._units import MIB
+
+
+class Space(Holdings, frozen=True):
+    """The live bytes of a space."""
+
+    name: str
+    is_negligible: bool  # under a MiB, and under a thousandth of another space
+    pool: Pool | None  # None for NumPy's memory and for Kokkos files
+    devices: dict[int, Holdings]
+    temporary: dict[Frame, int]  # bytes of the peak, by line
+    growing: dict[Frame, int]  # the bytes that each line grew to, largest first
+    kept_at_peak: list[Kept]
+    kept_at_exit: list[Kept]
+    kept_last: list[Kept]  # what is still live of the latest look, whyever that was taken
+
+
+class SpaceCollector:
+    """Follows the live account of one space for what its sums do not tell."""
+
+    def __init__(self, space: int, accounts: Accounts, lines: Lines) -> None:
+        self._space, self._accounts, self._lines = space, accounts, lines
+        self._growth, self._temporaries = Growth(lines), Temporaries(space, accounts, lines)
+        self._pool = None
+        if not lines.recording.from_kokkos and space != HOST:
+            self._pool = PoolCollector(space, accounts, lines, lines.recording.process)
+
+    def add(self, events: Events) -> None:
+        if self._pool:
+            self._pool.add(events)
+        moves = self._accounts.of(LIVE, self._space).moves
+        if len(self._lines.stacks) > 1:
+            stack = events.id[moves.positions]
+            line = self._lines.line_of[stack]
+            self._temporaries.add(events, line)
+            if len(stack):
+                self._growth.add(stack, line, moves.change)
+
+    def result(self, keepers: KeeperCollector, device_peaks: DevicePeakCollector) -> Space:
+        lines, accounts, space = self._lines, self._accounts, self._space
+        live = accounts.of(LIVE, space)
+        holdings = holdings_of(lines, live)
+        at_peak, at_exit = lines.by_line(live.held_at_peak), lines.by_line(live.held)
+        # A line that was cleaned up may have been at its highest between two of Growth's samples.
+        growing = {
+            line: int(at_exit[line] if at_exit[line] >= most else max(most, at_peak[line]))
+            for line, most in self._growth.lines().items()
+        }
+        temporary = self._temporaries.result(at_peak, lines.by_line(self._growth.allocations))
+        on_host = lines.recording.from_kokkos or space in (HOST, CUDA_HOST_PINNED)
+        largest = max(accounts.of(LIVE, other).peak for other in accounts.spaces())
+        kept_last = keepers.now(space)
+        return Space(
+            **vars(holdings),
+            name=lines.recording.space_names[space],
+            is_negligible=live.peak < min(MIB, largest // 1000),
+            pool=self._pool.result() if self._pool else None,
+            devices={} if on_host else device_peaks.of_space(space, holdings),
+            temporary={lines.frames[n]: size for n, size in temporary.items() if n not in growing},
+            growing={
+                lines.frames[line]: size
+                for line, size in sorted(growing.items(), key=lambda item: -item[1])
+            },
+            kept_at_peak=keepers.at_peak(space),
+            kept_at_exit=kept_last if keepers.looked_at_exit else [],
+            kept_last=kept_last,
+        )
