@@ -61,7 +61,7 @@ for _ in range({rounds}):
 LOOKS_ALONE = """
 import os, runpy
 if os.environ["MEMTRACE"] == "1":
-    from memtrace._record.sources import cupti, uses
+    from memtrace._record.adapters import cupti, uses
     cupti.is_wanted = uses.is_wanted = lambda settings: False
 runpy.run_path({sample!r}, run_name="__main__")
 """

@@ -9,8 +9,8 @@ from memtrace import _native
 from memtrace._errors import MemtraceError, how_to_export, quoted, tell
 from memtrace._exit import fates, finishing, runs
 from memtrace._record import identity, session
+from memtrace._record.adapters.multiprocessing import workers
 from memtrace._record.settings import Settings, is_switched_on
-from memtrace._record.sources.multiprocessing import workers
 from memtrace._units import counted
 
 TYPE_CHECKING = False

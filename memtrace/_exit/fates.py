@@ -12,7 +12,7 @@ from memtrace._read.peek import Peek
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from memtrace._record.sources.multiprocessing import Worker
+    from memtrace._record.adapters.multiprocessing import Worker
 
 _STARTED = time.time()
 

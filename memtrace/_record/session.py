@@ -10,9 +10,9 @@ from memtrace._errors import how_to_export, tell
 from memtrace._format.layout import encode_notes
 from memtrace._format.names import ENDINGS
 from memtrace._format.spaces import SPACES
-from memtrace._record import _core, sources
+from memtrace._record import _core, adapters
+from memtrace._record.adapters.multiprocessing import note_lost_workers
 from memtrace._record.death import notes_on_death
-from memtrace._record.sources.multiprocessing import note_lost_workers
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -53,7 +53,7 @@ class Session:
         if self not in running:
             return
         running.remove(self)
-        sources.finish(self.settings)
+        adapters.finish(self.settings)
         if not self.identity.is_scope:  # a scope does not trace all workers
             note_lost_workers(self.settings.dir)
         death = notes_on_death(error)
@@ -82,7 +82,7 @@ def start(
     settings.make_folder()
     session = Session(settings, identity, at_end)
     running.append(session)
-    sources.start(settings)
+    adapters.start(settings)
     return session
 
 

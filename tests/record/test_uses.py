@@ -243,7 +243,7 @@ def test_the_declared_structs_are_those_of_nvidias_header(lab):
     include = next((f"{f}/include" for f in folders if Path(f, "include/cuda.h").exists()), None)
     if not include:
         pytest.skip("needs cuda.h")
-    uses = TESTS.parent / "memtrace/_record/native/uses"
+    uses = TESTS.parent / "memtrace/_record/native/cuda/uses"
     compile_library(SUPPORT / "layouts.c", lab.folder / "layouts.so", f"-I{include}", f"-I{uses}")
 
 
@@ -300,6 +300,6 @@ def test_a_driver_before_cuda_12_4_gives_one_warning(lab, tmp_path_factory):
 
 def test_the_index_agrees_with_a_search_through_all_blocks(lab):
     native = TESTS.parent / "memtrace"
-    flags = (f"-I{native}/_format/native", f"-I{native}/_record/native/uses")
+    flags = (f"-I{native}/_format/native", f"-I{native}/_record/native/cuda/uses")
     library = compile_library(SUPPORT / "index_model.c", lab.folder / "model.so", *flags)
     lab.python("-c", f"import ctypes; assert ctypes.CDLL('{library}').count_differences() == 0")

@@ -1,7 +1,7 @@
 /* memtrace._record._core: the Python face of the recorder. _core.pyi describes it. */
 #include "module.h"
 
-#include "core/frames.h"
+#include "cpython/frames.h"
 #include "core/lifetime.h"
 #include "core/regions.h"
 #include "core/segments.h"

@@ -4,7 +4,7 @@
 
 #include "coarse.h"
 #include "regions.h"
-#include "codes.h"
+#include "cpython/codes.h"
 
 static void release_memory(TraceState *state)
 {

@@ -2,7 +2,7 @@
  * have other text in its lines. Times are nanoseconds since 1970. */
 #pragma once
 
-#include "frames.h"
+#include "cpython/frames.h"
 
 /* These need the GIL, and take the recorders' lock. */
 

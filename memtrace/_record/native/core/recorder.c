@@ -76,7 +76,7 @@ void record_note(const char *note, size_t length)
     recorders_unlock();
 }
 
-void record_gap(const char *code, const char *spaces, const char *text)
+void record_warning(const char *code, const char *spaces, const char *text)
 {
     char notes[512];
     int length = snprintf(notes, sizeof notes, "warning=%s%s%s%cgap=%s", code, *spaces ? " " : "",

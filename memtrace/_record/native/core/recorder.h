@@ -60,9 +60,9 @@ void recorders_begin_event(void);
 
 /* Adds a note to each trace that does not have it yet. Takes the lock. */
 void record_note(const char *note, size_t length);
-/* Adds a warning to each trace, as note_gap in gaps.py does. `spaces` has the names, parted by
-   blanks, of those whose figures it makes untrustworthy. Takes the lock. */
-void record_gap(const char *code, const char *spaces, const char *text);
+/* Adds a warning to each trace, as record_warning in warnings.py does. `spaces` has the names,
+   parted by blanks, of those whose figures it makes untrustworthy. Takes the lock. */
+void record_warning(const char *code, const char *spaces, const char *text);
 
 /* Needs the GIL, under which alone recorders start and finish. */
 bool recorder_is_running(const Recorder *recorder);

@@ -1,6 +1,6 @@
 #include "stacks.h"
 
-#include "codes.h"
+#include "cpython/codes.h"
 #include "text.h"
 
 /* Recursion can make stacks without number. Past this many, new ones keep their inner end. */

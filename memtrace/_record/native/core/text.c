@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "clock.h"
-#include "codes.h"
+#include "cpython/codes.h"
 #include "loading.h"
 #include "masking.h"
 #include "source_files.h"

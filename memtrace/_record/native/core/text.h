@@ -1,7 +1,7 @@
 /* Builds the text of a frame, without running Python code and without needing the GIL. */
 #pragma once
 
-#include "frames.h"
+#include "cpython/frames.h"
 
 typedef struct {
     char bytes[8192];

@@ -3,7 +3,7 @@
 
 #include "module.h"
 #include "scratch.h"
-#include "sources/cupy.h"
+#include "hooks/cupy.h"
 
 #define MOST_DIMENSIONS 64
 #define MOST_NUMBERS (1 << 20)

@@ -280,9 +280,9 @@ static Loose scan_and_write(Recorder *recorder, unsigned spaces, Scan scan)
     scratch_release();
 
     if (outcome == SCAN_CRASHED)
-        record_gap("heap_scan_failed", "",
-                   "A heap scan met an object that it could not read and was dropped, so some "
-                   "keepers are not named. The program and all sizes are unaffected.");
+        record_warning("heap_scan_failed", "",
+                       "A heap scan met an object that it could not read and was dropped, so some "
+                       "keepers are not named. The program and all sizes are unaffected.");
     errno = error;
     return scan.loose;
 }
@@ -293,9 +293,10 @@ Loose look_and_write(Recorder *recorder, Look reason, Asking asking, const Loose
     Loose loose = scan_and_write(recorder, recorder->spaces, scan);
     if (!scratch_was_refused())
         return loose;
-    record_gap("heap_scan_skipped", "",
-               "The program has too many objects to scan them all in 32 MiB, so some keepers are "
-               "not named. MEMTRACE_EXPLAIN=1 lets the scan take what it needs.");
+    record_warning(
+        "heap_scan_skipped", "",
+        "The program has too many objects to scan them all in 32 MiB, so some keepers are "
+        "not named. MEMTRACE_EXPLAIN=1 lets the scan take what it needs.");
     scan.extent = OWN_OBJECTS;
     return scan_and_write(recorder, recorder->spaces, scan);
 }

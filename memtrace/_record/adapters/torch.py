@@ -1,0 +1,96 @@
+"""Attaches to PyTorch, once it has been imported, without starting CUDA."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from memtrace._format.spaces import TORCH_CUDA
+from memtrace._record import _core
+from memtrace._record.warnings import record_warning, warn
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from memtrace._record.settings import Settings
+
+MODULES: tuple[str, ...] = ("torch",)
+
+_torch: Any = None
+_has_slots = False
+_is_fully_known = True
+
+
+def is_wanted(settings: Settings) -> bool:
+    return TORCH_CUDA in settings.spaces
+
+
+def attach() -> None:
+    global _torch, _has_slots
+    module = sys.modules["torch"]
+    # The tests of a program often put a mock in its place.
+    if (
+        _torch is None
+        and type(getattr(module, "cuda", None)) is type(sys)
+        and "torch._C" in sys.modules
+    ):
+        _torch = module
+        _has_slots = _core.torch_attach()
+        if _obstacle() is None:
+            _core.foreign_leave_out("libc10_cuda")
+        _torch.cuda._lazy_call(_on_cuda_started)
+
+
+def finish() -> None:
+    _core.torch_ask()
+    if _torch is not None and _torch.cuda.is_initialized() and (warning := _warning()):
+        record_warning(*warning)  # again, since this trace may have begun after the warning
+
+
+def _on_cuda_started() -> None:
+    """Only now is the allocator chosen for good. A program that stays on the CPU hears nothing."""
+    global _is_fully_known
+    compiled = _torch._C
+    try:
+        if _obstacle() is None:
+            compiled._cuda_attach_out_of_memory_observer(_core.torch_observe_failure)
+            _core.torch_follow_reserves(
+                compiled._cuda_memoryStats,
+                compiled._cuda_getDeviceCount(),
+                compiled._cuda_emptyCache,
+                getattr(compiled, "_accelerator_emptyCache", None),
+                getattr(compiled, "_cuda_cudaCachingAllocator_enable", None),
+            )
+            _is_fully_known = _core.torch_follow_backward(compiled._ImperativeEngine.run_backward)
+    except Exception:
+        _is_fully_known = False
+    if warning := _warning():
+        warn(*warning)
+
+
+def _warning() -> tuple[str, list[int], str] | None:
+    if obstacle := _obstacle():
+        return (
+            "torch_unsupported",
+            [TORCH_CUDA],
+            f"PyTorch's memory is missing from TorchCuda: {obstacle}.",
+        )
+    if not _is_fully_known:
+        text = "With this PyTorch, reserves may be stale and backward passes may have no line."
+        return "torch_partly_supported", [], text
+    return None
+
+
+def _obstacle() -> str | None:
+    """Why the allocator's reports cannot be had."""
+    if not _has_slots:
+        return f"this build ({_torch.__version__}) is unknown to memtrace"
+    backend = _torch._C._cuda_getAllocatorBackend()
+    if backend == "cudaMallocAsync":
+        return "its cudaMallocAsync back end reports no tensors"
+    if backend != "native":
+        return "a pluggable allocator has replaced its own"
+    if os.environ.get("PYTORCH_NO_CUDA_MEMORY_CACHING", "0") != "0":
+        return "it reports no tensors under PYTORCH_NO_CUDA_MEMORY_CACHING"
+    return None

@@ -1,0 +1,58 @@
+"""Has each device block's uses followed, and closes the trace with what advice on them needs."""
+
+from __future__ import annotations
+
+import gc
+import sys
+import time
+
+from memtrace._format.layout import encode_notes
+from memtrace._record import _core
+from memtrace._record.adapters import cupti
+from memtrace._record.warnings import warn
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from memtrace._record.settings import Settings
+
+MODULES = cupti.MODULES
+
+_STARTED = time.time()
+
+
+def is_wanted(settings: Settings) -> bool:
+    return settings.explain and settings.copies
+
+
+def attach() -> None:
+    if not _core.uses_attach(_closing_notes):
+        _warn("that needs the driver of CUDA 12.4 or later")
+
+
+def finish() -> None:
+    if _core.uses_were_lost():
+        _warn("CUPTI stopped reporting, as it does once another profiler has used it")
+
+
+def _warn(reason: str) -> None:
+    warn(
+        "uses_unavailable",
+        [],
+        f"Arrays that are dead, unused or made early are not looked for: {reason}.",
+    )
+
+
+def _closing_notes(files: list[str], since: int, is_whole_process: bool) -> list[bytes]:
+    has_failed = sys.exception() is not None or (is_whole_process and hasattr(sys, "last_value"))
+    end = "failure" if has_failed else "exit" if is_whole_process else "scope"
+    was_collecting = gc.isenabled()
+    gc.disable()  # parsing would set the collector off, which would free the program's garbage
+    try:
+        from memtrace._record.outlines import outlines_of
+
+        notes: list[tuple[str, object]] = [("uses", f"{since} {end}")]
+        notes += [("outline", text) for text in outlines_of(files, _STARTED)]
+        return [encode_notes([note]) for note in notes]
+    finally:
+        if was_collecting:
+            gc.enable()

@@ -1,0 +1,289 @@
+#include "core/coarse.h"
+
+#include <stdatomic.h>
+
+#include "core/segments.h"
+#include "driver.h"
+#include "module.h"
+#include "nvml.h"
+
+/* A sample takes most of a millisecond. One is due each second, and when reserves grow by 3%. */
+#define SAMPLE_PERIOD SECOND
+#define GROWTH_DIVISOR 32
+/* The search for allocations takes longer, and is repeated when this much is newly unexplained. */
+#define SEARCH_STEP (16 << 20)
+
+/* NVML can be slow, and the program waits for it. So samples live on an allowance: some time to
+ * begin with, and then a share of the time that passes. */
+typedef struct {
+    uint64_t at_first, time_divisor;
+    uint64_t repaid; /* the time at which it will be whole again */
+} Allowance;
+
+static Allowance when_due = {SECOND, 50, 0}, before_releases = {SECOND / 16, 500, 0};
+
+/* What is remembered of a GPU between samples. */
+typedef struct {
+    bool known, searched;
+    char uuid[48];
+    void *handle;
+    _Atomic uint64_t next_time, next_reserved; /* at which a sample is due */
+    _Atomic uint64_t highest_reserved;         /* of all samples */
+    int64_t context;                           /* as measured at the first sample */
+    int64_t rest, unpooled;                    /* as they were at the last search */
+} Device;
+
+typedef struct {
+    Figure figure;
+    uint64_t pages, stacks, context, unpooled, free;
+    bool has_free;
+} Sample;
+
+void (*driver_before_sample)(void);
+
+static Device devices[DEVICE_COUNT];
+static atomic_flag sampling = ATOMIC_FLAG_INIT; /* guards the devices, and NVML */
+static bool is_forked;
+
+static void note_refusal(int number)
+{
+    char text[200];
+    snprintf(text, sizeof text, "NVML gives no figure for GPU %d (%s), so %s", number, nvml_error(),
+             "what nvidia-smi shows is not accounted for.");
+    record_warning("nvml_unavailable", "", text);
+}
+
+static void identify(Device *device, int number)
+{
+    device->known = true;
+    char digits[37];
+    if (!driver_uuid(number, digits))
+        return;
+    sprintf(device->uuid, "MIG-%s", digits);
+    char whole_gpu[sizeof device->uuid];
+    sprintf(whole_gpu, "GPU-%s", digits);
+    if ((device->handle = nvml_find(whole_gpu)) || !(device->handle = nvml_find(device->uuid)))
+        strcpy(device->uuid, whole_gpu);
+    if (!device->handle && nvml_is_installed())
+        note_refusal(number);
+}
+
+/* What the pages that the device's segments touch hold beyond them. Small segments share a page. */
+static uint64_t lost_to_pages(int number)
+{
+    Table edges = {0};
+    uint64_t inner_pages = 0, bytes = 0;
+    recorders_lock();
+    EACH_ENTRY (entry, segments_owned()) {
+        const Fields *segment = &entry->value;
+        if (!is_gpu_space(segment->space) || segment->device != number || !segment->size)
+            continue;
+        uint64_t first = segment->address / DEVICE_PAGE;
+        uint64_t last = (segment->address + segment->size - 1) / DEVICE_PAGE;
+        table_insert(&edges, first + 1);
+        table_insert(&edges, last + 1);
+        inner_pages += last > first ? last - first - 1 : 0;
+        bytes += segment->size;
+    }
+    recorders_unlock();
+    uint64_t touched = (inner_pages + edges.count) * DEVICE_PAGE;
+    table_clear(&edges);
+    return touched > bytes ? touched - bytes : 0;
+}
+
+static uint64_t at_least_zero(int64_t bytes)
+{
+    return bytes > 0 ? (uint64_t)bytes : 0;
+}
+
+/* The context is measured once: it is what the driver holds at the first sample beyond all
+ * allocations, those of unknown code too. Whatever the driver takes later is not added to it. */
+static void read_gauges(Device *device, int number, Sample *sample)
+{
+    int64_t stacks = driver_stack_growth(number);
+    sample->pages = lost_to_pages(number);
+    int64_t pooled = (int64_t)(segments_on_device(number) + sample->pages);
+    int64_t rest = (int64_t)sample->figure.bytes - pooled - stacks;
+    if (!device->searched || llabs(rest - device->rest) >= SEARCH_STEP) {
+        device->rest = rest;
+        device->unpooled = (int64_t)at_least_zero((int64_t)driver_allocated_pages(number) - pooled);
+        if (!device->searched)
+            device->context = rest - device->unpooled;
+        device->searched = true;
+    }
+    sample->unpooled = (uint64_t)device->unpooled;
+    sample->stacks = at_least_zero(stacks);
+    sample->context = at_least_zero(device->context + (stacks < 0 ? stacks : 0));
+}
+
+static bool read_sample(Device *device, int number, Allowance *allowance, Sample *sample)
+{
+    uint64_t start = monotonic_time();
+    if (!device->handle)
+        return false;
+    if (allowance->repaid > start + allowance->time_divisor * allowance->at_first) {
+        if (allowance == &when_due)
+            record_warning(
+                "nvml_slow", "",
+                "NVML was slow, so samples were left out: the driver's figures may be stale.");
+        return false;
+    }
+    bool sampled = nvml_read(device->handle, &sample->figure);
+    if (sampled) {
+        read_gauges(device, number, sample);
+        sample->has_free = sample->has_free && nvml_read_free(device->handle, &sample->free);
+    } else {
+        note_refusal(number);
+    }
+    uint64_t spent = monotonic_time() - start;
+    allowance->repaid = Py_MAX(allowance->repaid, start) + allowance->time_divisor * spent;
+    return sampled;
+}
+
+static bool traces_gpu(const Recorder *recorder)
+{
+    return recorder_traces(recorder, CUDA) || recorder_traces(recorder, TORCH_CUDA) ||
+           recorder_traces(recorder, NUMBA_CUDA);
+}
+
+static bool takes_samples(const Recorder *recorder)
+{
+    return recorder->state.opened && traces_gpu(recorder);
+}
+
+static void emit_gauge(Recorder *recorder, int number, Gauge gauge, uint64_t bytes)
+{
+    recorder_emit(recorder, KIND_GAUGE,
+                  (Fields){.size = bytes, .id = gauge, .device = (uint8_t)number});
+}
+
+static void emit_identity(Recorder *recorder, int number)
+{
+    static TableName described;
+    bool is_new;
+    table_number(recorder_table(recorder, &described), (uint64_t)number + 1, &is_new);
+    if (!is_new || !devices[number].uuid[0])
+        return;
+    char note[80];
+    int length = snprintf(note, sizeof note, "gpu=%d %s", number, devices[number].uuid);
+    recorder_emit_payload(recorder, KIND_NOTE, (Fields){0}, note, (size_t)length + 1);
+}
+
+static void emit_sample(Recorder *recorder, int number, const Sample *sample)
+{
+    emit_gauge(recorder, number, GAUGE_PAGES, sample->pages);
+    emit_gauge(recorder, number, GAUGE_KERNEL_STACKS, sample->stacks);
+    emit_gauge(recorder, number, GAUGE_CONTEXT, sample->context);
+    emit_gauge(recorder, number, GAUGE_UNPOOLED, sample->unpooled);
+    if (sample->has_free)
+        emit_gauge(recorder, number, GAUGE_FREE, sample->free);
+    Figure figure = sample->figure;
+    recorder_emit(recorder, KIND_DRIVER,
+                  (Fields){.size = figure.bytes, .id = figure.whole_device, .device = number});
+}
+
+/* A thread that finds another one sampling goes on without a sample. */
+static void take_sample(int number, Allowance *allowance, bool with_free_bytes)
+{
+    Device *device = &devices[number];
+    if (!recorders)
+        return;
+    if (driver_before_sample)
+        driver_before_sample();
+    if (atomic_flag_test_and_set(&sampling))
+        return;
+    if (!device->known)
+        identify(device, number);
+    Sample sample = {.has_free = with_free_bytes};
+    bool sampled = read_sample(device, number, allowance, &sample);
+
+    recorders_begin_event();
+    EACH_RECORDER (recorder) {
+        if (recorder->state.opened)
+            emit_identity(recorder, number);
+        if (sampled && takes_samples(recorder) && coarse_admits(recorder, KIND_DRIVER))
+            emit_sample(recorder, number, &sample);
+    }
+    uint64_t reserved = segments_on_device(number);
+    device->next_time = event_time + SAMPLE_PERIOD;
+    if (reserved > device->next_reserved)
+        device->next_reserved = reserved + reserved / GROWTH_DIVISOR;
+    if (sampled && reserved > device->highest_reserved)
+        device->highest_reserved = reserved;
+    recorders_unlock();
+    atomic_flag_clear(&sampling);
+}
+
+void driver_sample(int number)
+{
+    take_sample(number, &when_due, true);
+}
+
+RARE static void take_due_sample(int number)
+{
+    take_sample(number, &when_due, false);
+}
+
+void driver_observe(int number)
+{
+    const Device *device = &devices[number];
+    if (event_time >= device->next_time || segments_on_device(number) > device->next_reserved)
+        take_due_sample(number);
+}
+
+void driver_before_release(int number)
+{
+    if (number >= 0 && number < DEVICE_COUNT && devices[number].handle &&
+        segments_on_device(number) > devices[number].highest_reserved)
+        take_sample(number, &before_releases, false);
+}
+
+void driver_set_gauge(int number, Gauge gauge, uint64_t bytes)
+{
+    recorders_begin_event();
+    EACH_RECORDER (recorder) {
+        if (traces_gpu(recorder) && coarse_admits(recorder, KIND_GAUGE)) {
+            recorder->state.used = true;
+            emit_gauge(recorder, number, gauge, bytes);
+        }
+    }
+    recorders_unlock();
+}
+
+/* Scopes can end any number of times, so theirs count against the allowance. A forked child asks
+ * about no GPU that it has not used: the driver's state there may be its parent's. */
+static void sample_all(Recorder *recorder, bool is_whole_process)
+{
+    int count = takes_samples(recorder) && !is_forked ? driver_device_count() : 0;
+    for (int number = 0; number < DEVICE_COUNT; number++)
+        if (devices[number].known || (number < count && driver_has_context(number)))
+            take_sample(number, is_whole_process ? &(Allowance){0} : &when_due, false);
+}
+
+static void sample_soon(Recorder *Py_UNUSED(recorder))
+{
+    for (Device *device = devices; device < devices + DEVICE_COUNT; device++)
+        if (device->known)
+            device->next_time = device->next_reserved = device->highest_reserved = 0;
+}
+
+static void forget(void)
+{
+    memset(devices, 0, sizeof devices);
+    atomic_flag_clear(&sampling);
+    nvml_forget();
+    is_forked = true;
+}
+
+LISTEN(.started = sample_soon, .finishing = sample_all, .forked = forget)
+
+static PyObject *sample_from_python(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    unsigned char number;
+    if (!PyArg_ParseTuple(args, "b", &number))
+        return NULL;
+    driver_sample(number);
+    Py_RETURN_NONE;
+}
+
+PYTHON_FUNCTIONS({"driver_sample", sample_from_python, METH_VARARGS, NULL})

@@ -1,0 +1,265 @@
+#include "calls.h"
+
+#include "access.h"
+#include "driver_structs.h"
+#include "kernels.h"
+#include "sharing.h"
+#include "cuda/libcuda.h"
+#include "transfers.h"
+
+#define WORD 8
+#define EXTRA_BUFFER 1
+#define EXTRA_BUFFER_SIZE 2
+#define ATTRIBUTE_SYNC_MEMOPS 6
+
+static int (*get_version)(int *version);
+static _Atomic bool has_answered;
+
+bool calls_find_driver(void)
+{
+    get_version = driver_function("cuDriverGetVersion");
+    return kernels_find_driver() && sharing_find_driver() && get_version;
+}
+
+bool calls_are_seen(void)
+{
+    int version;
+    has_answered = false;
+    get_version(&version);
+    return has_answered;
+}
+
+static void on_probe(DriverCall Py_UNUSED(call))
+{
+    has_answered = true;
+}
+
+/* False if the driver does not describe the kernel. */
+static bool scan_parameters(uint64_t handle, void *const *parameters, Reading reading)
+{
+    const Kernel *kernel = kernel_known(handle);
+    if (RARELY(!kernel)) {
+        recorders_unlock();
+        Kernel *described = kernel_describe(handle);
+        access_begin(reading); /* again, since another thread may have made a call meanwhile */
+        kernel = kernel_remember(handle, described);
+    }
+    if (!kernel)
+        return false;
+    Access access = reading.access;
+    if (kernel->follows_tables && access == USES)
+        access = USES_TABLES;
+    for (uint32_t index = 0; index < kernel->count; index++) {
+        size_t size = kernel->sizes[index];
+        access_scan(parameters[index], size,
+                    kernel->stores_numbers && size == WORD ? KEEPS_ADDRESS : access);
+    }
+    return true;
+}
+
+/* `extra` is pairs of a key and a value, which give all parameters as one buffer. False if it lacks
+ * the buffer's size. */
+static bool scan_extra(void *const *extra, Access access)
+{
+    const void *buffer = NULL;
+    const size_t *size = NULL;
+    for (; extra[0]; extra += 2)
+        if ((uintptr_t)extra[0] == EXTRA_BUFFER)
+            buffer = extra[1];
+        else if ((uintptr_t)extra[0] == EXTRA_BUFFER_SIZE)
+            size = extra[1];
+    if (size)
+        access_scan(buffer, *size, access);
+    return size || !buffer;
+}
+
+static void launch(DriverCall call, uint64_t handle, uint64_t stream, uint64_t parameters,
+                   uint64_t extra)
+{
+    if (!followers || !handle)
+        return;
+    Reading reading = access_describe(call, stream);
+    access_begin(reading);
+    bool is_read = (!parameters || scan_parameters(handle, (void **)parameters, reading)) &&
+                   (!extra || scan_extra((void **)extra, reading.access));
+    recorders_unlock();
+    if (RARELY(!is_read))
+        access_unreadable(call);
+}
+
+/* Seven 32-bit arguments and their padding follow the kernel, so the stream is the sixth word. */
+PER_EVENT static void on_launch(DriverCall call)
+{
+    const uint64_t *words = call.arguments;
+    launch(call, words[0], words[5], words[6], call_argument(call, call.hook->detail));
+}
+
+/* The stream is the fifth word of the CUlaunchConfig. */
+PER_EVENT static void on_configured_launch(DriverCall call)
+{
+    const uint64_t *words = call.arguments, *configuration = (const uint64_t *)words[0];
+    if (configuration)
+        launch(call, words[1], configuration[4], words[2], words[3]);
+}
+
+static void scan_on_stream(DriverCall call, const void *bytes, size_t length)
+{
+    Reading reading = access_describe_hooked(call);
+    access_begin(reading);
+    access_scan(bytes, length, reading.access);
+    recorders_unlock();
+}
+
+/* The addresses are among the first `size` words of the arguments. */
+static void on_addresses(DriverCall call)
+{
+    scan_on_stream(call, call.arguments, (size_t)call.hook->size * WORD);
+}
+
+/* The arguments are the stream, a 32-bit count and an array. */
+static void on_memory_operations(DriverCall call)
+{
+    size_t count = (uint32_t)call.arguments[1];
+    scan_on_stream(call, (void *)call.arguments[2], count * MEMORY_OPERATION_BYTES);
+}
+
+/* The arguments begin with an array and a count. */
+static void on_decompressions(DriverCall call)
+{
+    scan_on_stream(call, (void *)call.arguments[0], call.arguments[1] * DECOMPRESSION_BYTES);
+}
+
+/* The first argument is the map, and the address that it describes is at `source`. */
+static void on_tensor_map(DriverCall call)
+{
+    access_begin(access_describe(call, 0));
+    EACH_FOLLOWER(follower)
+    follower_describe(follower, call_argument(call, call.hook->source), (void *)call.arguments[0],
+                      TENSOR_MAP_BYTES);
+    recorders_unlock();
+}
+
+static void on_texture(DriverCall call)
+{
+    recorders_begin_event();
+    access_scan((void *)call.arguments[1], RESOURCE_BYTES, KEEPS_ADDRESS);
+    recorders_unlock();
+}
+
+/* MPI sets this attribute before it lets a network card at the memory. */
+static void on_attribute(DriverCall call)
+{
+    if ((uint32_t)call.arguments[1] == ATTRIBUTE_SYNC_MEMOPS)
+        on_address_shared(call);
+}
+
+static void on_unload(DriverCall Py_UNUSED(call))
+{
+    recorders_lock();
+    kernels_forget();
+    recorders_unlock();
+}
+
+#define ADDRESSES(name, words, position)                                                           \
+    {name, .before = on_addresses, .size = words, .stream = position}
+#define COPY(name, hook, position) {name, .after_success = hook, .stream = position}
+#define SHARES(name, hook, position) {name, .after_success = hook, .source = position}
+#define UNREADABLE(name) {name, .after_success = access_unreadable}
+#define UNLOAD(name) {name, .after_success = on_unload}
+
+const DriverHook CALL_HOOKS[] = {
+    {"cuLaunchKernel", .before = on_launch, .detail = 8},
+    {"cuLaunchCooperativeKernel", .before = on_launch},
+    {"cuLaunchKernelEx", .before = on_configured_launch},
+    UNREADABLE("cuLaunch"),
+    UNREADABLE("cuLaunchGrid*"),
+    UNREADABLE("cuLaunchCooperativeKernel*"),
+
+    ADDRESSES("cuMemsetD8Async", 1, 4),
+    ADDRESSES("cuMemsetD16Async", 1, 4),
+    ADDRESSES("cuMemsetD32Async", 1, 4),
+    ADDRESSES("cuMemsetD2D8Async", 1, 6),
+    ADDRESSES("cuMemsetD2D16Async", 1, 6),
+    ADDRESSES("cuMemsetD2D32Async", 1, 6),
+    ADDRESSES("cuMemset*", 1, 0),
+
+    COPY("cuMemcpyHtoD_v2", on_upload, 0),
+    COPY("cuMemcpyHtoDAsync_v2", on_upload, 4),
+    COPY("cuMemcpy", on_copy, 0),
+    COPY("cuMemcpyAsync", on_copy, 4),
+    COPY("cuMemcpyWithAttributesAsync", on_copy, 5),
+    ADDRESSES("cuMemcpyDtoHAsync_v2", 2, 4),
+    ADDRESSES("cuMemcpyDtoDAsync_v2", 2, 4),
+    ADDRESSES("cuMemcpyPeerAsync", 3, 6),
+    ADDRESSES("cuMemcpyPeer", 3, 0),
+    ADDRESSES("cuMemcpyDto*", 3, 0),
+    ADDRESSES("cuMemcpyAto*", 1, 0),
+    {"cuMemcpyHtoA*", .before = NULL}, /* no block is at either end */
+    COPY("cuMemcpy2DAsync_v2", on_2d_copy, 2),
+    COPY("cuMemcpy2D_v2", on_2d_copy, 0),
+    COPY("cuMemcpy2DUnaligned_v2", on_2d_copy, 0),
+    COPY("cuMemcpy3DAsync_v2", on_3d_copy, 2),
+    COPY("cuMemcpy3DPeerAsync", on_3d_copy, 2),
+    COPY("cuMemcpy3D_v2", on_3d_copy, 0),
+    COPY("cuMemcpy3DPeer", on_3d_copy, 0),
+    COPY("cuMemcpy3DWithAttributesAsync", on_copy_operation, 3),
+    COPY("cuMemcpyBatchAsync", on_copy_batch, 9),
+    COPY("cuMemcpyBatchAsync_v2", on_copy_batch, 8),
+    COPY("cuMemcpy3DBatchAsync", on_3d_copy_batch, 5),
+    COPY("cuMemcpy3DBatchAsync_v2", on_3d_copy_batch, 4),
+    UNREADABLE("cuMemcpy*"),
+    COPY("cuMemBatchDecompressAsync", on_decompressions, 5),
+
+    ADDRESSES("cuStreamWaitValue*", 2, 1),
+    ADDRESSES("cuStreamWriteValue*", 2, 1),
+    {"cuStreamBatchMemOp*", .after_success = on_memory_operations, .stream = 1},
+
+    /* Nodes that are added to a graph one by one, and not captured. */
+    UNREADABLE("cuGraphAddKernelNode*"),
+    UNREADABLE("cuGraphAddMemcpyNode"),
+    UNREADABLE("cuGraphAddMemsetNode"),
+    UNREADABLE("cuGraphAddBatchMemOpNode"),
+    UNREADABLE("cuGraphAddNode*"),
+    UNREADABLE("cuGraphKernelNodeSetParams*"),
+    UNREADABLE("cuGraphMemcpyNodeSetParams"),
+    UNREADABLE("cuGraphMemsetNodeSetParams"),
+    UNREADABLE("cuGraphBatchMemOpNodeSetParams"),
+    UNREADABLE("cuGraphNodeSetParams*"),
+    UNREADABLE("cuGraphExecKernelNodeSetParams*"),
+    UNREADABLE("cuGraphExecMem*"),
+    UNREADABLE("cuGraphExecBatchMemOpNodeSetParams"),
+    UNREADABLE("cuGraphExecNodeSetParams*"),
+
+    {"cuTexObjectCreate", .after_success = on_texture},
+    {"cuTensorMapEncode*", .after_success = on_tensor_map, .source = 3},
+    {"cuTensorMapReplaceAddress", .after_success = on_tensor_map, .source = 2},
+
+    SHARES("cuTexRefSetAddress_v2", on_address_shared, 3),
+    SHARES("cuTexRefSetAddress2D_v*", on_address_shared, 3),
+    SHARES("cuIpcGetMemHandle", on_address_shared, 2),
+    SHARES("cuMemGetHandleForAddressRange", on_address_shared, 2),
+    SHARES("cuMemPoolExportPointer", on_address_shared, 2),
+    SHARES("cuPointerSetAttribute", on_attribute, 3),
+    SHARES("cuMulticastBindAddr", on_range_shared, 3),
+    SHARES("cuMulticastBindAddr_v2", on_range_shared, 4),
+    SHARES("cuLogicalEndpointBindAddr", on_range_shared, 3),
+    SHARES("cuMemExportToShareableHandle", on_handle_shared, 2),
+    SHARES("cuMulticastBindMem", on_handle_shared, 3),
+    SHARES("cuMulticastBindMem_v2", on_handle_shared, 4),
+    SHARES("cuLogicalEndpointBindMem", on_handle_shared, 3),
+    UNREADABLE("cuMulticastBind*"),
+    UNREADABLE("cuLogicalEndpointBind*"),
+    {"cuMemCreate", .after_success = on_handle_created},
+    {"cuMulticastCreate", .after_success = on_handle_imported},
+    {"cuMemImportFromShareableHandle", .after_success = on_handle_imported},
+    {"cuMemMap", .after_success = on_handle_mapped},
+    {"cuMemUnmap", .before = on_handle_unmapped},
+
+    UNLOAD("cuModuleUnload"),
+    UNLOAD("cuLibraryUnload"),
+    UNLOAD("cuCtxDestroy*"),
+    UNLOAD("cuDevicePrimaryCtxRelease*"),
+    UNLOAD("cuDevicePrimaryCtxReset*"),
+    {"cuDriverGetVersion", .before = on_probe},
+    {0},
+};

@@ -1,0 +1,151 @@
+/* Joins the following of uses to CUPTI, to the life of each recorder, and to Python. */
+#include "module.h"
+
+#include "calls.h"
+#include "core/source_files.h"
+#include "follower.h"
+#include "sharing.h"
+#include "cuda/libcuda.h"
+
+static _Atomic bool can_follow;
+static bool is_driver_too_old, were_lost;
+static PyObject *closing_notes; /* see uses_attach in _core.pyi */
+static Listener listener;
+
+/* Has an entry once the recorder is finishing, so that it gets no new follower. */
+static Table *finishing_mark(Recorder *recorder)
+{
+    static TableName name;
+    return recorder_table(recorder, &name);
+}
+
+static int on_cupti_attached(void)
+{
+    can_follow = calls_find_driver();
+    is_driver_too_old = !can_follow && driver_function("cuDriverGetVersion");
+    return 0;
+}
+
+static void on_cupti_detached(void)
+{
+    can_follow = false;
+    sharing_forget_handles();
+}
+
+static void on_recorded(Recorder *recorder, uint64_t Py_UNUSED(key), const Fields *block)
+{
+    if (!is_gpu_space(block->space) || !recorder->explain || !can_follow)
+        return;
+    Follower *follower = follower_of(recorder);
+    if (!follower && !finishing_mark(recorder)->count)
+        follower = follower_start(recorder);
+    if (follower)
+        follower_add_block(follower, block);
+}
+
+static void on_freeing(Recorder *recorder, uint64_t Py_UNUSED(key), const Fields *block)
+{
+    Follower *follower = is_gpu_space(block->space) ? follower_of(recorder) : NULL;
+    if (follower)
+        follower_remove_block(follower, block);
+}
+
+static void on_failed(Space Py_UNUSED(space), int Py_UNUSED(device), uint64_t Py_UNUSED(size))
+{
+    recorders_begin_event();
+    EACH_FOLLOWER(follower)
+    follower_flush(follower);
+    recorders_unlock();
+}
+
+static void on_forked(void)
+{
+    while (followers)
+        follower_end(followers);
+}
+
+/* What fails here costs only the advice that needs the notes. */
+static void write_closing_notes(Recorder *recorder, Files *files, uint64_t since, bool is_whole)
+{
+    PyObject *notes = PyObject_CallFunction(closing_notes, "NKO", files_list(files), since,
+                                            is_whole ? Py_True : Py_False);
+    recorders_begin_event();
+    for (Py_ssize_t index = 0; notes && index < PyList_GET_SIZE(notes); index++) {
+        PyObject *note = PyList_GET_ITEM(notes, index);
+        recorder_emit_payload(recorder, KIND_NOTE, (Fields){0}, PyBytes_AS_STRING(note),
+                              (size_t)PyBytes_GET_SIZE(note));
+    }
+    recorders_unlock();
+    Py_XDECREF(notes);
+    PyErr_Clear();
+}
+
+static void on_finishing(Recorder *recorder, bool is_whole_process)
+{
+    Follower ended = {0};
+    bool is_needed = false;
+    recorders_begin_event();
+    table_insert(finishing_mark(recorder), 1);
+    Follower *follower = follower_of(recorder);
+    if (follower) {
+        follower_flush(follower);
+        ended = *follower;
+        follower->files = (Files){0};
+        follower_end(follower);
+    }
+    EACH_RECORDER (other)
+        is_needed |= other->explain && other != recorder;
+    recorders_unlock();
+
+    if (!is_needed)
+        listener_remove(&listener);
+    if (follower && !were_lost)
+        write_closing_notes(recorder, &ended.files, ended.since, is_whole_process);
+    files_clear(&ended.files);
+}
+
+static Listener listener = {.recorded = on_recorded,
+                            .freeing = on_freeing,
+                            .failed = on_failed,
+                            .finishing = on_finishing,
+                            .forked = on_forked};
+
+static PyObject *uses_attach(PyObject *Py_UNUSED(module), PyObject *function)
+{
+    static const CuptiListener calls = {
+        .hooks = CALL_HOOKS, .start = on_cupti_attached, .stop = on_cupti_detached};
+    Py_XSETREF(closing_notes, Py_NewRef(function));
+    listener_add(&listener);
+    cupti_listen(&calls);
+    return PyBool_FromLong(!is_driver_too_old);
+}
+
+static PyObject *uses_were_lost(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
+{
+    were_lost = followers && !calls_are_seen();
+    return PyBool_FromLong(were_lost);
+}
+
+static PyObject *uses_read_source(PyObject *Py_UNUSED(module), PyObject *name)
+{
+    struct stat status;
+    const char *path = PyBytes_AsString(name);
+    if (!path || stat(path, &status) != 0)
+        return path ? PyErr_SetFromErrno(PyExc_OSError) : NULL;
+    PyObject *bytes = PyBytes_FromStringAndSize(NULL, status.st_size);
+    if (!bytes)
+        return NULL;
+    recorders_lock();
+    int file = source_open(path, &status);
+    bool is_whole = pread(file, PyBytes_AS_STRING(bytes), status.st_size, 0) == status.st_size;
+    if (file >= 0)
+        source_close(file, &status);
+    recorders_unlock();
+    if (!is_whole)
+        Py_SETREF(bytes, PyBytes_FromString(""));
+    return bytes;
+}
+
+PYTHON_FUNCTIONS({"uses_attach", uses_attach, METH_O, NULL},
+                 {"uses_read_source", uses_read_source, METH_O, NULL},
+                 {"uses_were_lost", uses_were_lost, METH_NOARGS, NULL})

@@ -1,0 +1,230 @@
+#include "core/ledgers.h"
+
+#include <dlfcn.h>
+#include <execinfo.h>
+
+#include "cuda/cupti.h"
+#include "cupy.h"
+#include "cuda/driver.h"
+#include "foreign.h"
+#include "cuda/migrations.h"
+#include "module.h"
+
+#define MOST_LEFT_OUT 8
+#define MOST_FRAMES 32
+#define LOCATION_DEVICE 1
+
+/* The start of CUmemAllocationProp. */
+typedef struct {
+    int type, handle_types, location_type, location_id;
+} Properties;
+
+static char left_out[MOST_LEFT_OUT][64];
+static _Atomic int left_out_count;
+static _Thread_local int thread_pauses;
+
+void foreign_leave_out(const char *name)
+{
+    for (int index = 0; index < left_out_count; index++)
+        if (!strcmp(left_out[index], name))
+            return;
+    if (left_out_count < MOST_LEFT_OUT) {
+        snprintf(left_out[left_out_count], sizeof *left_out, "%s", name);
+        left_out_count++;
+    }
+}
+
+void foreign_pause(void)
+{
+    thread_pauses++;
+}
+
+void foreign_resume(void)
+{
+    thread_pauses--;
+}
+
+/* The path of the shared object that called CUDA, or "". */
+static const char *caller_of_cuda(void)
+{
+    void *frames[MOST_FRAMES];
+    int count = backtrace(frames, MOST_FRAMES);
+    bool inside_cuda = false;
+    Dl_info object;
+    for (int index = 0; index < count && dladdr(frames[index], &object); index++) {
+        if (strstr(object.dli_fname, "libcuda") || strstr(object.dli_fname, "libcupti"))
+            inside_cuda = true;
+        else if (inside_cuda)
+            return object.dli_fname;
+    }
+    return "";
+}
+
+static bool is_counted_elsewhere(Space space)
+{
+    if (thread_pauses || cupy_is_allocating())
+        return true;
+    const char *caller = space == CUDA && left_out_count ? caller_of_cuda() : "";
+    for (int index = 0; index < left_out_count; index++)
+        if (strstr(caller, left_out[index]))
+            return true;
+    return false;
+}
+
+/* The first argument is where the driver has put the address, or the handle. */
+static uint64_t result_of(DriverCall call)
+{
+    return *(const uint64_t *)call_argument(call, 1);
+}
+
+static bool record(Fields block)
+{
+    if (!block.address || is_counted_elsewhere(block.space))
+        return false;
+    record_allocation(FOREIGN, block.address, &block);
+    if (block.space == CUDA_UVM)
+        migrations_follow_foreign(block);
+    return true;
+}
+
+static void on_allocated(DriverCall call)
+{
+    Space space = (Space)call.hook->detail;
+    int device = space == CUDA_HOST_PINNED ? 0 : driver_current_device();
+    uint64_t size = call_argument(call, call.hook->size);
+    if (call.hook->source) /* pitched: the size above is a count of rows */
+        size *= *(const size_t *)call_argument(call, call.hook->source);
+    if (record((Fields){result_of(call), size, 0, space, (uint8_t)device}) && space == CUDA)
+        driver_observe(device);
+}
+
+static void on_free(DriverCall call)
+{
+    if (call_argument(call, 1))
+        record_free(FOREIGN, call_argument(call, 1));
+}
+
+/* Memory from cuMemCreate lives until each reference to its handle is released and each mapping of
+ * it is undone. The recorders' lock guards these tables. */
+static Table handles;  /* the id counts references and mappings together */
+static Table mappings; /* by address: the size, and the handle as the address */
+
+static bool hold(uint64_t handle)
+{
+    Fields *known = table_find(&handles, handle);
+    return known && ++known->id;
+}
+
+static void let_go(uint64_t handle)
+{
+    Fields unused;
+    recorders_lock();
+    Fields *known = table_find(&handles, handle);
+    bool is_freed = known && !--known->id && table_remove(&handles, handle, &unused);
+    recorders_unlock();
+    if (is_freed)
+        record_free(FOREIGN, handle);
+}
+
+/* No sample is taken here: until it is mapped, the memory would pass for a part of the context. */
+static void on_created(DriverCall call)
+{
+    const Properties *properties = (const Properties *)call_argument(call, 3);
+    bool on_device = properties->location_type == LOCATION_DEVICE;
+    Fields block = {result_of(call), call_argument(call, 2), 0, on_device ? CUDA : CUDA_HOST_PINNED,
+                    on_device ? (uint8_t)properties->location_id : 0};
+    if (!record(block))
+        return;
+    recorders_lock();
+    Fields *known = table_insert(&handles, block.address);
+    if (known)
+        known->id = 1;
+    recorders_unlock();
+}
+
+static void on_retained(DriverCall call)
+{
+    recorders_lock();
+    hold(result_of(call));
+    recorders_unlock();
+}
+
+static void on_release(DriverCall call)
+{
+    let_go(call_argument(call, 1));
+}
+
+static void on_mapped(DriverCall call)
+{
+    uint64_t handle = call_argument(call, 4);
+    recorders_lock();
+    Fields *mapping = table_insert(&mappings, call_argument(call, 1));
+    if (mapping)
+        *mapping = (Fields){hold(handle) ? handle : 0, .size = call_argument(call, 2)};
+    recorders_unlock();
+}
+
+/* One call may undo several neighbouring mappings. */
+static void on_unmap(DriverCall call)
+{
+    uint64_t address = call_argument(call, 1), end = address + call_argument(call, 2);
+    for (Fields mapping; address < end; address += mapping.size) {
+        recorders_lock();
+        bool found = table_remove(&mappings, address, &mapping);
+        recorders_unlock();
+        if (!found)
+            return;
+        let_go(mapping.address);
+    }
+}
+
+static void forget_handles(void)
+{
+    recorders_lock();
+    table_clear(&handles);
+    table_clear(&mappings);
+    recorders_unlock();
+}
+
+#define ALLOCATION(name, space, ...)                                                               \
+    {name, .after_success = on_allocated, .detail = space, __VA_ARGS__}
+
+/* Frees are recorded first: once the memory is back, another thread may be given it. */
+static const DriverHook HOOKS[] = {
+    ALLOCATION("cuMemAlloc_v2", CUDA, .size = 2),
+    ALLOCATION("cuMemAllocPitch_v2", CUDA, .size = 4, .source = 2),
+    ALLOCATION("cuMemAllocAsync", CUDA, .size = 2),
+    ALLOCATION("cuMemAllocFromPoolAsync", CUDA, .size = 2),
+    ALLOCATION("cuMemAllocManaged", CUDA_UVM, .size = 2),
+    ALLOCATION("cuMemHostAlloc", CUDA_HOST_PINNED, .size = 2),
+    ALLOCATION("cuMemAllocHost_v2", CUDA_HOST_PINNED, .size = 2),
+    {"cuMemFree_v2", .before = on_free},
+    {"cuMemFreeAsync", .before = on_free},
+    {"cuMemFreeHost", .before = on_free},
+    {"cuMemCreate", .after_success = on_created},
+    {"cuMemRetainAllocationHandle", .after_success = on_retained},
+    {"cuMemRelease", .before = on_release},
+    {"cuMemMap", .after_success = on_mapped},
+    {"cuMemUnmap", .before = on_unmap},
+    {0},
+};
+
+static void listen_if_wanted(Recorder *recorder)
+{
+    static const CuptiListener listener = {HOOKS, .stop = forget_handles};
+    if (recorder->copies)
+        cupti_listen(&listener);
+}
+
+LISTEN(.started = listen_if_wanted)
+
+static PyObject *leave_out_from_python(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    const char *name;
+    if (!PyArg_ParseTuple(args, "s", &name))
+        return NULL;
+    foreign_leave_out(name);
+    Py_RETURN_NONE;
+}
+
+PYTHON_FUNCTIONS({"foreign_leave_out", leave_out_from_python, METH_VARARGS, NULL})
