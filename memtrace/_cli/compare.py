@@ -7,9 +7,9 @@ import math
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from typing import TYPE_CHECKING
 
-from memtrace._cli.progress_bar import progress_bar
 from memtrace._cli.shared import add_blame, blame_of, print_sections
 from memtrace._errors import MemtraceError, tell
+from memtrace._progress import progress_bar
 from memtrace._units import format_size, parse_size
 from memtrace._writing import printable
 

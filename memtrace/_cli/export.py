@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 
-from memtrace._cli.progress_bar import progress_bar
 from memtrace._cli.shared import add_paths
 from memtrace._errors import tell
-from memtrace._export.formats import FORMATS
+from memtrace._export import FORMATS
+from memtrace._progress import progress_bar
 
 
 def add_arguments(parser: ArgumentParser) -> None:

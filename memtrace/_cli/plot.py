@@ -5,9 +5,9 @@ from __future__ import annotations
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from memtrace._cli.progress_bar import progress_bar
 from memtrace._cli.shared import add_paths, latest_runs
 from memtrace._errors import tell
+from memtrace._progress import progress_bar
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import json
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 
-from memtrace._cli.progress_bar import progress_bar
 from memtrace._cli.shared import add_blame, add_paths, blame_of, print_sections
 from memtrace._errors import tell
+from memtrace._progress import progress_bar
 
 
 def add_arguments(parser: ArgumentParser) -> None:

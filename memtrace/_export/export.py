@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from memtrace._errors import MemtraceError, tell
-from memtrace._export.formats import FORMATS
+from memtrace._export import FORMATS
 from memtrace._format.names import EVENTS_SUFFIX, USAGE_SUFFIX
 from memtrace._jobs.files import find_processes, open_all
 from memtrace._read.reader import Recording

@@ -65,7 +65,7 @@ def unchecked(limits: Limits, process: Process, lost: str) -> Iterator[Section]:
     """`lost` says why the trace is not whole, if it is not."""
     for name in limits:
         spaces = GPU_NAMES if name == GPU else [name]
-        gaps = [gap.text for gap in process.gaps if any(map(gap.affects, spaces))]
+        gaps = [gap.text for gap in process.warnings if any(map(gap.affects, spaces))]
         if reasons := [lost] if lost else gaps:
             yield Section(f"the limit of {name} cannot be checked", [*dict.fromkeys(reasons)])
 

@@ -11,8 +11,8 @@ from pathlib import Path
 from memtrace._errors import MemtraceError
 from memtrace._format.layout import MAGIC
 from memtrace._format.names import TRACE_SUFFIX
+from memtrace._progress import watched
 from memtrace._read.names import SUFFIXES, shared_name, stem_of, suffix_of
-from memtrace._read.progress import watched
 from memtrace._read.reader import Reader
 from memtrace._read.trace_file import TraceFile
 from memtrace._read.warnings import not_read

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import fields
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from memtrace._format.layout import ADDRESS_BITS, LEDGER_KINDS
-from memtrace._struct import Struct
 
 Integers = NDArray[np.int64]
 Bytes = NDArray[np.uint8]
@@ -22,7 +21,8 @@ _SIGNS = np.ones(256, np.int8)  # by kind
 _SIGNS[[giving_back for _, giving_back in LEDGER_KINDS]] = -1
 
 
-class Events(Struct):
+@dataclass(eq=False)
+class Events:
     """docs/trace.md says what the fields mean for each kind.
 
     A failure has the bytes that were wanted as its size, and the pool's limit as its address. The

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import os
 import re
-from dataclasses import field
-
-from memtrace._struct import Struct
+from dataclasses import dataclass, field
 
 _NUMBER = re.compile(rb"-?\d{1,10}")
 _INSTALLED = ("/site-packages/", "/dist-packages/")
 
 
-class Frame(Struct, frozen=True):
+@dataclass(frozen=True)
+class Frame:
     """A line of code. Frames of one line are equal, whichever of its expressions was running."""
 
     file: str

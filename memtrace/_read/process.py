@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import field
+from dataclasses import dataclass, field
 
 from memtrace._format.layout import decode_notes
 from memtrace._read.warnings import TraceWarning, from_released_sentence
-from memtrace._struct import Struct
 
 _NUMBERS = {"leader": "first_pid", "block": "scope"} | {
     key: key for key in ("pid", "parent", "start", "rank", "size")
@@ -18,7 +17,8 @@ def number_in(text: str) -> int | None:
     return int(text) if text.isdecimal() and len(text) < 20 and int(text) < 1 << 63 else None
 
 
-class Process(Struct):
+@dataclass
+class Process:
     """What the notes of a trace say."""
 
     host: str = ""
@@ -37,7 +37,7 @@ class Process(Struct):
     system_folders: list[str] = field(default_factory=list)  # of code that is not the user's
     aliases: dict[str, str] = field(default_factory=dict)  # names for files, such as a cell's
     spaces: list[str] | None = None  # those that were traced; releases before 0.3 do not say
-    gaps: list[TraceWarning] = field(default_factory=list)
+    warnings: list[TraceWarning] = field(default_factory=list)
     raised: str | None = None  # the type of the exception that ended it
     died_of_memory: bool = False
     died_in: list[str] = field(default_factory=list)  # line and function of the error's frames
@@ -46,7 +46,7 @@ class Process(Struct):
     outlines: list[str] = field(default_factory=list)
 
     def take_notes(self, payload: bytes) -> None:
-        heading: list[str] = []  # the code and spaces of the gap that follows
+        heading: list[str] = []  # the code and spaces of the warning that follows
         for key, value in decode_notes(payload):
             first, _, rest = value.partition(" ")
             if key in _NUMBERS:
@@ -68,10 +68,10 @@ class Process(Struct):
             elif key == "warning":
                 heading = value.split()
             elif key == "gap" and heading:
-                self.gaps.append(TraceWarning(heading[0], tuple(heading[1:]), value))
+                self.warnings.append(TraceWarning(heading[0], tuple(heading[1:]), value))
                 heading = []
             elif key == "gap":
-                self.gaps.append(from_released_sentence(value))
+                self.warnings.append(from_released_sentence(value))
             elif key == "died":
                 self.died_of_memory = value == "memory"
             elif key == "died_in":

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import field
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from memtrace._format.spaces import SPACES
@@ -12,10 +12,10 @@ from memtrace._read.events import Events
 from memtrace._read.frames import Frame
 from memtrace._read.process import Process
 from memtrace._read.warnings import TraceWarning
-from memtrace._struct import Struct
 
 
-class Recording(Struct):
+@dataclass
+class Recording:
     """All that a process's files say besides its events, as far as they have been read."""
 
     paths: list[Path]

@@ -13,12 +13,12 @@ import numpy as np
 from memtrace._errors import MemtraceError
 from memtrace._format.layout import MAGIC, SLOT_BYTES, Fate, Kind, decode_notes
 from memtrace._native import Decoder
+from memtrace._progress import watched
 from memtrace._read.events import BATCH_EVENTS, NANOSECOND, Events
 from memtrace._read.frames import Frame, parse_frame
 from memtrace._read.names import host_and_pid, original, stem_of
 from memtrace._read.peek import Peek
 from memtrace._read.process import Process
-from memtrace._read.progress import watched
 from memtrace._read.reader import Reader, Recording
 from memtrace._read.warnings import ALL_SPACES, TraceWarning
 
@@ -131,7 +131,7 @@ class TraceFile(Reader):
 
     def _note_ending(self, file: int, peek: Peek) -> None:
         recording = self.recording
-        recording.warnings = list(recording.process.gaps)
+        recording.warnings = list(recording.process.warnings)
         if recording.coarse_from is not None:
             text = (
                 f"The trace passed MEMTRACE_MAX_SIZE at {recording.coarse_from * NANOSECOND:.3f} s"

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import NamedTuple, TextIO
 
 from memtrace._errors import MemtraceError
+from memtrace._progress import watched
 from memtrace._read.kokkos._parser import LONGEST_LINE
-from memtrace._read.progress import watched
 
 _BLOCK = 1 << 19  # characters
 _ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]
