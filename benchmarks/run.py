@@ -10,10 +10,10 @@ from pathlib import Path
 import ending
 import explain
 import kokkos
-import looks
 import overhead
 import page
 import scale
+import scans
 import solver
 import stacks
 import watching
@@ -22,7 +22,7 @@ import watching
 def main():
     parts = {"gpu": overhead.gpu, "cpu": overhead.cpu, "solver": solver.run, "scale": scale.run}
     parts |= {"explain": explain.run, "stacks": stacks.run, "kokkos": kokkos.run}
-    parts |= {"ending": ending.run, "watch": watching.run, "page": page.run, "looks": looks.run}
+    parts |= {"ending": ending.run, "watch": watching.run, "page": page.run, "scans": scans.run}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(parts)}")
     chosen = parser.parse_args().parts or list(parts)
@@ -39,7 +39,7 @@ def main():
             print(f"\nThe {name} part is left out: there is no GPU.")
             continue
         with tempfile.TemporaryDirectory() as folder:
-            parts[name](Path(folder), *([has_gpu] if name in ("solver", "looks") else []))
+            parts[name](Path(folder), *([has_gpu] if name in ("solver", "scans") else []))
 
 
 if __name__ == "__main__":

@@ -52,6 +52,6 @@ def _spaces_so_far(space: str, looks: bool = False) -> list[Space]:
         from memtrace._model.analysis import Analysis
         from memtrace._read.trace_file import TraceFile
     if looks:
-        _core.heap_look(recorder)
+        _core.heap_scan(recorder)
     with session.unrecorded():
         return Analysis(TraceFile(path)).read().result(rereads=False).spaces_in(name)

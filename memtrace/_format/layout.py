@@ -47,7 +47,7 @@ class Kind:
     DESCRIPTION = 25
     KEPT = 26
     KEPT_SUM = 27
-    LOOK = 28
+    SCAN = 28
     WANTED = 29
     FIRST_USE = 30
     LAST_USE = 31
@@ -73,8 +73,8 @@ class Fate:
     UNKNOWN, DEAD, TERMINATED, FAILED = range(4)
 
 
-class Look:
-    """Why the heap was looked at."""
+class Scan:
+    """Why the heap was scanned."""
 
     FAILURE, EXIT, PEAK, REQUEST = range(1, 5)
 

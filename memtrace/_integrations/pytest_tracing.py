@@ -100,7 +100,7 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, object, object]:
     with scratch_trace(measurement.take) as session:
         outcome = yield
         if limits[RETAINED]:
-            _core.heap_look(session.recorder)
+            _core.heap_scan(session.recorder)
         with unrecorded():
             in_workers = _workers_above(
                 limits[LIMIT], session.settings.dir, session.recorder.path()

@@ -152,7 +152,7 @@ class Analysis:
 
 def _parts(events: Events) -> Iterator[Events]:
     """Cuts a batch after the events at which collectors need the accounts as they were then."""
-    marks = np.flatnonzero((events.kind == Kind.LOOK) | (events.kind == Kind.COARSE))
+    marks = np.flatnonzero((events.kind == Kind.SCAN) | (events.kind == Kind.COARSE))
     last_failure = np.flatnonzero(events.kind == Kind.FAILURE)[-1:]
     for start, stop in pairwise(sorted({0, *(marks + 1), *(last_failure + 1), len(events)})):
         yield events[start:stop]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from memtrace._format.layout import LIVE, Gauge, Kind, Look
+from memtrace._format.layout import LIVE, Gauge, Kind, Scan
 from memtrace._format.spaces import CUDA_HOST_PINNED, GPU_SPACES, HOST, SPACES
 from memtrace._model.accounts import Accounts
 from memtrace._model.holders import Holder, holders_of
@@ -87,7 +87,7 @@ class FailureCollector:
         if self._latest and len(events):
             if fails[-1]:
                 self._note_holders(self._latest[-1], len(events))
-            if fails[-1] or (events.kind[-1], events.id[-1]) == (Kind.LOOK, Look.FAILURE):
+            if fails[-1] or (events.kind[-1], events.id[-1]) == (Kind.SCAN, Scan.FAILURE):
                 self._note_keepers(self._latest[-1])
 
     def _failure(self, events: Events, at: int) -> Failure:

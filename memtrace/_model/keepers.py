@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from memtrace._format.layout import LIVE, Kind, Look
+from memtrace._format.layout import LIVE, Kind, Scan
 from memtrace._model.accounts import Accounts
 from memtrace._model.lines import Lines
 from memtrace._model.sets import is_among
@@ -130,7 +130,7 @@ class KeeperCollector:
             self._under_way.append(
                 events[(events.kind == Kind.KEPT) | (events.kind == Kind.KEPT_SUM)]
             )
-            if len(events) and events.kind[-1] == Kind.LOOK:
+            if len(events) and events.kind[-1] == Kind.SCAN:
                 self._take_look(int(events.id[-1]))
             elif not len(self._under_way[-1]):
                 self._under_way.pop()
@@ -152,7 +152,7 @@ class KeeperCollector:
         stacks = [d.stack if d.stack < len(self._lines.stacks) else 0 for d in new]
         self._stack_of = np.append(self._stack_of, np.array(stacks, np.int64))
         look, self._under_way = Events.joined(self._under_way), []
-        self.looked_at_exit = reason == Look.EXIT
+        self.looked_at_exit = reason == Scan.EXIT
         for space in distinct(look.space):
             self._described[space] = look[look.space == space]
             if space in self._since_peak:
@@ -163,7 +163,7 @@ class KeeperCollector:
         blocks, known = self._described[space], self._at_peak[space]
         if not len(moved):
             self._at_peak[space] = blocks
-        elif reason == Look.PEAK:
+        elif reason == Scan.PEAK:
             is_news = ~is_among(blocks.address, np.append(moved, known.address))
             self._at_peak[space] = Events.joined(
                 [known, blocks[is_news & (blocks.kind == Kind.KEPT)]]

@@ -129,10 +129,10 @@ def migrations_refusal() -> str:
 
 # The heap
 
-def heap_look(recorder: Recorder, /) -> bool:
+def heap_scan(recorder: Recorder, /) -> bool:
     """Looks at the heap now. False if it could not: inside the collector, or without memory."""
 
-def heap_look_at_exit() -> None:
+def heap_scan_at_exit() -> None:
     """Takes each trace's last look now. Another follows only if a ninth more is live by then."""
 
 def heap_prepare(

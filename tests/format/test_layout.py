@@ -14,7 +14,7 @@ def python_constants():
         CUDA_UVM CUDA_HOST_PINNED HOST TORCH_CUDA NUMBA_CUDA LIVE RESERVED FOREIGN TASK_FILE
         COARSE_WITH_DEVICE_PEAKS"""
     constants = {name: (vars(layout) | vars(spaces))[name] for name in plain.split()}
-    for group in layout.Kind, layout.Look, layout.Gauge:
+    for group in layout.Kind, layout.Scan, layout.Gauge:
         prefix = group.__name__.upper()
         constants |= {f"{prefix}_{k}": v for k, v in vars(group).items() if k.isupper()}
     for ledger, kinds in enumerate(layout.LEDGER_KINDS):
@@ -51,6 +51,6 @@ def test_c_has_pythons_constants(lab):
 
 def test_python_has_each_kind_of_cs():
     header = (NATIVE / "format.h").read_text()
-    names = set(re.findall(r"\b(?:KIND|LOOK|GAUGE)_[A-Z_]+", header)) - {"KIND_COUNT"}
+    names = set(re.findall(r"\b(?:KIND|SCAN|GAUGE)_[A-Z_]+", header)) - {"KIND_COUNT"}
     assert len(names) > 30
     assert names <= python_constants().keys()

@@ -88,7 +88,7 @@ def test_the_running_expression_is_still_found(lab):
 @pytest.fixture
 def older(lab, monkeypatch):
     """A trace of the program as releases without masking wrote it."""
-    kinds = {"enter": 11, "leave": 13, "name": 23, "description": 25, "kept": 26, "look": 28}
+    kinds = {"enter": 11, "leave": 13, "name": 23, "description": 25, "kept": 26, "scan": 28}
     for kind, number in kinds.items():
         monkeypatch.setitem(KINDS, kind, number)
     job = lab.write("\n".join([START, *LINES]))
@@ -108,7 +108,7 @@ def older(lab, monkeypatch):
         keys = "stack=1\0cause=variable\0path=users['SESAME@example.org']['raw']\0"
         trace.payload("description", keys.encode(), 1)
         trace.add("kept", "Host", 9 * MIB, id=1, address=1)
-        trace.add("look", id=2)
+        trace.add("scan", id=2)
     return trace.path
 
 

@@ -64,7 +64,7 @@ typedef enum {
     KIND_DESCRIPTION = 25,
     KIND_KEPT = 26,
     KIND_KEPT_SUM = 27,
-    KIND_LOOK = 28,
+    KIND_SCAN = 28,
     KIND_WANTED = 29,
     KIND_FIRST_USE = 30,
     KIND_LAST_USE = 31,
@@ -80,8 +80,8 @@ typedef enum {
 /* What peaks on the device: one space, or the sum that is called Gpu. */
 typedef enum { DEVICE_PEAK_OF_SPACE, DEVICE_PEAK_OF_GPU } DevicePeak;
 
-/* Why the heap was looked at. */
-typedef enum { LOOK_FAILURE = 1, LOOK_EXIT, LOOK_PEAK, LOOK_REQUEST } Look;
+/* Why the heap was scanned. */
+typedef enum { SCAN_FAILURE = 1, SCAN_EXIT, SCAN_PEAK, SCAN_REQUEST } ScanReason;
 
 /* What a gauge of a device measures. */
 typedef enum {

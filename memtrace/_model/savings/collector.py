@@ -6,7 +6,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from memtrace._format.layout import Kind, Look
+from memtrace._format.layout import Kind, Scan
 from memtrace._model.keepers import parse_description
 from memtrace._model.lines import Lines
 from memtrace._model.savings.findings import Savings
@@ -29,7 +29,7 @@ class SavingsCollector:
             return
         kinds = events.kind
         self._with_uses.update(distinct(events.space[kinds == Kind.FIRST_USE]))
-        self._has_looks_at_peak |= bool((events.id[kinds == Kind.LOOK] == Look.PEAK).any())
+        self._has_looks_at_peak |= bool((events.id[kinds == Kind.SCAN] == Scan.PEAK).any())
         kept = events[(kinds == Kind.KEPT) | (kinds == Kind.KEPT_SUM)]
         sizes = kept.size // np.where(kept.kind == Kind.KEPT, 1, np.maximum(kept.address, 1))
         for at in np.unique(kept.id << 8 | kept.space, return_index=True)[1].tolist():

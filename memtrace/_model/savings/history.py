@@ -6,7 +6,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from memtrace._format.layout import LIVE, Kind, Look
+from memtrace._format.layout import LIVE, Kind, Scan
 from memtrace._format.spaces import CUDA_UVM, GPU_SPACES
 from memtrace._model.savings.replay import Replay
 from memtrace._model.sets import is_among, unique
@@ -100,7 +100,7 @@ class History:
         keys = placed.id.astype(np.int64) << 16 | placed.space.astype(np.int64) << 8 | placed.device
         self.placements.update((k >> 16, k >> 8 & 255, k & 255) for k in unique(keys).tolist())
 
-        is_look, is_sum = events.kind == Kind.LOOK, (events.kind == Kind.KEPT_SUM) & is_here
+        is_look, is_sum = events.kind == Kind.SCAN, (events.kind == Kind.KEPT_SUM) & is_here
         seen = unique(np.append(of_blocks(Kind.KEPT), np.flatnonzero(is_sum)))
         self._keep(is_point, levels=levels, times=events.time, stacks=events.id)
         self._keep(is_escape & (events.address == 0), blind_points=next_point)
@@ -137,7 +137,7 @@ class History:
             self.sightings[name] = column[name][is_whole]
         # The first look at a peak is made inside the allocation. Any other comes after that point.
         points = column["look_points"]
-        points = points - ((column["look_reasons"] == Look.PEAK) & (np.diff(points, prepend=0) > 0))
+        points = points - ((column["look_reasons"] == Scan.PEAK) & (np.diff(points, prepend=0) > 0))
         look = column["look"][is_whole]
         self.sightings["previous"] = column["look_points"][look] - 1
         self.sightings["point"] = points[look]

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from memtrace._format.layout import Look
+from memtrace._format.layout import Scan
 from memtrace._format.spaces import HOST, TORCH_CUDA
 from memtrace._model.keepers import Description
 from memtrace._model.savings.replay import Change
@@ -132,7 +132,7 @@ def _sightings(
     at exit, which may have been in use until the function that made it returned.
     """
     seen = scene.sightings_from(stack)
-    seen = seen[seen["reason"] != Look.EXIT] if cause == "garbage" else seen
+    seen = seen[seen["reason"] != Scan.EXIT] if cause == "garbage" else seen
     causes = np.array([scene.descriptions[number].cause for number in seen["description"]], str)
     seen, is_left = seen[causes != "temporary"], causes[causes != "temporary"] == cause
     start, end = scene.replay.start[blocks], scene.blocks["end"][blocks]

@@ -77,7 +77,7 @@ def _learn_python(_gc: object) -> None:
 @_once_imported("matplotlib._pylab_helpers")
 def _look_before_pyplot_closes(_helpers: object) -> None:
     """Its exit handler drops the figures that were left open, which would then seem garbage."""
-    atexit.register(_core.heap_look_at_exit)
+    atexit.register(_core.heap_scan_at_exit)
 
 
 @_once_imported("numpy")

@@ -3,7 +3,7 @@
 import pytest
 from advice import put_aside
 from lab import MIB, ON, by_line
-from looks import FAILURE, looks_in
+from scans import FAILURE, scans_in
 
 SIZE = 48_000
 KINDS = """
@@ -117,8 +117,8 @@ def test_the_line_and_the_keeper(lab, protocol):
         except MemoryError: pass
     """)
     assert by_line(process["spaces"]["Host"]["at_exit"]) == {3: 32 << 10, 4: 64 << 10}
-    (look,) = [look for look in looks_in(lab.file()) if look.reason == FAILURE]
-    weights, row = look.of_kib(32), look.of_kib(64)
+    (scan,) = [scan for scan in scans_in(lab.file()) if scan.reason == FAILURE]
+    weights, row = scan.of_kib(32), scan.of_kib(64)
     assert (weights.cause, weights.path, weights.dtype) == (
         "variable",
         "table['weights']",

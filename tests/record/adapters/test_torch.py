@@ -5,7 +5,7 @@ import json
 
 import pytest
 from lab import MIB, by_line
-from looks import PEAK, looks_in
+from scans import PEAK, scans_in
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs PyTorch")
 
@@ -323,5 +323,5 @@ def test_a_peak_between_two_operators_has_its_keepers(lab, call):
         {call}
     """
     lab.trace(program, "--explain")
-    at_peaks = [look.blocks for look in looks_in(lab.file()) if look.reason == PEAK]
+    at_peaks = [scan.blocks for scan in scans_in(lab.file()) if scan.reason == PEAK]
     assert any({"x", "y"} <= {block.path for block in blocks} for blocks in at_peaks)

@@ -1,9 +1,9 @@
-"""One look at a small program, with NumPy and with CuPy. A block is known by its KiB."""
+"""One scan at a small program, with NumPy and with CuPy. A block is known by its KiB."""
 
 import textwrap
 
 import pytest
-from looks import FAILURE, looks_in
+from scans import FAILURE, scans_in
 
 PRELUDE = """
 import {library} as xp
@@ -11,7 +11,7 @@ import {library} as xp
 def new(kib):
     return xp.empty(kib << 10, "u1")
 
-def look():
+def scan():
     try:
         xp.empty(1 << 50, "u1")
     except MemoryError:
@@ -20,14 +20,14 @@ def look():
 
 
 @pytest.fixture(params=["numpy", pytest.param("cupy", marks=pytest.mark.cupy)])
-def look_at(request, lab):
-    """Runs a program, and gives the look that its call of look() brought about."""
+def scan_of(request, lab):
+    """Runs a program, and gives the scan that its call of scan() brought about."""
 
     def run(source):
         lab.memtrace(
             "run", lab.write(PRELUDE.format(library=request.param) + textwrap.dedent(source))
         )
-        (look,) = [look for look in looks_in(lab.file()) if look.reason == FAILURE]
-        return look
+        (scan,) = [scan for scan in scans_in(lab.file()) if scan.reason == FAILURE]
+        return scan
 
     return run

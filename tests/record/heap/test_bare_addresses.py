@@ -2,7 +2,7 @@
 
 import pytest
 from lab import KIB
-from looks import looks_in
+from scans import scans_in
 
 PRELUDE = """
         import ctypes, types
@@ -56,7 +56,7 @@ def test_numpy(lab):
         *("owning", "strided", "through_ctypes", "through_memoryview", "through_dlpack")
     ]
     assert advised == {lab.line("return np.empty(mib")}
-    assert looks_in(lab.file())[-1].of_kib(13 * KIB).also == []
+    assert scans_in(lab.file())[-1].of_kib(13 * KIB).also == []
 
 
 @pytest.mark.cupy

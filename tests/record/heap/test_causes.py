@@ -1,10 +1,10 @@
-"""The cause that a look gives for each way in which a block is kept."""
+"""The cause that a scan gives for each way in which a block is kept."""
 
-from looks import answers
+from scans import answers
 
 
-def test_closures_caches_and_exceptions(look_at):
-    look = look_at("""
+def test_closures_caches_and_exceptions(scan_of):
+    scan = scan_of("""
         import functools
 
         def make(image):
@@ -37,9 +37,9 @@ def test_closures_caches_and_exceptions(look_at):
         try:
             fail(6)
         except ValueError as error:
-            look()
+            scan()
     """)
-    assert answers(look, 6) == [
+    assert answers(scan, 6) == [
         ("closure", "callbacks[*] → on_step → image"),
         ("closure", "on_step → image"),
         ("cache", "transfer"),
@@ -49,7 +49,7 @@ def test_closures_caches_and_exceptions(look_at):
     ]
 
 
-def test_a_cache_is_not_blamed_for_an_argument_that_has_an_owner(look_at, lab):
+def test_a_cache_is_not_blamed_for_an_argument_that_has_an_owner(scan_of, lab):
     library = """
         import functools, types
 
@@ -71,7 +71,7 @@ def test_a_cache_is_not_blamed_for_an_argument_that_has_an_owner(look_at, lab):
             return owner
     """
     lab.write(library, "site-packages/library.py")
-    look = look_at("""
+    scan = scan_of("""
         import sys
         sys.path.append(__file__.replace("job.py", "site-packages"))
         import library
@@ -79,18 +79,18 @@ def test_a_cache_is_not_blamed_for_an_argument_that_has_an_owner(look_at, lab):
 
         library.root, mine = library.deep(new(1)), library.deep(new(2))
         library.Server(new(3))
-        look()
+        scan()
     """)
-    assert answers(look, 3) == [
+    assert answers(scan, 3) == [
         ("variable", "library.root.a.b.c.d.e.f.data[*]"),
         ("variable", "mine.a.b.c.d.e.f.data[*]"),
         ("cache", "library.accepts"),
     ]
-    assert look.of_kib(2).also == [("library.accepts", "")]
+    assert scan.of_kib(2).also == [("library.accepts", "")]
 
 
-def test_garbage_is_named_by_its_cycle(look_at):
-    look = look_at("""
+def test_garbage_is_named_by_its_cycle(scan_of):
+    scan = scan_of("""
         import gc, threading
 
         class Solver:
@@ -115,19 +115,19 @@ def test_garbage_is_named_by_its_cycle(look_at):
         gc.disable()
         gc.collect = lambda: 0  # which CuPy calls before it gives up
         make_garbage()
-        look()
+        scan()
     """)
-    assert answers(look, 4) == [
+    assert answers(scan, 4) == [
         ("garbage", "Solver → on_step → Solver"),
         ("garbage", "Node → parent → Node → children → Node"),
         ("garbage", "list → list"),
         ("garbage", "walk → walk"),
     ]
-    assert (look.of_kib(1).shape, look.of_kib(1).dtype) == ("1024", "uint8")
+    assert (scan.of_kib(1).shape, scan.of_kib(1).dtype) == ("1024", "uint8")
 
 
-def test_views_are_the_cause_only_while_they_cover_less_than_half(look_at):
-    look = look_at("""
+def test_views_are_the_cause_only_while_they_cover_less_than_half(scan_of):
+    scan = scan_of("""
         def frame(kib):
             return xp.empty((16, kib << 4), "f4")
 
@@ -141,27 +141,27 @@ def test_views_are_the_cause_only_while_they_cover_less_than_half(look_at):
         spread = xp.broadcast_to(frame(7)[0], (1000, 7 << 4))
         nothing = frame(8)[16:]
         reshaped = frame(9).reshape(4, -1)
-        look()
+        scan()
     """)
-    assert answers(look, 9) == [
+    assert answers(scan, 9) == [
         *(("view", "row"), ("variable", "half"), ("variable", "whole"), ("variable", "rows[*]")),
         *(("view", "same[*]"), ("view", "column"), ("view", "spread"), ("view", "nothing")),
         ("variable", "reshaped"),
     ]
-    covered = [look.of_kib(kib).view_bytes for kib in range(1, 9)]
+    covered = [scan.of_kib(kib).view_bytes for kib in range(1, 9)]
     assert covered == ["64", None, None, None, "320", "64", "448", "0"]
-    shapes = [(look.of_kib(kib).shape, look.of_kib(kib).dtype) for kib in range(1, 10)]
+    shapes = [(scan.of_kib(kib).shape, scan.of_kib(kib).dtype) for kib in range(1, 10)]
     assert shapes == [*((f"16,{kib << 4}", "float32") for kib in range(1, 9)), ("4,576", "float32")]
 
 
-def test_what_runs_is_temporary_and_what_c_holds_is_unknown(look_at, lab):
+def test_what_runs_is_temporary_and_what_c_holds_is_unknown(scan_of, lab):
     library = """
         def transform(array, make, then):
             work = make(4)
             then()
     """
     lab.write(library, "site-packages/library.py")
-    look = look_at("""
+    scan = scan_of("""
         import ctypes, sys, threading
         sys.path.append(__file__.replace("job.py", "site-packages"))
         import library
@@ -174,14 +174,14 @@ def test_what_runs_is_temporary_and_what_c_holds_is_unknown(look_at, lab):
 
         def main():
             mine = [[new(5)]]
-            library.transform(mine[0][0], new, look)
+            library.transform(mine[0][0], new, scan)
 
         thread = threading.Thread(target=leak)  # whose stacks end with it
         thread.start()
         thread.join()
         (new(2), [new(3)], list(map(lambda _: main(), [0])))
     """)
-    assert answers(look, 5) == [
+    assert answers(scan, 5) == [
         ("unknown", None),
         ("temporary", None),
         ("temporary", None),

@@ -4,7 +4,7 @@ import signal
 
 import pytest
 from lab import KIB, MIB, ON, SUPPORT, compile_library
-from looks import EXIT, FAILURE, looks_in
+from scans import EXIT, FAILURE, scans_in
 
 LONG = "precomputed_pairwise_distance_matrix"
 PLANTED = """
@@ -73,10 +73,10 @@ def test_long_attributes_and_thread_locals_are_named(lab):
     """
     lab.python(lab.write(source), env=ON)
     assert (result(lab), lab.process()["warning_codes"]) == ("results", [])
-    looks = looks_in(lab.file())
-    assert [look.reason for look in looks] == [FAILURE, EXIT]
-    for look in looks:
-        assert {block.path: block.bytes // MIB for block in look.blocks} == {
+    scans = scans_in(lab.file())
+    assert [scan.reason for scan in scans] == [FAILURE, EXIT]
+    for scan in scans:
+        assert {block.path: block.bytes // MIB for block in scan.blocks} == {
             f"Model.class_{LONG}": 20,
             f"model.cached_{LONG}": 21,
             f"state.{LONG}": 22,
@@ -106,8 +106,8 @@ def test_a_crash_costs_the_scan_and_one_warning(lab, planted, way):
     assert (output.stdout, result(lab)) == ("True\nTrue\n", "results")
     assert (process["warning_codes"], len(process["failures"])) == (["heap_scan_failed"], 2)
     assert output.stderr.count(process["warnings"][0]) == 1 and "Fatal" not in output.stderr
-    (look,) = looks_in(lab.file())
-    assert (look.reason, look.of_kib(64 * KIB).path) == (EXIT, "held")
+    (scan,) = scans_in(lab.file())
+    assert (scan.reason, scan.of_kib(64 * KIB).path) == (EXIT, "held")
 
 
 def test_a_crash_in_the_scan_at_exit_spares_the_files(lab, planted):
@@ -129,7 +129,7 @@ def test_the_programs_own_crash_during_a_scan_still_ends_it(planted, way, report
 def test_another_threads_fault_during_a_scan_goes_to_the_programs_handler(lab, planted):
     planted("    planted.handle_faults()\n    planted.arm('other thread', 1)\n    fail()")
     assert (result(lab), lab.process()["warning_codes"]) == ("results", [])
-    assert [look.reason for look in looks_in(lab.file())] == [FAILURE, EXIT]
+    assert [scan.reason for scan in scans_in(lab.file())] == [FAILURE, EXIT]
 
 
 def test_a_pybind11_object_is_not_asked_while_it_is_constructed(lab):
@@ -159,7 +159,7 @@ def test_a_pybind11_object_is_not_asked_while_it_is_constructed(lab):
     """
     process = lab.trace(source, "--explain")
     assert (lab.result.stdout, process["warning_codes"]) == ("0\n", [])
-    looks = looks_in(lab.file())
-    assert (looks[-1].of_kib(KIB).path, looks[-1].of_kib(4 * KIB).path) == ("holder", "derived")
-    first = next(look for look in looks if any(block.bytes == 4 * MIB for block in look.blocks))
+    scans = scans_in(lab.file())
+    assert (scans[-1].of_kib(KIB).path, scans[-1].of_kib(4 * KIB).path) == ("holder", "derived")
+    first = next(scan for scan in scans if any(block.bytes == 4 * MIB for block in scan.blocks))
     assert first.of_kib(2 * KIB).path == "self.early"

@@ -5,7 +5,7 @@ import textwrap
 
 import pytest
 from lab import KIB
-from looks import EXIT, FAILURE, looks_in
+from scans import EXIT, FAILURE, scans_in
 
 # Without a GPU, tensors lie in NumPy's blocks.
 TENSORS = {
@@ -18,13 +18,13 @@ def needs(name):
     return pytest.mark.skipif(not importlib.util.find_spec(name), reason=f"needs {name}")
 
 
-def last_look(lab, source, reason=EXIT, **options):
+def last_scan(lab, source, reason=EXIT, **options):
     lab.memtrace("run", lab.write(source), **options)
-    return [look for look in looks_in(lab.file()) if look.reason == reason][-1]
+    return [scan for scan in scans_in(lab.file()) if scan.reason == reason][-1]
 
 
-def facts(look, mib):
-    block = look.of_kib(mib * KIB)
+def facts(scan, mib):
+    block = scan.of_kib(mib * KIB)
     return block.cause, block.path, block.shape, block.dtype
 
 
@@ -64,8 +64,8 @@ def test_tensors_have_keepers_and_shapes_and_no_mode_hears_of_it(lab, device):
         Listening().__enter__()
     """
     result = lab.memtrace("run", lab.write(source))
-    (look,) = looks_in(lab.file())
-    assert [facts(look, mib) for mib in range(12, 40, 4)] == [
+    (scan,) = scans_in(lab.file())
+    assert [facts(scan, mib) for mib in range(12, 40, 4)] == [
         ("variable", "net.layers[*].weight", "3,1048576", "float32"),
         ("variable", "net.mask", "1,1,1,1,2,2,1048576", "float32"),
         ("view", "rows[*]", "5,1048576", "float32"),
@@ -74,8 +74,8 @@ def test_tensors_have_keepers_and_shapes_and_no_mode_hears_of_it(lab, device):
         ("variable", "storage", None, None),
         ("garbage", "list → list", "9,1048576", "float32"),
     ]
-    assert look.of_kib(20 * KIB).view_bytes == str(4 << 20)
-    assert [look.of_kib(mib * KIB).also for mib in (16, 20, 28, 40)] == [[], [], [], [("?",)]]
+    assert scan.of_kib(20 * KIB).view_bytes == str(4 << 20)
+    assert [scan.of_kib(mib * KIB).also for mib in (16, 20, 28, 40)] == [[], [], [], [("?",)]]
     assert result.stdout == ""
 
 
@@ -90,13 +90,13 @@ def test_pytorchs_failure_finds_the_frames_still_running(lab):
             return inputs.repeat(1000)
         step()
     """
-    look = last_look(lab, source, FAILURE, status=1)
-    assert facts(look, 32) == ("variable", "inputs", str(32 << 20), "uint8")
+    scan = last_scan(lab, source, FAILURE, status=1)
+    assert facts(scan, 32) == ("variable", "inputs", str(32 << 20), "uint8")
 
 
 @needs("torch")
 @pytest.mark.gpu
-def test_a_look_that_pytorch_defers_names_the_peak(lab):
+def test_a_scan_that_pytorch_defers_names_the_peak(lab):
     source = """
         import torch
         def main():
@@ -121,9 +121,9 @@ def test_numbas_arrays_have_keepers_and_shapes(lab):
         tiles = [cuda.device_array((8, 1 << 20), "f8") for _ in range(2)]
         row = cuda.device_array((8, 1 << 20), "f4")[3]
     """
-    look = last_look(lab, source)
-    assert facts(look, 64) == ("variable", "tiles[*]", "8,1048576", "float64")
-    assert facts(look, 32)[:2] == ("view", "row")
+    scan = last_scan(lab, source)
+    assert facts(scan, 64) == ("variable", "tiles[*]", "8,1048576", "float64")
+    assert facts(scan, 32)[:2] == ("view", "row")
 
 
 @pytest.mark.cupy
@@ -135,13 +135,13 @@ def test_pointers_pinned_arrays_and_managed_memory_have_keepers(lab):
         row = cupyx.empty_pinned((8, 1 << 20), "f8")[0]
         managed = cp.ndarray((3, 1 << 20), "c8", cp.cuda.malloc_managed(24 << 20))
     """
-    look = last_look(lab, source)
-    assert [facts(look, mib) for mib in (16, 32, 24)] == [
+    scan = last_scan(lab, source)
+    assert [facts(scan, mib) for mib in (16, 32, 24)] == [
         ("variable", "pointer", None, None),
         ("variable", "pinned['frame']", "8,1048576", "float32"),
         ("variable", "managed", "3,1048576", "complex64"),
     ]
-    assert facts(look, 64)[:2] == ("view", "row")
+    assert facts(scan, 64)[:2] == ("view", "row")
 
 
 @pytest.mark.gpu
@@ -154,6 +154,6 @@ def test_the_work_area_of_a_cached_fft_plan_is_a_cache(lab):
         del node
     """
     result = lab.memtrace("run", lab.write(textwrap.dedent(source)))
-    (block,) = looks_in(lab.file())[-1].blocks
+    (block,) = scans_in(lab.file())[-1].blocks
     assert (block.cause, block.path) == ("cache", "cupy.fft.config.get_plan_cache()")
     assert int(result.stdout) - 512 < block.bytes <= int(result.stdout)

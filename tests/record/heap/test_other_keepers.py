@@ -1,12 +1,12 @@
-"""The further paths that keep a block, and the mark for those that a look cannot name."""
+"""The further paths that keep a block, and the mark for those that a scan cannot name."""
 
 
-def test_every_other_keeper_is_listed_or_the_list_is_marked(look_at):
-    look = look_at("""
+def test_every_other_keeper_is_listed_or_the_list_is_marked(scan_of):
+    scan = scan_of("""
         import ctypes, types
 
         def inner(parameter, holder):
-            look()
+            scan()
 
         def outer():
             passed = new(1)
@@ -21,7 +21,7 @@ def test_every_other_keeper_is_listed_or_the_list_is_marked(look_at):
         globals().update({f"name{n}": popular for n in range(20)})
         outer()
     """)
-    assert [(look.of_kib(kib).path, look.of_kib(kib).also) for kib in range(1, 7)] == [
+    assert [(scan.of_kib(kib).path, scan.of_kib(kib).also) for kib in range(1, 7)] == [
         ("passed", [("parameter", "inner")]),
         ("first", [("second", "")]),
         ("box.array", [("holder.array", "inner")]),
@@ -29,10 +29,10 @@ def test_every_other_keeper_is_listed_or_the_list_is_marked(look_at):
         ("alone", []),
         ("leaked", [("?",)]),
     ]
-    assert ("?",) in look.of_kib(7).also
+    assert ("?",) in scan.of_kib(7).also
 
 
-def test_what_the_running_call_was_given_has_no_further_keeper(look_at, lab):
+def test_what_the_running_call_was_given_has_no_further_keeper(scan_of, lab):
     library = """
         def inner(*operands, xp, **options):
             try:
@@ -46,7 +46,7 @@ def test_what_the_running_call_was_given_has_no_further_keeper(look_at, lab):
             over.wait()
     """
     lab.write(library, "site-packages/library.py")
-    look = look_at("""
+    scan = scan_of("""
         import sys, threading
         sys.path.append(__file__.replace("job.py", "site-packages"))
         import library
@@ -58,7 +58,7 @@ def test_what_the_running_call_was_given_has_no_further_keeper(look_at, lab):
         library.decorated(plain, [listed], out=named, pairs=[(nested, 0)], xp=xp)
         over.set()
     """)
-    assert [(look.of_kib(kib).path, look.of_kib(kib).also) for kib in range(1, 6)] == [
+    assert [(scan.of_kib(kib).path, scan.of_kib(kib).also) for kib in range(1, 6)] == [
         ("plain", []),
         ("listed", []),
         ("named", []),

@@ -1,10 +1,10 @@
 """How a path is written, for each way in which Python can hold an array."""
 
-from looks import answers
+from scans import answers
 
 
-def test_attributes_and_containers_read_as_python(look_at):
-    look = look_at("""
+def test_attributes_and_containers_read_as_python(scan_of):
+    scan = scan_of("""
         import collections, dataclasses, functools, threading, types, typing
         import numpy
 
@@ -44,22 +44,22 @@ def test_attributes_and_containers_read_as_python(look_at):
         ordered = collections.OrderedDict(first=new(21))
         keyed = {Plain(new(22)): 0}
         walker = iter([new(23)])
-        look()
+        scan()
     """)
-    assert {cause for cause, _ in answers(look, 23)} == {"variable"}
-    assert [path for _, path in answers(look, 23)] == [
+    assert {cause for cause, _ in answers(scan, 23)} == {"variable"}
+    assert [path for _, path in answers(scan, 23)] == [
         *("Plain.shared", "with_default.__defaults__[*]", "plain.array", "with_dict.array"),
         *("slotted.field", "pair.right", "monitor.profiles[*][*]", "config['weights']"),
         *("config[*]", "config[*]", "config[*]", "config['größe']", "results[*]", "recent[*]"),
         *("members[*].array", "grid[*]", "call.keywords['end']", "stack[*]", "stack.top"),
         *("local.work", "ordered['first']", "keyed.keys()[*].array", "walker…[*]"),
     ]
-    assert look.of_kib(3).file.endswith("job.py")
+    assert scan.of_kib(3).file.endswith("job.py")
 
 
-def test_locals_of_threads_generators_and_coroutines_and_other_modules(look_at, lab):
+def test_locals_of_threads_generators_and_coroutines_and_other_modules(scan_of, lab):
     lab.write("tables = []", "helper.py")
-    look = look_at("""
+    scan = scan_of("""
         import asyncio, threading
         import helper
 
@@ -85,7 +85,7 @@ def test_locals_of_threads_generators_and_coroutines_and_other_modules(look_at, 
                 use = lambda: shared
                 task = asyncio.create_task(serve())
                 await asyncio.sleep(0)
-                look()
+                scan()
 
         threading.Thread(target=work).start()
         ready.wait()
@@ -94,7 +94,7 @@ def test_locals_of_threads_generators_and_coroutines_and_other_modules(look_at, 
         asyncio.run(Model().fit())
         done.set()
     """)
-    assert answers(look, 6) == [
+    assert answers(scan, 6) == [
         ("variable", "helper.tables[*]"),
         ("variable", "scratch", "work"),
         ("variable", "batch", "batches"),
@@ -102,11 +102,11 @@ def test_locals_of_threads_generators_and_coroutines_and_other_modules(look_at, 
         ("variable", "self.state", "Model.fit"),
         ("variable", "shared", "Model.fit"),
     ]
-    assert look.of_kib(1).file.endswith("helper.py")
+    assert scan.of_kib(1).file.endswith("helper.py")
 
 
-def test_links_of_a_long_chain_are_kept_alike(look_at):
-    look = look_at("""
+def test_links_of_a_long_chain_are_kept_alike(scan_of):
+    scan = scan_of("""
         class Link:
             def __init__(self, next):
                 self.next, self.value = next, new(1)
@@ -114,9 +114,9 @@ def test_links_of_a_long_chain_are_kept_alike(look_at):
         head = None
         for _ in range(100):
             head = Link(head)
-        look()
+        scan()
     """)
-    paths = [block.path for block in look.blocks]
+    paths = [block.path for block in scan.blocks]
     assert {path: paths.count(path) for path in paths} == {
         "head.value": 1,
         "head.next.value": 1,
@@ -125,9 +125,9 @@ def test_links_of_a_long_chain_are_kept_alike(look_at):
     }
 
 
-def test_only_keys_that_look_like_names_are_kept(look_at, lab):
+def test_only_keys_that_look_like_names_are_kept(scan_of, lab):
     lab.write("", "helper.py")
-    look = look_at("""
+    scan = scan_of("""
         import types
         import helper
 
@@ -141,9 +141,9 @@ def test_only_keys_that_look_like_names_are_kept(look_at, lab):
         globals()[address] = new(6)
         setattr(helper, address, new(7))
         setattr(namespace, "x" * 200, new(8))
-        look()
+        scan()
     """)
-    assert [path for _, path in answers(look, 8)] == [
+    assert [path for _, path in answers(scan, 8)] == [
         *(
             "by_address[*]",
             "by_token[*]",

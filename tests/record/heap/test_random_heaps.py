@@ -4,7 +4,7 @@ import json
 
 import pytest
 from lab import KIB, SUPPORT
-from looks import FAILURE, looks_in
+from scans import FAILURE, scans_in
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -13,9 +13,9 @@ def test_a_random_heap(lab, seed):
     output = lab.memtrace("run", "--quiet", *explain, SUPPORT / "random_heap.py", seed).stdout
     expected = json.loads(output)
     assert lab.process()["warning_codes"] == []
-    looks = looks_in(lab.file())
-    (look,) = [look for look in looks if look.reason == FAILURE]
-    causes = {block.bytes // KIB: block.cause for block in look.blocks if block.bytes >= KIB}
+    scans = scans_in(lab.file())
+    (scan,) = [scan for scan in scans if scan.reason == FAILURE]
+    causes = {block.bytes // KIB: block.cause for block in scan.blocks if block.bytes >= KIB}
     assert sorted(causes) == expected["live"]
     assert sorted(kib for kib in causes if causes[kib] == "garbage") == expected["garbage"]
-    assert "private" not in str([(b.path, b.also) for look in looks for b in look.blocks])
+    assert "private" not in str([(b.path, b.also) for scan in scans for b in scan.blocks])

@@ -39,7 +39,7 @@ typedef struct Schedule {
     int64_t live_at_exit; /* once that look is the latest */
 } Schedule;
 
-_Thread_local bool looks_are_barred;
+_Thread_local bool scans_are_deferred;
 
 static Schedule *schedules;
 static _Atomic bool is_any_due, is_call_pending;
@@ -48,7 +48,7 @@ static _Atomic bool is_any_due, is_call_pending;
 
 static bool can_look_here(void)
 {
-    return !looks_are_barred && thread_holds_gil() && heap_is_whole();
+    return !scans_are_deferred && thread_holds_gil() && heap_is_whole();
 }
 
 static bool is_affordable(const Schedule *schedule, Need need)
@@ -59,7 +59,8 @@ static bool is_affordable(const Schedule *schedule, Need need)
 }
 
 /* Time in which the thread did not run is not the look's. */
-static Loose pay_for_look(Schedule *schedule, Look reason, struct Due due, const Loose *to_beat)
+static Loose pay_for_look(Schedule *schedule, ScanReason reason, struct Due due,
+                          const Loose *to_beat)
 {
     uint64_t start = read_clock(CLOCK_THREAD_CPUTIME_ID);
     Loose loose = {.written = to_beat ? look_nearby(schedule->recorder, due.space) : 0};
@@ -114,7 +115,7 @@ static void on_recorded(Recorder *recorder, uint64_t key, const Fields *block)
         if (schedule->recorder != recorder || !recorder->explain)
             continue;
         Need need = need_at(recorder, &schedule->levels[block->space], block);
-        if (need && is_affordable(schedule, need) && coarse_admits(recorder, KIND_LOOK)) {
+        if (need && is_affordable(schedule, need) && coarse_admits(recorder, KIND_SCAN)) {
             schedule->due = (struct Due){{key, block->size, 0}, need, block->space};
             is_any_due = true;
         }
@@ -134,7 +135,7 @@ static void look_at_peak(Schedule *schedule)
     recorders_unlock();
     if (!due.asking.bytes)
         return;
-    schedule->loose = pay_for_look(schedule, LOOK_PEAK, due, NULL);
+    schedule->loose = pay_for_look(schedule, SCAN_PEAK, due, NULL);
     bool matters = levels.looked == levels.high && levels.high >= SMALL_BYTES &&
                    10 * schedule->loose.temporary[due.space] > (uint64_t)levels.high;
     if (matters) {
@@ -156,7 +157,7 @@ static void follow_up(Schedule *schedule, bool has_moved)
         return;
     schedule->polls_left = 0;
     if (is_affordable(schedule, FOR_NEW_BLOCKS))
-        pay_for_look(schedule, LOOK_PEAK, (struct Due){{0}, FOR_NEW_BLOCKS, space},
+        pay_for_look(schedule, SCAN_PEAK, (struct Due){{0}, FOR_NEW_BLOCKS, space},
                      &schedule->loose);
 }
 
@@ -178,7 +179,7 @@ static void catch_up(void)
             ask_for_call();
 }
 
-void looks_catch_up(void)
+void scans_run_deferred(void)
 {
     if (is_any_due && can_look_here())
         catch_up();
@@ -229,7 +230,7 @@ static void on_failed(Space space, int Py_UNUSED(device), uint64_t size)
         recorders_unlock();
         Need need = is_new ? FOR_NEW_FAILURE : FOR_ANY_FAILURE;
         if (is_recorded && is_affordable(schedule, need))
-            pay_for_look(schedule, LOOK_FAILURE, (struct Due){{0, size, 0}, need, space}, NULL);
+            pay_for_look(schedule, SCAN_FAILURE, (struct Due){{0, size, 0}, need, space}, NULL);
     }
 }
 
@@ -255,7 +256,7 @@ static void look_at_exit(Schedule *schedule)
     bool is_news = 9 * live > 10 * schedule->live_at_exit;
     if (!is_news || live < (recorder->explain ? 1 : EXIT_BYTES) || !can_look_here())
         return;
-    look_and_write(recorder, LOOK_EXIT, (Asking){0}, NULL);
+    look_and_write(recorder, SCAN_EXIT, (Asking){0}, NULL);
     schedule->live_at_exit = live;
 }
 
@@ -289,15 +290,15 @@ static void on_forked(void)
 
 LISTEN(.failed = on_failed, .started = on_started, .finishing = on_finishing, .forked = on_forked)
 
-static PyObject *heap_look(PyObject *Py_UNUSED(module), PyObject *argument)
+static PyObject *heap_scan(PyObject *Py_UNUSED(module), PyObject *argument)
 {
     Recorder *recorder = (Recorder *)argument; /* only compared, until it is found to run */
     bool can_look = recorder_is_running(recorder) && can_look_here();
     return PyBool_FromLong(can_look &&
-                           look_and_write(recorder, LOOK_REQUEST, (Asking){0}, NULL).written);
+                           look_and_write(recorder, SCAN_REQUEST, (Asking){0}, NULL).written);
 }
 
-static PyObject *heap_look_at_exit(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
+static PyObject *heap_scan_at_exit(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
 {
     EACH_SCHEDULE (schedule)
         look_at_exit(schedule);
@@ -318,6 +319,6 @@ static PyObject *heap_prepare(PyObject *Py_UNUSED(module), PyObject *args)
     Py_RETURN_NONE;
 }
 
-PYTHON_FUNCTIONS({"heap_look", heap_look, METH_O, NULL},
-                 {"heap_look_at_exit", heap_look_at_exit, METH_NOARGS, NULL},
+PYTHON_FUNCTIONS({"heap_scan", heap_scan, METH_O, NULL},
+                 {"heap_scan_at_exit", heap_scan_at_exit, METH_NOARGS, NULL},
                  {"heap_prepare", heap_prepare, METH_VARARGS, NULL})

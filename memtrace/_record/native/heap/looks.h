@@ -4,7 +4,7 @@
 #include <stdbool.h>
 
 /* While a thread sets this, a look that its events call for waits until the next bytecode. */
-extern _Thread_local bool looks_are_barred;
+extern _Thread_local bool scans_are_deferred;
 
 /* Takes a look that had to wait, if there is one. For a thread that has just taken the GIL. */
-void looks_catch_up(void);
+void scans_run_deferred(void);

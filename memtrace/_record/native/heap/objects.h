@@ -1,7 +1,7 @@
 /* Questions about objects that can be answered without running any of their code. */
 #pragma once
 
-#include "interpreter.h"
+#include "cpython/interpreter.h"
 
 /* The sorts of objects that a look treats in their own way. */
 typedef enum {

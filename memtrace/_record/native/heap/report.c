@@ -27,7 +27,7 @@ typedef struct {
 
 /* One scan: what is asked of it, and what it found. */
 typedef struct {
-    Look reason;
+    ScanReason reason;
     Extent extent;
     Asking asking;
     const Loose *to_beat;
@@ -194,7 +194,7 @@ static int shortest_listed(size_t *most)
 }
 
 /* Gives the bytes that they take in the trace. */
-static uint64_t write_groups(Recorder *recorder, Look reason)
+static uint64_t write_groups(Recorder *recorder, ScanReason reason)
 {
     static TableName descriptions;
     size_t first = recorder->sink.next;
@@ -208,7 +208,7 @@ static uint64_t write_groups(Recorder *recorder, Look reason)
             recorder_emit_payload(recorder, KIND_DESCRIPTION, (Fields){.id = group->sum.id}, bytes,
                                   length);
     }
-    size_t left = reason == LOOK_PEAK ? MOST_LISTED_AT_PEAK : MOST_LISTED;
+    size_t left = reason == SCAN_PEAK ? MOST_LISTED_AT_PEAK : MOST_LISTED;
     int shortest = shortest_listed(&left);
     EACH (block, blocks) {
         if (block->is_left_out)
@@ -232,7 +232,7 @@ static uint64_t write_groups(Recorder *recorder, Look reason)
     EACH (group, groups)
         if (group->sum.address)
             recorder_emit(recorder, KIND_KEPT_SUM, group->sum);
-    recorder_emit(recorder, KIND_LOOK, (Fields){.id = reason});
+    recorder_emit(recorder, KIND_SCAN, (Fields){.id = reason});
     return (recorder->sink.next - first) * sizeof(Event);
 }
 
@@ -249,7 +249,7 @@ static void examine_heap(void *context)
         return;
     EACH (group, groups)
         group->description = describe(group);
-    if (scan->reason == LOOK_FAILURE) {
+    if (scan->reason == SCAN_FAILURE) {
         Array wanted = array_waiting_for(scan->asking.bytes);
         text.length = 0;
         add_array(&wanted);
@@ -266,7 +266,7 @@ static Loose scan_and_write(Recorder *recorder, unsigned spaces, Scan scan)
         scan.asking.stack = stack_id(recorder);
         recorders_unlock();
     }
-    scratch_begin(!recorder->explain && scan.reason != LOOK_REQUEST);
+    scratch_begin(!recorder->explain && scan.reason != SCAN_REQUEST);
     ScanOutcome outcome =
         keepers_list_blocks(recorder, spaces) ? guard_run(examine_heap, &scan) : SCAN_ABANDONED;
     if (scan.is_worth_writing) {
@@ -287,7 +287,7 @@ static Loose scan_and_write(Recorder *recorder, unsigned spaces, Scan scan)
     return scan.loose;
 }
 
-Loose look_and_write(Recorder *recorder, Look reason, Asking asking, const Loose *to_beat)
+Loose look_and_write(Recorder *recorder, ScanReason reason, Asking asking, const Loose *to_beat)
 {
     Scan scan = {reason, WHOLE_HEAP, asking, .to_beat = to_beat};
     Loose loose = scan_and_write(recorder, recorder->spaces, scan);
@@ -303,5 +303,5 @@ Loose look_and_write(Recorder *recorder, Look reason, Asking asking, const Loose
 
 uint64_t look_nearby(Recorder *recorder, Space space)
 {
-    return scan_and_write(recorder, 1u << space, (Scan){LOOK_PEAK, .extent = NEARBY}).written;
+    return scan_and_write(recorder, 1u << space, (Scan){SCAN_PEAK, .extent = NEARBY}).written;
 }

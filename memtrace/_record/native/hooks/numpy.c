@@ -61,9 +61,9 @@ static void *traced_realloc(void *context, void *pointer, size_t size)
         rekey_block(passing_key, old_key);
         return allocated(NULL, size);
     }
-    looks_are_barred = true; /* the array still points to its old memory */
+    scans_are_deferred = true; /* the array still points to its old memory */
     record_replacement(passing_key, KEY(moved), HOST_BLOCK(moved, size));
-    looks_are_barred = false;
+    scans_are_deferred = false;
     return moved;
 }
 

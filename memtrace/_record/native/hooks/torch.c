@@ -66,7 +66,7 @@ static void on_usage(void *address, int64_t size, size_t allocated, size_t reser
 static void on_restore_thread(PyThreadState *thread)
 {
     restore_thread(thread);
-    looks_catch_up();
+    scans_run_deferred();
 }
 
 /* Failures */

@@ -1,4 +1,4 @@
-"""What looking at the heap costs: one look, a heap ten times as large, and the solver."""
+"""What scanning the heap costs: one scan, a heap ten times as large, and the solver."""
 
 import importlib.util
 import os
@@ -23,8 +23,8 @@ def seconds(work):
     work()
     return time.thread_time() - started
 
-def look():
-    assert _core.heap_look(session.running[0].recorder)
+def scan():
+    assert _core.heap_scan(session.running[0].recorder)
 
 arrays = [np.empty(1 << 20) for _ in range(100)]
 """
@@ -33,7 +33,7 @@ BESIDE_THE_COLLECTOR = """
 import torch
 gc.collect()
 for _ in range({rounds}):
-    print(seconds(gc.collect), seconds(look))
+    print(seconds(gc.collect), seconds(scan))
 """
 
 # Each record is four containers, and one in a hundred has an array.
@@ -43,22 +43,22 @@ class Record:
         self.before, self.tags = before, {{"items": [number, (self,)]}}
         self.array = None if number % 100 else np.empty(16)
 
-def look_at(count):
+def scan_of(count):
     records = [None]
     for number in range(count):
         records.append(Record(number, records[-1]))
-    time_taken = seconds(look)
+    time_taken = seconds(scan)
     del records
     gc.collect()
     return time_taken
 
 gc.disable()
 for _ in range({rounds}):
-    print(look_at(50_000), look_at(500_000))
+    print(scan_of(50_000), scan_of(500_000))
 """
 
 # Explain also follows uses and copies, which have a benchmark of their own.
-LOOKS_ALONE = """
+SCANS_ALONE = """
 import os, runpy
 if os.environ["MEMTRACE"] == "1":
     from memtrace._record.adapters import cupti, uses
@@ -75,7 +75,7 @@ def run(folder, has_gpu):
         return [[float(word) for word in line.split()] for line in output.splitlines()]
 
     def solver(switch):
-        command = [sys.executable, "-c", LOOKS_ALONE.format(sample=str(SAMPLE))]
+        command = [sys.executable, "-c", SCANS_ALONE.format(sample=str(SAMPLE))]
         environment = {**os.environ, "MEMTRACE": switch, "MEMTRACE_EXPLAIN": "1"}
         started = time.perf_counter()
         flags = [] if has_gpu else ["--cpu", "--size=512"]
@@ -89,11 +89,11 @@ def run(folder, has_gpu):
         ratios = [second / first for first, second in pairs]
         return [work, *times, f"{statistics.median(ratios):.2f} ± {spread(ratios):.2f}"]
 
-    rows = [row("A look at 200,000 and at 2,000,000 objects, CPU time", pairs(GROWING))]
+    rows = [row("A scan at 200,000 and at 2,000,000 objects, CPU time", pairs(GROWING))]
     if importlib.util.find_spec("torch"):
-        work = "`gc.collect()` and a look, with PyTorch imported, CPU time"
+        work = "`gc.collect()` and a scan, with PyTorch imported, CPU time"
         rows.append(row(work, pairs(BESIDE_THE_COLLECTOR)))
     solver("0")  # compiles the kernels
     runs = [(solver("0"), solver("1")) for _ in range(SOLVER_ROUNDS)]
-    rows.append(row("solver.py, untraced and with the looks of explain", runs))
-    print_table("Looking at the heap: milliseconds", ["Work", "First", "Second", "Ratio"], rows)
+    rows.append(row("solver.py, untraced and with the scans of explain", runs))
+    print_table("Scanning the heap: milliseconds", ["Work", "First", "Second", "Ratio"], rows)

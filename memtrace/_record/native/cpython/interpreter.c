@@ -7,7 +7,7 @@
 #include <internal/pycore_interp.h>
 #include <internal/pycore_object.h>
 
-#include "cpython/frame_layout.h"
+#include "frame_layout.h"
 
 static struct _gc_runtime_state *collector;
 

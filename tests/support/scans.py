@@ -1,10 +1,10 @@
-"""Lists the looks at the heap in a trace, with the keys that the summary does not show."""
+"""Lists the scans of the heap in a trace, with the keys that the summary does not show."""
 
 import struct
 from dataclasses import dataclass, field
 
 FAILURE, EXIT, PEAK, REQUEST = 1, 2, 3, 4
-ALLOCATE, FREE, PAYLOAD, DESCRIPTION, KEPT, KEPT_SUM, LOOK, WANTED = 2, 3, 19, 25, 26, 27, 28, 29
+ALLOCATE, FREE, PAYLOAD, DESCRIPTION, KEPT, KEPT_SUM, SCAN, WANTED = 2, 3, 19, 25, 26, 27, 28, 29
 
 
 @dataclass
@@ -27,7 +27,7 @@ class Blocks:
 
 
 @dataclass
-class Look:
+class Scan:
     reason: int
     blocks: list
     wanted: dict | None
@@ -59,8 +59,8 @@ def keys_of(payload):
     return {**keys, "also": also} if also else keys
 
 
-def looks_in(path):
-    looks, descriptions, blocks, wanted = [], {}, [], None
+def scans_in(path):
+    scans, descriptions, blocks, wanted = [], {}, [], None
     for kind, size, id, address, payload in events(path):
         if kind == DESCRIPTION:
             descriptions[id] = keys_of(payload)
@@ -68,12 +68,12 @@ def looks_in(path):
             blocks.append(Blocks(size, address if kind == KEPT_SUM else 1, **descriptions[id]))
         elif kind == WANTED:
             wanted = keys_of(payload)
-        elif kind == LOOK:
-            looks.append(Look(id, blocks, wanted))
+        elif kind == SCAN:
+            scans.append(Scan(id, blocks, wanted))
             blocks, wanted = [], None
-    return looks
+    return scans
 
 
-def answers(look, count):
-    blocks = [look.of_kib(kib) for kib in range(1, count + 1)]
+def answers(scan, count):
+    blocks = [scan.of_kib(kib) for kib in range(1, count + 1)]
     return [(b.cause, b.path, b.function) if b.function else (b.cause, b.path) for b in blocks]

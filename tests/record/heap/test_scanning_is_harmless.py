@@ -1,27 +1,27 @@
-"""Looking at the heap changes nothing, whatever is in it."""
+"""Scanning the heap changes nothing, whatever is in it."""
 
 import pytest
 from lab import KIB, MIB
-from looks import ALLOCATE, EXIT, FAILURE, FREE, PEAK, REQUEST, events, looks_in
+from scans import ALLOCATE, EXIT, FAILURE, FREE, PEAK, REQUEST, events, scans_in
 
-LOOK = """
+SCAN = """
         import numpy as np
         from memtrace._record import _core, session
 
-        def look():
-            return _core.heap_look(session.running[0].recorder)
+        def scan():
+            return _core.heap_scan(session.running[0].recorder)
 """
 LIBRARIES = ["numpy", pytest.param("cupy", marks=pytest.mark.cupy)]
 
 
 def run(lab, source, *flags, **options):
-    result = lab.memtrace("run", *flags, lab.write(LOOK + source), **options)
-    return result.stdout, looks_in(lab.file())
+    result = lab.memtrace("run", *flags, lab.write(SCAN + source), **options)
+    return result.stdout, scans_in(lab.file())
 
 
 @pytest.mark.parametrize("library", LIBRARIES)
 def test_the_same_blocks_are_freed_at_the_same_events(lab, library):
-    """The collector runs by itself here, so any object that a look made would shift it."""
+    """The collector runs by itself here, so any object that a scan made would shift it."""
     source = f"""
         import functools, gc, random, sys, weakref
         import {library} as xp
@@ -42,7 +42,7 @@ def test_the_same_blocks_are_freed_at_the_same_events(lab, library):
             local = xp.empty(size, "u1")
             weakref.finalize(local, print, "freed", size)
             holder = Holder(local[: size // 4])
-            sys.argv[1] == "look" and look()
+            sys.argv[1] == "scan" and scan()
             del local
             if choice == 0:
                 holder.me = holder
@@ -67,21 +67,21 @@ def test_the_same_blocks_are_freed_at_the_same_events(lab, library):
                 kept["error"] = error
             print(gc.get_count())
     """
-    lab.write(LOOK + source)
+    lab.write(SCAN + source)
     runs = []
-    for flags, word in (([], "leave"), (["--explain"], "look")):
+    for flags, word in (([], "leave"), (["--explain"], "scan")):
         output = lab.memtrace("run", "--dir", word, *flags, "job.py", word).stdout
         path = lab.file(f"{word}/*.memtrace")
         moves = [(kind, size) for kind, size, *_ in events(path) if kind in (ALLOCATE, FREE)]
-        runs.append((output, moves, [look.reason for look in looks_in(path)]))
-    (output, moves, no_looks), (looked_output, looked_moves, looks) = runs
-    assert (no_looks, looks.count(REQUEST), PEAK in looks) == ([], 64, True)
-    assert looked_moves == moves and len(moves) > 100
-    assert looked_output == output
+        runs.append((output, moves, [scan.reason for scan in scans_in(path)]))
+    (output, moves, no_scans), (scanned_output, scanned_moves, scans) = runs
+    assert (no_scans, scans.count(REQUEST), PEAK in scans) == ([], 64, True)
+    assert scanned_moves == moves and len(moves) > 100
+    assert scanned_output == output
 
 
 def test_no_code_of_the_program_runs_and_no_object_is_touched(lab):
-    output, (look,) = run(
+    output, (scan,) = run(
         lab,
         """
         import gc, sys
@@ -114,7 +114,7 @@ def test_no_code_of_the_program_runs_and_no_object_is_touched(lab):
             calls.clear()
             count = gc.get_count()
             count = gc.get_count()[0]
-            look()
+            scan()
             count -= gc.get_count()[0]
             print(calls, count, facts()[1:] == before[1:])
             print([type(part).__name__ for part in gc.get_referents(plain)])
@@ -124,14 +124,14 @@ def test_no_code_of_the_program_runs_and_no_object_is_touched(lab):
         """,
     )
     assert output == "[] 0 True\n['Mapping', 'type']\n"
-    assert [look.of_kib(kib).path for kib in (1, 2, 3)] == [
+    assert [scan.of_kib(kib).path for kib in (1, 2, 3)] == [
         *("spy.array", "plain.table['key']", "Spy → me → Spy")
     ]
-    assert look.of_kib(1).shape == "2,512"
+    assert scan.of_kib(1).shape == "2,512"
 
 
 def test_chains_a_million_long_need_no_stack(lab):
-    _, (look,) = run(
+    _, (scan,) = run(
         lab,
         """
         import gc, os, threading
@@ -152,13 +152,13 @@ def test_chains_a_million_long_need_no_stack(lab):
         ring += [chain(ring), np.empty(3 << 10, "u1")]
         del ring
         threading.stack_size(256 << 10)
-        thread = threading.Thread(target=look)
+        thread = threading.Thread(target=scan)
         thread.start()
         thread.join()
         os._exit(0)
         """,
     )
-    assert [look.of_kib(kib).path for kib in (1, 2, 3)] == [
+    assert [scan.of_kib(kib).path for kib in (1, 2, 3)] == [
         "links.next.next….next",
         "nested" + "[*]" * 9 + "…[*]",
         "Link → next → Link → next → Link → next → Link → next → … → Link",
@@ -166,23 +166,23 @@ def test_chains_a_million_long_need_no_stack(lab):
 
 
 def test_huge_containers_give_few_groups_and_exact_sums(lab):
-    _, (look,) = run(
+    _, (scan,) = run(
         lab,
         """
         numbers = [0.5] * 5_000_000
         by_name = {str(n): np.empty(16, "u1") for n in range(200_000)}
         repeated = [np.empty(1 << 10, "u1")] * 1_000_000
-        look()
+        scan()
         """,
     )
-    assert look.of_kib(1).path == "repeated[*]"
-    small = [block for block in look.blocks if block.path == "by_name[*]"]
+    assert scan.of_kib(1).path == "repeated[*]"
+    small = [block for block in scan.blocks if block.path == "by_name[*]"]
     assert (sum(b.bytes for b in small), sum(b.count for b in small)) == (3_200_000, 200_000)
-    assert len(look.blocks) == 4096 + 1
+    assert len(scan.blocks) == 4096 + 1
 
 
-def test_busy_threads_are_looked_at_safely(lab):
-    _, looks = run(
+def test_busy_threads_are_scanned_safely(lab):
+    _, scans = run(
         lab,
         """
         import sys, threading
@@ -206,18 +206,18 @@ def test_busy_threads_are_looked_at_safely(lab):
         started.wait()
         done = 0
         while done < 40:
-            done += look()
+            done += scan()
         stop = True
         """,
         "--explain",
     )
-    asked = [look for look in looks if look.reason == REQUEST]
-    steady = [[b.function for b in look.blocks if b.path == "steady"] for look in asked]
+    asked = [scan for scan in scans if scan.reason == REQUEST]
+    steady = [[b.function for b in scan.blocks if b.path == "steady"] for scan in asked]
     assert steady == 40 * [3 * ["churn"]]
 
 
 def test_an_array_of_objects_is_not_read_while_it_moves(lab):
-    _, looks = run(
+    _, scans = run(
         lab,
         """
         objects = np.empty(1 << 17, object)
@@ -227,12 +227,12 @@ def test_an_array_of_objects_is_not_read_while_it_moves(lab):
         """,
         "--explain",
     )
-    assert max(b.bytes for look in looks if look.reason == PEAK for b in look.blocks) == 16 * MIB
-    assert looks[-1].reason == EXIT and looks[-1].of_kib(1).path == "objects[*]"
+    assert max(b.bytes for scan in scans if scan.reason == PEAK for b in scan.blocks) == 16 * MIB
+    assert scans[-1].reason == EXIT and scans[-1].of_kib(1).path == "objects[*]"
 
 
-def test_a_finaliser_may_bring_on_a_look_while_its_holder_is_half_gone(lab):
-    _, looks = run(
+def test_a_finaliser_may_bring_on_a_scan_while_its_holder_is_half_gone(lab):
+    _, scans = run(
         lab,
         """
         class Dying:
@@ -240,7 +240,7 @@ def test_a_finaliser_may_bring_on_a_look_while_its_holder_is_half_gone(lab):
                 self.array, self.inner = np.empty(2 << 10, "u1"), inner
 
             def __del__(self):
-                look()
+                scan()
 
         def returns():
             first, second = Dying(), Dying()
@@ -257,11 +257,11 @@ def test_a_finaliser_may_bring_on_a_look_while_its_holder_is_half_gone(lab):
         del objects
         """,
     )
-    assert [look.of_kib(1).path for look in looks] == 16 * ["steady"]
+    assert [scan.of_kib(1).path for scan in scans] == 16 * ["steady"]
 
 
-def test_no_look_happens_inside_the_collector(lab):
-    output, looks = run(
+def test_no_scan_happens_inside_the_collector(lab):
+    output, scans = run(
         lab,
         """
         import gc
@@ -269,7 +269,7 @@ def test_no_look_happens_inside_the_collector(lab):
         class Cycle:
             def __del__(self):
                 kept.append(np.empty(2 << 20, "u1"))
-                print(look())
+                print(scan())
 
         kept, cycle = [], Cycle()
         cycle.me = cycle
@@ -280,12 +280,12 @@ def test_no_look_happens_inside_the_collector(lab):
         "--explain",
     )
     assert output == "False\n"
-    assert looks[0].reason == PEAK and looks[0].of_kib(2 * KIB).path == "kept[*]"
+    assert scans[0].reason == PEAK and scans[0].of_kib(2 * KIB).path == "kept[*]"
 
 
 @pytest.mark.no_sanitizer
-def test_a_look_without_memory_is_given_up(lab):
-    output, looks = run(
+def test_a_scan_without_memory_is_given_up(lab):
+    output, scans = run(
         lab,
         """
         import resource
@@ -298,10 +298,10 @@ def test_a_look_without_memory_is_given_up(lab):
         try:
             np.empty(64 << 20, "u1")
         except MemoryError:
-            print(look())
+            print(scan())
         resource.setrlimit(resource.RLIMIT_AS, limits)
-        print(look())
+        print(scan())
         """,
     )
     assert output == "False\nTrue\n"
-    assert FAILURE not in [look.reason for look in looks] and looks[0].of_kib(1).path == "array"
+    assert FAILURE not in [scan.reason for scan in scans] and scans[0].of_kib(1).path == "array"

@@ -1,24 +1,24 @@
-"""When the heap is looked at."""
+"""When the heap is scanned."""
 
 import pytest
 from lab import KIB, MIB
-from looks import EXIT, FAILURE, KEPT, PEAK, events, looks_in
+from scans import EXIT, FAILURE, KEPT, PEAK, events, scans_in
 
 
-def looks_of(lab, source, *flags):
+def scans_of(lab, source, *flags):
     lab.memtrace("run", *flags, lab.write(source))
-    return looks_in(lab.file())
+    return scans_in(lab.file())
 
 
 @pytest.mark.parametrize(("size", "reasons"), [(64 * MIB - 1, []), (64 * MIB, [EXIT])])
-def test_by_default_only_64_mib_at_exit_bring_a_look(lab, size, reasons):
-    looks = looks_of(
+def test_by_default_only_64_mib_at_exit_bring_a_scan(lab, size, reasons):
+    scans = scans_of(
         lab, f"import numpy; numpy.empty(1 << 28, 'u1'); a = numpy.empty({size}, 'u1')"
     )
-    assert [look.reason for look in looks] == reasons
+    assert [scan.reason for scan in scans] == reasons
 
 
-def test_a_loop_of_caught_failures_is_not_looked_at_each_time_but_a_new_line_is(lab):
+def test_a_loop_of_caught_failures_is_not_scanned_each_time_but_a_new_line_is(lab):
     source = """
         import numpy as np
         for _ in range(20_000):
@@ -30,13 +30,13 @@ def test_a_loop_of_caught_failures_is_not_looked_at_each_time_but_a_new_line_is(
         np.empty((2, 1 << 50), "u1")
     """
     lab.memtrace("run", lab.write(source), status=1)
-    looks = looks_in(lab.file())
-    assert {look.reason for look in looks} == {FAILURE} and len(looks) < 1000
-    assert looks[-1].wanted == {"shape": f"2,{1 << 50}", "dtype": "uint8"}
-    assert looks[-1].of_kib(1).path == "last"
+    scans = scans_in(lab.file())
+    assert {scan.reason for scan in scans} == {FAILURE} and len(scans) < 1000
+    assert scans[-1].wanted == {"shape": f"2,{1 << 50}", "dtype": "uint8"}
+    assert scans[-1].of_kib(1).path == "last"
 
 
-def test_a_steady_leak_is_looked_at_seldom_and_yet_near_its_peak(lab):
+def test_a_steady_leak_is_scanned_seldom_and_yet_near_its_peak(lab):
     source = """
         import numpy as np
         def main():
@@ -45,9 +45,9 @@ def test_a_steady_leak_is_looked_at_seldom_and_yet_near_its_peak(lab):
                 history.append(np.empty(40 << 10, "u1"))
         main()
     """
-    looks = looks_of(lab, source, "--explain", "--max-size", "4MiB")
-    assert {look.reason for look in looks} == {PEAK} and len(looks) < 200
-    assert sum(block.path == "history[*]" for block in looks[-1].blocks) >= 1800
+    scans = scans_of(lab, source, "--explain", "--max-size", "4MiB")
+    assert {scan.reason for scan in scans} == {PEAK} and len(scans) < 200
+    assert sum(block.path == "history[*]" for block in scans[-1].blocks) >= 1800
 
 
 @pytest.mark.parametrize("library", ["numpy", pytest.param("cupy", marks=pytest.mark.cupy)])
@@ -62,14 +62,14 @@ def test_the_block_that_makes_the_peak_is_named_once_its_statement_is_over(lab, 
             time.sleep(0)
         main()
     """
-    blocks = [look.of_kib(8 * KIB) for look in looks_of(lab, source, "--explain")]
+    blocks = [scan.of_kib(8 * KIB) for scan in scans_of(lab, source, "--explain")]
     assert [(b.cause, b.path, b.shape, b.dtype) for b in blocks] == [
         ("temporary", None, "2,1048576", "float32"),
         ("variable", "volume", "2,1048576", "float32"),
     ]
 
 
-def test_a_later_and_lower_peak_is_looked_at_too(lab):
+def test_a_later_and_lower_peak_is_scanned_too(lab):
     source = """
         import numpy as np
         def main():
@@ -78,7 +78,7 @@ def test_a_later_and_lower_peak_is_looked_at_too(lab):
             second = np.empty(3 << 20, "u1")
         main()
     """
-    assert looks_of(lab, source, "--explain")[-1].of_kib(4 * KIB).path == "first"
+    assert scans_of(lab, source, "--explain")[-1].of_kib(4 * KIB).path == "first"
 
 
 def test_a_coarse_trace_has_sums(lab):
@@ -88,8 +88,8 @@ def test_a_coarse_trace_has_sums(lab):
             np.empty(1)
         frames = [np.empty(16 << 20, "u1") for _ in range(5)]
     """
-    (look,) = looks_of(lab, source, "--max-size", "1MiB")
-    assert [(b.bytes, b.count, b.path) for b in look.blocks] == [(80 * MIB, 5, "frames[*]")]
+    (scan,) = scans_of(lab, source, "--max-size", "1MiB")
+    assert [(b.bytes, b.count, b.path) for b in scan.blocks] == [(80 * MIB, 5, "frames[*]")]
     assert KEPT not in {kind for kind, *_ in events(lab.file())}
 
 
@@ -107,7 +107,7 @@ def test_a_forked_child_and_a_scope_each_tell_of_their_own_blocks(lab):
             in_scope = np.empty(66 << 20, "u1")
     """
     lab.memtrace("run", lab.write(source))
-    paths = [sorted(b.path for b in looks_in(path)[-1].blocks) for path in lab.files()]
+    paths = [sorted(b.path for b in scans_in(path)[-1].blocks) for path in lab.files()]
     assert sorted(paths) == [["before", "in_scope"], ["in_child"], ["in_scope"]]
 
 
@@ -121,20 +121,20 @@ def test_a_notebooks_results_are_named_as_its_output_history(lab):
         shell.run_cell("np.empty(1 << 50, 'u1')")
     """
     lab.memtrace("run", lab.write(source), env={"IPYTHONDIR": str(lab.folder)})
-    look = looks_in(lab.file())[0]
-    assert (look.of_kib(32 * KIB).path, look.of_kib(33 * KIB).path) == ("Out[*]", "x")
-    assert {("Out[*]", ""), ("_", "")} <= set(look.of_kib(33 * KIB).also)
+    scan = scans_in(lab.file())[0]
+    assert (scan.of_kib(32 * KIB).path, scan.of_kib(33 * KIB).path) == ("Out[*]", "x")
+    assert {("Out[*]", ""), ("_", "")} <= set(scan.of_kib(33 * KIB).also)
 
 
 @pytest.mark.parametrize("flags", [[], ["--explain"]], ids=["default", "explain"])
-def test_a_huge_heap_is_looked_at_only_if_asked_for(lab, flags):
+def test_a_huge_heap_is_scanned_only_if_asked_for(lab, flags):
     source = """
         import gc, numpy
         held = numpy.empty(64 << 20, "u1")
         gc.disable()
         rows = [[] for _ in range(1_000_000)]
     """
-    assert (EXIT in [look.reason for look in looks_of(lab, source, *flags)]) == bool(flags)
+    assert (EXIT in [scan.reason for scan in scans_of(lab, source, *flags)]) == bool(flags)
     assert lab.process()["warning_codes"] == ([] if flags else ["heap_scan_skipped"])
 
 
@@ -159,7 +159,7 @@ def test_beside_huge_libraries_the_programs_own_variables_are_still_named(lab):
         (3, "view", "row"),
         (2, "variable", "shared"),
     ]
-    assert looks_in(lab.file())[0].of_kib(2 * KIB).also == [("?",)]
+    assert scans_in(lab.file())[0].of_kib(2 * KIB).also == [("?",)]
     assert process["warning_codes"] == ["heap_scan_skipped"]
 
 
@@ -197,14 +197,14 @@ def test_a_scan_that_nobody_asked_for_adds_at_most_32_mib_to_the_rss(lab, heap, 
     process = lab.trace(source, "--quiet")
     assert process["max_rss_bytes"] - int(lab.result.stdout) <= 32 << 20
     assert process["warning_codes"] == ([] if fits else ["heap_scan_skipped"])
-    assert len(looks_in(lab.file())) == 2 * fits
+    assert len(scans_in(lab.file())) == 2 * fits
 
 
-def test_a_failure_tells_the_array_that_was_wanted(look_at):
-    look = look_at("""
+def test_a_failure_tells_the_array_that_was_wanted(scan_of):
+    scan = scan_of("""
         try:
             xp.empty((1 << 20, 3, 1 << 25), "c8")
         except MemoryError:
             pass
     """)
-    assert look.wanted == {"shape": "1048576,3,33554432", "dtype": "complex64"}
+    assert scan.wanted == {"shape": "1048576,3,33554432", "dtype": "complex64"}

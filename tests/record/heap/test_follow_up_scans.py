@@ -1,10 +1,10 @@
-"""The second look at a peak, which tries to do without most of the heap."""
+"""The second scan at a peak, which tries to do without most of the heap."""
 
 import textwrap
 
 import pytest
 from lab import KIB
-from looks import EXIT, FAILURE, PEAK, looks_in
+from scans import EXIT, FAILURE, PEAK, scans_in
 
 PROGRAM = """
 import functools, gc, json, threading, time, types
@@ -13,7 +13,7 @@ import numpy, {library} as xp
 def pause():
     time.sleep(0)
     try:
-        numpy.empty(1 << 50, "u1")  # brings a look at the whole heap
+        numpy.empty(1 << 50, "u1")  # brings a scan of the whole heap
     except MemoryError:
         pass
 
@@ -47,18 +47,18 @@ OTHER_KEEPERS = {
 }
 
 
-def last_looks(lab, library, statements):
+def last_scans(lab, library, statements):
     source = PROGRAM.format(library=library, statements=textwrap.indent(statements, "    "))
     lab.memtrace("run", "--explain", lab.write(source))
-    second, whole = [look for look in looks_in(lab.file()) if look.reason != EXIT][-2:]
+    second, whole = [scan for scan in scans_in(lab.file()) if scan.reason != EXIT][-2:]
     assert (second.reason, whole.reason) == (PEAK, FAILURE)
     return second, whole
 
 
 @pytest.mark.parametrize("library", ["numpy", pytest.param("cupy", marks=pytest.mark.cupy)])
 @pytest.mark.parametrize("keeper", OTHER_KEEPERS)
-def test_it_finds_what_a_look_at_the_whole_heap_finds(lab, library, keeper):
-    second, whole = last_looks(lab, library, OTHER_KEEPERS[keeper])
+def test_it_finds_what_a_scan_of_the_whole_heap_finds(lab, library, keeper):
+    second, whole = last_scans(lab, library, OTHER_KEEPERS[keeper])
     assert second.of_kib(8 * KIB).path == "new"
     for kib in (2 * KIB, 8 * KIB):
         assert second.of_kib(kib) == whole.of_kib(kib)
@@ -72,7 +72,7 @@ async def start():
     return [asyncio.create_task(asyncio.sleep(0)) for _ in range(5000)]
 tasks, padding = asyncio.run(start()), [None] * {padding}
 """
-    second, _ = last_looks(lab, "numpy", statements)
+    second, _ = last_scans(lab, "numpy", statements)
     assert (second.of_kib(2 * KIB).path, second.of_kib(8 * KIB).path) == ("old", "new")
 
 
@@ -80,11 +80,11 @@ tasks, padding = asyncio.run(start()), [None] * {padding}
 @pytest.mark.parametrize(("keeper", "spaces"), [("attribute", 1), ("library", 2)])
 def test_it_keeps_to_the_space_of_the_peak_unless_it_needs_the_whole_heap(lab, keeper, spaces):
     host_array = "host = numpy.empty(3 << 10, 'u1'); "
-    second, _ = last_looks(lab, "cupy", host_array + OTHER_KEEPERS[keeper])
+    second, _ = last_scans(lab, "cupy", host_array + OTHER_KEEPERS[keeper])
     assert sum(block.path in ("new", "host") for block in second.blocks) == spaces
 
 
 @pytest.mark.parametrize(("size", "count"), [(255, 0), (256, 1)])
-def test_a_few_bytes_on_the_host_bring_no_look(lab, size, count):
+def test_a_few_bytes_on_the_host_bring_no_scan(lab, size, count):
     lab.memtrace("run", "--explain", lab.write(f"import numpy; numpy.empty({size}, 'u1')"))
-    assert [look.reason for look in looks_in(lab.file())].count(PEAK) == count
+    assert [scan.reason for scan in scans_in(lab.file())].count(PEAK) == count
