@@ -5,20 +5,24 @@ from collections.abc import Callable
 # _read/native
 
 class Decoder:
-    """Parses one trace, and can go on when its file has grown."""
+    """Decodes one trace, and can continue when its file has grown."""
 
     def __new__(cls, version: int, /) -> Decoder: ...
-    def fill(self, file: int, end: int, events: object, /) -> tuple[int, list[tuple[int, bytes]]]:
-        """Overwrites Events from the slots before `end`. Fewer than fit are the last for now.
+    def fill(
+        self, file: int, end: int, memory: object, payloads: list[tuple[int, bytes]], /
+    ) -> int:
+        """Decodes slots before `end` into events, and returns how many, up to what fits.
 
-        Returns how many, and the kind and payload of each note and definition among them.
+        `memory` is a buffer for 8 columns of equal length: time, size, id and address as int64,
+        then kind, space, device and partial as bytes. The kind and payload of each note and
+        definition are appended to `payloads`.
         """
 
     def state(self) -> tuple[int, bool, int, int | None]:
         """The next slot, whether the trace ended, its duration, and when it turned coarse."""
 
-def peek(file: int, /) -> tuple[int, int, bool | None, bool, list[tuple[int, bytes]]]:
-    """The fields of Peek in _read/peek.py. ValueError says why a file is no trace."""
+def is_locked(file: int, /) -> bool | None:
+    """Whether a recorder holds its lock on the file. None on a file system without locks."""
 
 def masked(text: bytes, is_source: bool, /) -> bytes:
     """The text with `***` for its secrets. What the Decoder gives is masked already."""
@@ -26,34 +30,30 @@ def masked(text: bytes, is_source: bool, /) -> bytes:
 def looks_like_secret(text: bytes, /) -> bool:
     """Whether a short text, such as a dict key, contains something in the form of a token."""
 
-# _export/native. Paths are absolute, and OSError names the one that failed.
+# _export/native
 
-class Draft:
-    """A file that takes its name only when it is published."""
+class AtomicFile:
+    """A file that gets its name only when it is published. Its path must be absolute."""
 
-    def __new__(cls, path: bytes, /) -> Draft: ...
-    def write(self, data: bytes, /) -> None: ...
-    def write_csv(
-        self, events: object, spaces: list[bytes], stacks: list[bytes], regions: list[bytes], /
+    def __new__(cls, path: bytes, /) -> AtomicFile: ...
+    def write(self, data: bytes, /) -> None:
+        """Appends the bytes."""
+
+    def write_rows(
+        self, columns: list[tuple[object, str | list[bytes]]], separator: bytes, /
     ) -> None:
-        """Adds rows. The lists hold the text for each, with the separators around it."""
+        """Appends a line for each row. A column is a contiguous int64 array and its format.
 
-    def write_events(
-        self, events: object, spaces: list[bytes], stacks: list[bytes], regions: list[bytes], /
-    ) -> None:
-        """Likewise, for a .mem_events file."""
+        The format is a list of labels that the values index, or a letter: `d` for `%d`, `D` for
+        `%14d`, `p` for `%16p`, `m` for bytes as MiB, and `s` or `S` for nanoseconds as seconds with
+        6 or 9 decimals. A value of -2**63 is left out, along with its separator.
+        """
 
-    def publish(self) -> None: ...
-    def close(self) -> None: ...
+    def publish(self) -> None:
+        """Gives the file its name, replacing any file that has it."""
 
-class Timelines:
-    """Drafts of one process's .memspace_usage files. A space without rows gets none."""
-
-    def add(self, space: int, name: bytes, path: bytes, /) -> None: ...
-    def write(self, events: object, /) -> None: ...
-    def has_rows(self, space: int, /) -> bool: ...
-    def publish(self) -> None: ...
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Closes the file, and removes it unless it was published."""
 
 # _model/native
 

@@ -37,15 +37,15 @@ def writing(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def drafted(path: Path) -> Iterator[_native.Draft]:
-    """The file takes its name only once all went well."""
-    with writing(path), closing(_native.Draft(prepared(path))) as draft:
-        yield draft
-        draft.publish()
+def atomic_file(path: Path) -> Iterator[_native.AtomicFile]:
+    """Opens a file that gets its name only if the block ends without an exception."""
+    with writing(path), closing(_native.AtomicFile(prepared(path))) as file:
+        yield file
+        file.publish()
 
 
 @contextmanager
 def whole_file(path: Path) -> Iterator[Callable[[bytes], None]]:
     """Likewise, and gives a function that writes."""
-    with drafted(path) as draft:
-        yield draft.write
+    with atomic_file(path) as file:
+        yield file.write

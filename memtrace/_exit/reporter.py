@@ -37,15 +37,15 @@ def _write_events(trace: str) -> None:
     from pathlib import Path
 
     from memtrace._errors import MemtraceError, tell
-    from memtrace._export import mem_events
+    from memtrace._export.text_files import write_events
     from memtrace._format.names import EVENTS_SUFFIX, TRACE_SUFFIX
     from memtrace._read.peek import Peek
     from memtrace._read.trace_file import TraceFile
-    from memtrace._writing import drafted
+    from memtrace._writing import atomic_file
 
     try:
-        with drafted(Path(trace.removesuffix(TRACE_SUFFIX) + EVENTS_SUFFIX)) as draft:
-            mem_events.write(TraceFile(trace), draft)
+        with atomic_file(Path(trace.removesuffix(TRACE_SUFFIX) + EVENTS_SUFFIX)) as file:
+            write_events(TraceFile(trace), file)
     except MemtraceError as error:
         if not Peek(trace).stop_errno:  # otherwise the recorder has told of the same full disk
             tell(f"{error}. `memtrace export` makes the text files from the trace.")

@@ -1,10 +1,10 @@
-"""Writers of the event stream: Kokkos files, CSV, Perfetto and dot."""
+"""Writes a process's events in other formats: Kokkos files, CSV, Perfetto and dot."""
 
-# For each format of `memtrace export`: the module that writes it, and the suffix of its file.
+# For each format of `memtrace export`: the module and function that write it, and its suffix.
 FORMATS = {
-    "memspace_usage": ("memspace_usage", ""),  # several files, into a folder
-    "mem_events": ("mem_events", ".mem_events"),
-    "csv": ("csv_table", ".csv"),
-    "perfetto": ("perfetto", ".pftrace"),
-    "dot": ("dot", ".dot"),
+    "memspace_usage": ("text_files", "write_timelines", ""),  # several files, into a folder
+    "mem_events": ("text_files", "write_events", ".mem_events"),
+    "csv": ("text_files", "write_csv", ".csv"),
+    "perfetto": ("perfetto", "write", ".pftrace"),
+    "dot": ("dot", "write", ".dot"),
 }

@@ -7,7 +7,7 @@ import math
 
 from memtrace._model.analysis import Analysis
 from memtrace._model.copies import Copies
-from memtrace._native import Draft
+from memtrace._native import AtomicFile
 from memtrace._read.reader import Reader
 from memtrace._units import counted, format_rate, format_size
 from memtrace._writing import printable
@@ -17,7 +17,8 @@ _HOST_MEMORY = {"pageable": "Host (pageable)", "pinned": "CudaHostPinned"}
 _COLOURS = {"pageable": "#c0392b", "pinned": "#1e8449"}
 
 
-def write(reader: Reader, draft: Draft) -> None:
+def write(reader: Reader, file: AtomicFile) -> None:
+    """Writes one process's graph."""
     analysis = Analysis(reader).read()
     copies = analysis.result(rereads=False).copies
     title = f"Copies of {analysis.recording.stem}. Red is pageable memory, green is pinned."
@@ -52,7 +53,7 @@ def write(reader: Reader, draft: Draft) -> None:
         label = _quoted(f"{format_size(flow.bytes)} in {counted(flow.count, 'call')}", rate)
         statements.append(f"{source} -> {nodes[flow.line]} [{style}, label={label}]")
         statements.append(f"{nodes[flow.line]} -> {target} [{style}]")
-    draft.write(("digraph copies {\n" + "".join(f"  {s};\n" for s in statements) + "}\n").encode())
+    file.write(("digraph copies {\n" + "".join(f"  {s};\n" for s in statements) + "}\n").encode())
 
 
 def _ends(copies: Copies) -> tuple[str, str]:

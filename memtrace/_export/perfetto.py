@@ -11,7 +11,7 @@ from memtrace._model.analysis import Analysis
 from memtrace._model.copies import direction_of, duration_of
 from memtrace._model.curves import curves_of
 from memtrace._model.regions import visits_of
-from memtrace._native import Draft
+from memtrace._native import AtomicFile
 from memtrace._read.reader import Reader
 from memtrace._writing import printable
 
@@ -24,9 +24,10 @@ _BUCKETS = 100_000
 _PROCESS = 1
 
 
-def write(reader: Reader, draft: Draft) -> None:
+def write(reader: Reader, file: AtomicFile) -> None:
+    """Writes one process's trace."""
     analysis = Analysis(reader).read()
-    writer = _Writer(analysis, draft.write)
+    writer = _Writer(analysis, file.write)
     _write_counters(analysis, writer)
     for visit in visits_of(analysis.reader):
         track = writer.track("Regions", lane=visit.lane)

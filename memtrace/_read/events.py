@@ -15,7 +15,9 @@ Bytes = NDArray[np.uint8]
 Mask = NDArray[np.bool_]
 
 NANOSECOND = 1e-9
-BATCH_EVENTS = 1 << 15  # few enough that a batch's columns stay in the processor's cache
+# Few enough that a batch stays in the processor's cache. Not a power of 2, since the columns would
+# then compete for the same cache lines.
+BATCH_EVENTS = 33_000
 
 _SIGNS = np.ones(256, np.int8)  # by kind
 _SIGNS[[giving_back for _, giving_back in LEDGER_KINDS]] = -1

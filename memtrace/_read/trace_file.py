@@ -17,7 +17,7 @@ from memtrace._progress import watched
 from memtrace._read.events import BATCH_EVENTS, NANOSECOND, Events
 from memtrace._read.frames import Frame, parse_frame
 from memtrace._read.names import host_and_pid, original, stem_of
-from memtrace._read.peek import Peek
+from memtrace._read.peek import EVENT_BYTES, Peek
 from memtrace._read.process import Process
 from memtrace._read.reader import Reader, Recording
 from memtrace._read.warnings import ALL_SPACES, TraceWarning
@@ -94,13 +94,13 @@ class TraceFile(Reader):
         count = BATCH_EVENTS
         while count == BATCH_EVENTS:
             next(steps, None)
-            # Columns that are a power of two apart would compete for the same lines of the cache.
-            narrow, wide = (np.empty((4, count + 136), kind)[:, :count] for kind in ("u1", "i8"))
-            kind, space, device, partial = narrow
-            time, size, number, address = wide
+            memory, payloads = np.empty(BATCH_EVENTS * EVENT_BYTES, np.uint8), _Payloads()
+            count = decoder.fill(file, end, memory, payloads)
+            wide, narrow = np.split(memory, [BATCH_EVENTS * 4 * 8])
+            time, size, number, address = wide.view(np.int64).reshape(4, -1)[:, :count]
+            kind, space, device, partial = narrow.reshape(4, -1)[:, :count]
             events = Events(kind, space, device, time, size, number, address, partial.view(bool))
-            count, payloads = decoder.fill(file, end, events)
-            yield events[:count], payloads
+            yield events, payloads
 
     def _define(self, kind: int, payload: bytes) -> None:
         """The decoder has checked that ids count up, and that what they refer to exists."""

@@ -82,12 +82,11 @@ static void say_failure(Ending *ending, const char *path, int error)
 static bool write_next(Ending *ending)
 {
     Header header = {0};
-    char fault[FAULT_BYTES];
     const char *failed = NULL;
     Work *work = calloc(1, sizeof *work);
     int trace = work ? open_private(ending->paths[ending->finished], O_RDONLY) : -1;
     int error = trace < 0 ? errno : EBADMSG;
-    if (trace >= 0 && header_read(trace, &header, fault)) {
+    if (trace >= 0 && header_read(trace, &header)) {
         work->decoder.version = header.version;
         error = convert(ending, work, trace, &failed);
     }

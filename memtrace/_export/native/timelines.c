@@ -3,107 +3,101 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "digits.h"
+
+#define SPACE_LIMIT (1 << SPACE_BITS)
+
 bool timelines_add(Timelines *timelines, uint8_t space, const char *name, const char *path)
 {
     Timeline *timeline = &timelines->spaces[space];
-    return timeline->name || ((timeline->name = strdup(name)) && (timeline->path = strdup(path)));
+    return (timeline->name = strdup(name)) && (timeline->path = strdup(path));
 }
 
-static void write_text(Draft *draft, const char *text)
+static void write_text(AtomicFile *file, const char *text)
 {
-    draft_write(draft, text, strlen(text));
+    atomic_write(file, text, strlen(text));
 }
 
-static bool begin(Timeline *timeline)
+static bool start_file(Timeline *timeline)
 {
-    if (!(timeline->draft = draft_open(timeline->path)))
+    if (!(timeline->file = atomic_open(timeline->path)))
         return false;
-    write_text(timeline->draft, "# Space ");
-    write_text(timeline->draft, timeline->name);
-    write_text(timeline->draft, "\n# Time(s)  Size(MB)   HighWater(MB)   HighWater-Process(MB)\n");
-    timeline->high_water = -1;
+    write_text(timeline->file, "# Space ");
+    write_text(timeline->file, timeline->name);
+    write_text(timeline->file, "\n# Time(s)  Size(MB)   HighWater(MB)   HighWater-Process(MB)\n");
+    timeline->rss = -1; /* so that the first row prints its last columns */
     return true;
 }
 
-/* Returns its length. */
-static size_t renew_ending(Timeline *timeline, int64_t high_water, int64_t rss)
+static void add_change(Timeline *timeline, uint64_t change, int64_t rss)
 {
-    char *out = timeline->ending;
+    /* Unsigned, since the sizes in a damaged trace can overflow. */
+    timeline->size = (int64_t)((uint64_t)timeline->size + change);
+    if (timeline->size <= timeline->high_water && rss == timeline->rss)
+        return;
+    if (timeline->size > timeline->high_water)
+        timeline->high_water = timeline->size;
+    timeline->rss = rss;
+    char *out = timeline->last_columns;
     *out++ = ' ';
-    out = put_mebibytes(out, timeline->high_water = high_water);
+    out = put_mebibytes(out, timeline->high_water);
     *out++ = ' ';
-    out = put_mebibytes(out, timeline->rss = rss);
+    out = put_mebibytes(out, rss);
     *out++ = '\n';
-    return timeline->ending_length = (size_t)(out - timeline->ending);
+    timeline->last_columns_length = (size_t)(out - timeline->last_columns);
 }
 
-/* Returns the first errno among the drafts. */
-static int first_error(Timelines *timelines, int (*step)(Draft *), const char **failed)
+static void write_row(Timeline *timeline, int64_t time)
 {
-    for (Timeline *each = timelines->spaces; each < timelines->spaces + MOST_SPACES; each++) {
-        if (each->draft && (step ? step(each->draft) : each->draft->error)) {
+    char *out = put_seconds(atomic_end(timeline->file), time);
+    *out++ = ' ';
+    out = put_mebibytes(out, timeline->size);
+    memcpy(out, timeline->last_columns, LAST_COLUMNS_BYTES);
+    atomic_extend_to(timeline->file, out + timeline->last_columns_length);
+}
+
+/* Applies the step, if any, to each file until one has failed. Returns that file's errno. */
+static int first_error(Timelines *timelines, int (*step)(AtomicFile *), const char **failed)
+{
+    for (Timeline *each = timelines->spaces; each < timelines->spaces + SPACE_LIMIT; each++) {
+        if (each->file && (step ? step(each->file) : each->file->error)) {
             *failed = each->path;
-            return each->draft->error;
+            return each->file->error;
         }
     }
     return 0;
 }
 
-/* Prints the rows of a space from `at` on, until an event of another kind or space comes, or the
- * buffer is full. Returns where it stopped. What it needs for each row stays in registers. */
-static size_t write_rows(Timeline *timeline, Levels *levels, const Batch *batch, size_t at)
-{
-    const Batch columns = *batch;
-    const uint8_t space = columns.space[at];
-    Level level = levels->spaces[space];
-    if (level.high_water != timeline->high_water || levels->rss != timeline->rss)
-        renew_ending(timeline, level.high_water, levels->rss);
-    char *out = draft_end(timeline->draft);
-    const char *full = timeline->draft->buffer + DRAFT_BUFFER_BYTES;
-    size_t ending_length = timeline->ending_length;
-    for (; at < columns.count && out < full && is_row(&columns, at) && columns.space[at] == space;
-         at++) {
-        int64_t time = columns.time[at];
-        if (level_add(&level, change_of(&columns, at)))
-            ending_length = renew_ending(timeline, level.high_water, levels->rss);
-        if (columns.partial[at])
-            continue;
-        out = put_seconds(out, &timeline->latest, time);
-        *out++ = ' ';
-        out = put_mebibytes(out, level.size);
-        memcpy(out, timeline->ending, ENDING_BYTES);
-        out += ending_length;
-    }
-    levels->spaces[space] = level;
-    draft_extend_to(timeline->draft, out);
-    return at;
-}
-
 int timelines_write(Timelines *timelines, const Batch *batch, const char **failed)
 {
-    for (size_t at = 0; at < batch->count;) {
+    for (size_t at = 0; at < batch->count; at++) {
         Timeline *timeline = &timelines->spaces[batch->space[at]];
-        if (!is_row(batch, at) || !timeline->path) {
-            follow_rss(&timelines->levels, batch, at++);
-        } else if (timeline->draft || begin(timeline)) {
-            at = write_rows(timeline, &timelines->levels, batch, at);
-        } else {
+        Kind kind = batch->kind[at];
+        if (kind == KIND_RSS)
+            timelines->rss = batch->address[at];
+        if ((kind != KIND_ALLOCATE && kind != KIND_FREE) || !timeline->path)
+            continue;
+        if (!timeline->file && !start_file(timeline)) {
             *failed = timeline->path;
             return ENOMEM;
         }
+        uint64_t size = (uint64_t)batch->size[at];
+        add_change(timeline, kind == KIND_FREE ? -size : size, timelines->rss);
+        if (!batch->partial[at])
+            write_row(timeline, batch->time[at]);
     }
     return first_error(timelines, NULL, failed);
 }
 
 int timelines_publish(Timelines *timelines, const char **failed)
 {
-    return first_error(timelines, draft_publish, failed);
+    return first_error(timelines, atomic_publish, failed);
 }
 
 void timelines_free(Timelines *timelines)
 {
-    for (int space = 0; space < MOST_SPACES; space++) {
-        draft_free(timelines->spaces[space].draft);
+    for (int space = 0; space < SPACE_LIMIT; space++) {
+        atomic_free(timelines->spaces[space].file);
         free(timelines->spaces[space].name);
         free(timelines->spaces[space].path);
     }

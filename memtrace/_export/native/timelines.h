@@ -1,33 +1,32 @@
-/* Writes a process's .memspace_usage files. It needs no Python. */
+/* Writes a trace's .memspace_usage files at the end of a job. It needs no Python, since the
+ * interpreter may be gone by then. `memtrace export` writes the same bytes in text_files.py. */
 #pragma once
 
-#include "digits.h"
-#include "draft.h"
-#include "levels.h"
+#include "_read/native/slots.h"
+#include "atomic_file.h"
 
-#define ENDING_BYTES 48
+#define LAST_COLUMNS_BYTES 48
 
 /* The file of one space. */
 typedef struct {
     char *name, *path; /* NULL for a space that is not written */
-    Draft *draft;      /* NULL until its first row */
-    Millisecond latest;
-    /* The last two columns seldom change, so their text is kept. */
-    int64_t high_water, rss;
-    size_t ending_length;
-    char ending[ENDING_BYTES];
+    AtomicFile *file;  /* NULL until its first row */
+    int64_t size, high_water, rss;
+    char last_columns[LAST_COLUMNS_BYTES]; /* the text of high_water and rss, which seldom change */
+    size_t last_columns_length;
 } Timeline;
 
-/* Starts as zeros. */
+/* The files of one process. Starts as zeros. */
 typedef struct {
-    Levels levels;
-    Timeline spaces[MOST_SPACES];
+    Timeline spaces[1 << SPACE_BITS];
+    int64_t rss; /* the latest reading */
 } Timelines;
 
-/* Names a space and its file. False for lack of memory. */
+/* Names a space and its file. Returns false for lack of memory. */
 bool timelines_add(Timelines *timelines, uint8_t space, const char *name, const char *path);
-/* These two return 0, or an errno with the path that it concerns. */
+/* Appends a row for each allocation and free. Returns 0, or an errno and the path that failed. */
 int timelines_write(Timelines *timelines, const Batch *batch, const char **failed);
+/* Gives each file that has rows its name. Returns 0, or an errno and the path that failed. */
 int timelines_publish(Timelines *timelines, const char **failed);
-/* Leaves zeros. */
+/* Removes the files that were not published, and resets everything to zeros. */
 void timelines_free(Timelines *timelines);

@@ -1,180 +1,179 @@
-/* The writers, for Python. */
-#include "tables.h"
-#include "timelines.h"
+/* The Python type AtomicFile, with its row printer. _native.pyi describes it. */
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
 
-static PyObject *outcome(int error, const char *path)
-{
-    errno = error;
-    return error ? PyErr_SetFromErrnoWithFilename(PyExc_OSError, path) : Py_NewRef(Py_None);
-}
+#include "atomic_file.h"
+#include "digits.h"
+
+#define MOST_COLUMNS 8
+#define EMPTY_CELL INT64_MIN
 
 typedef struct {
     PyObject_HEAD
-    Table table;
-} DraftObject;
+    AtomicFile *file;
+} FileObject;
 
-static PyObject *draft_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords))
+/* One column of a table to be printed. */
+typedef struct {
+    Py_buffer values; /* 64-bit integers */
+    PyObject *labels; /* a list of bytes that the values index, or NULL for numbers */
+    Py_UCS4 format;   /* of numbers */
+} Column;
+
+static AtomicFile *file_of(PyObject *self)
+{
+    return ((FileObject *)self)->file;
+}
+
+static PyObject *none_or_error(const AtomicFile *file)
+{
+    errno = file->error;
+    return errno ? PyErr_SetFromErrnoWithFilename(PyExc_OSError, file->path) : Py_NewRef(Py_None);
+}
+
+static PyObject *file_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords))
 {
     const char *path;
     if (!PyArg_ParseTuple(args, "y", &path))
         return NULL;
     if (path[0] != '/')
         return PyErr_Format(PyExc_ValueError, "the path is not absolute");
-    DraftObject *self = (DraftObject *)type->tp_alloc(type, 0);
-    if (self && !(self->table.draft = draft_open(path))) {
+    FileObject *self = (FileObject *)type->tp_alloc(type, 0);
+    if (self && !(self->file = atomic_open(path))) {
         Py_DECREF(self);
         return PyErr_NoMemory();
     }
     return (PyObject *)self;
 }
 
-static void draft_dealloc(PyObject *self)
+static void file_dealloc(PyObject *self)
 {
-    draft_free(((DraftObject *)self)->table.draft);
-    free(((DraftObject *)self)->table.visits);
+    atomic_free(file_of(self));
     Py_TYPE(self)->tp_free(self);
 }
 
-static PyObject *draft_write_bytes(PyObject *self, PyObject *args)
+static PyObject *file_write(PyObject *self, PyObject *args)
 {
-    Draft *draft = ((DraftObject *)self)->table.draft;
     const char *bytes;
     Py_ssize_t length;
     if (!PyArg_ParseTuple(args, "y#", &bytes, &length))
         return NULL;
-    draft_write(draft, bytes, (size_t)length);
-    return outcome(draft->error, draft->path);
+    atomic_write(file_of(self), bytes, (size_t)length);
+    return none_or_error(file_of(self));
 }
 
-static PyObject *write_rows(PyObject *self, PyObject *args,
-                            bool (*write)(Table *, const Batch *, Labels))
+static char *put_number(char *out, Py_UCS4 format, int64_t value)
 {
-    Table *table = &((DraftObject *)self)->table;
-    PyObject *events;
-    Labels labels = {0};
-    Columns columns;
-    if (!PyArg_ParseTuple(args, "OO!O!O!", &events, &PyList_Type, &labels.spaces, &PyList_Type,
-                          &labels.stacks, &PyList_Type, &labels.regions) ||
-        !columns_borrow(&columns, events, false))
+    switch (format) {
+    case 's':
+        return put_seconds(out, value);
+    case 'S':
+        return put_exact_seconds(out, value);
+    case 'm':
+        return put_mebibytes(out, value);
+    case 'p':
+        return put_pointer(out, (uint64_t)value);
+    case 'D':
+        return put_padded(out, value);
+    default:
+        return put_signed(out, value);
+    }
+}
+
+/* Returns NULL with an exception set if there is no such label. */
+static char *put_label(AtomicFile *file, char *out, PyObject *labels, int64_t number)
+{
+    if (number < 0 || number >= PyList_GET_SIZE(labels) ||
+        !PyBytes_Check(PyList_GET_ITEM(labels, number)))
+        return (char *)PyErr_Format(PyExc_ValueError, "number %ld has no label", number);
+    PyObject *label = PyList_GET_ITEM(labels, number);
+    atomic_extend_to(file, out);
+    atomic_write(file, PyBytes_AS_STRING(label), (size_t)PyBytes_GET_SIZE(label));
+    return atomic_end(file);
+}
+
+static void print_rows(AtomicFile *file, const Column *columns, int count, char separator)
+{
+    for (Py_ssize_t row = 0; row < columns[0].values.len / 8; row++) {
+        char *out = atomic_end(file);
+        for (const Column *column = columns; column < columns + count; column++) {
+            int64_t value = ((const int64_t *)column->values.buf)[row];
+            if (value == EMPTY_CELL)
+                continue;
+            if (column > columns)
+                *out++ = separator;
+            out = column->labels ? put_label(file, out, column->labels, value)
+                                 : put_number(out, column->format, value);
+            if (!out)
+                return;
+        }
+        *out++ = '\n';
+        atomic_extend_to(file, out);
+    }
+}
+
+/* Returns false with an exception set. Otherwise the caller must release the values. */
+static bool parse_column(PyObject *pair, Column *column)
+{
+    PyObject *format;
+    if (!PyArg_Parse(pair, "(y*O)", &column->values, &format))
+        return false;
+    column->labels = PyList_Check(format) ? format : NULL;
+    column->format = column->labels ? 0 : PyUnicode_ReadChar(format, 0);
+    return true;
+}
+
+static PyObject *file_write_rows(PyObject *self, PyObject *args)
+{
+    PyObject *pairs;
+    char separator;
+    if (!PyArg_ParseTuple(args, "O!c", &PyList_Type, &pairs, &separator))
         return NULL;
-    bool is_written = write(table, &columns.batch, labels);
-    columns_return(&columns);
-    return is_written ? outcome(table->draft->error, table->draft->path) : NULL;
+    Py_ssize_t wanted = PyList_GET_SIZE(pairs);
+    if (wanted < 1 || wanted > MOST_COLUMNS)
+        return PyErr_Format(PyExc_ValueError, "a table has 1 to %d columns", MOST_COLUMNS);
+    Column columns[MOST_COLUMNS];
+    int count = 0;
+    while (count < wanted && !PyErr_Occurred() &&
+           parse_column(PyList_GET_ITEM(pairs, count), &columns[count]))
+        if (columns[count++].values.len != columns[0].values.len)
+            PyErr_Format(PyExc_ValueError, "the columns differ in length");
+    if (!PyErr_Occurred())
+        print_rows(file_of(self), columns, count, separator);
+    while (count)
+        PyBuffer_Release(&columns[--count].values);
+    return PyErr_Occurred() ? NULL : none_or_error(file_of(self));
 }
 
-static PyObject *draft_write_csv(PyObject *self, PyObject *args)
+static PyObject *file_publish(PyObject *self, PyObject *Py_UNUSED(nothing))
 {
-    return write_rows(self, args, table_write_csv);
+    atomic_publish(file_of(self));
+    return none_or_error(file_of(self));
 }
 
-static PyObject *draft_write_events(PyObject *self, PyObject *args)
+static PyObject *file_close(PyObject *self, PyObject *Py_UNUSED(nothing))
 {
-    return write_rows(self, args, table_write_events);
-}
-
-static PyObject *draft_publish_now(PyObject *self, PyObject *Py_UNUSED(nothing))
-{
-    Draft *draft = ((DraftObject *)self)->table.draft;
-    return outcome(draft_publish(draft), draft->path);
-}
-
-static PyObject *draft_close_now(PyObject *self, PyObject *Py_UNUSED(nothing))
-{
-    draft_close(((DraftObject *)self)->table.draft);
+    atomic_close(file_of(self));
     Py_RETURN_NONE;
 }
 
-static PyMethodDef draft_methods[] = {
-    {"write", draft_write_bytes, METH_VARARGS, NULL},
-    {"write_csv", draft_write_csv, METH_VARARGS, NULL},
-    {"write_events", draft_write_events, METH_VARARGS, NULL},
-    {"publish", draft_publish_now, METH_NOARGS, NULL},
-    {"close", draft_close_now, METH_NOARGS, NULL},
+static PyMethodDef file_methods[] = {
+    {"write", file_write, METH_VARARGS, NULL},
+    {"write_rows", file_write_rows, METH_VARARGS, NULL},
+    {"publish", file_publish, METH_NOARGS, NULL},
+    {"close", file_close, METH_NOARGS, NULL},
     {0},
 };
 
-static PyTypeObject DraftType = {
-    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "memtrace._native.Draft",
-    .tp_basicsize = sizeof(DraftObject),
-    .tp_new = draft_new,
-    .tp_dealloc = draft_dealloc,
-    .tp_methods = draft_methods,
-};
-
-typedef struct {
-    PyObject_HEAD
-    Timelines timelines;
-} TimelinesObject;
-
-static void timelines_dealloc(PyObject *self)
-{
-    timelines_free(&((TimelinesObject *)self)->timelines);
-    Py_TYPE(self)->tp_free(self);
-}
-
-static PyObject *timelines_add_space(PyObject *self, PyObject *args)
-{
-    unsigned char space;
-    const char *name, *path;
-    if (!PyArg_ParseTuple(args, "byy", &space, &name, &path))
-        return NULL;
-    if (path[0] != '/')
-        return PyErr_Format(PyExc_ValueError, "the path is not absolute");
-    if (!timelines_add(&((TimelinesObject *)self)->timelines, space, name, path))
-        return PyErr_NoMemory();
-    Py_RETURN_NONE;
-}
-
-static PyObject *timelines_write_events(PyObject *self, PyObject *events)
-{
-    Columns columns;
-    if (!columns_borrow(&columns, events, false))
-        return NULL;
-    const char *failed = NULL;
-    int error = timelines_write(&((TimelinesObject *)self)->timelines, &columns.batch, &failed);
-    columns_return(&columns);
-    return outcome(error, failed);
-}
-
-static PyObject *timelines_has_rows(PyObject *self, PyObject *args)
-{
-    unsigned char space;
-    if (!PyArg_ParseTuple(args, "b", &space))
-        return NULL;
-    return PyBool_FromLong(((TimelinesObject *)self)->timelines.spaces[space].draft != NULL);
-}
-
-static PyObject *timelines_publish_now(PyObject *self, PyObject *Py_UNUSED(nothing))
-{
-    const char *failed = NULL;
-    int error = timelines_publish(&((TimelinesObject *)self)->timelines, &failed);
-    return outcome(error, failed);
-}
-
-static PyObject *timelines_close_now(PyObject *self, PyObject *Py_UNUSED(nothing))
-{
-    timelines_free(&((TimelinesObject *)self)->timelines);
-    Py_RETURN_NONE;
-}
-
-static PyMethodDef timelines_methods[] = {
-    {"add", timelines_add_space, METH_VARARGS, NULL},
-    {"write", timelines_write_events, METH_O, NULL},
-    {"has_rows", timelines_has_rows, METH_VARARGS, NULL},
-    {"publish", timelines_publish_now, METH_NOARGS, NULL},
-    {"close", timelines_close_now, METH_NOARGS, NULL},
-    {0},
-};
-
-static PyTypeObject TimelinesType = {
-    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "memtrace._native.Timelines",
-    .tp_basicsize = sizeof(TimelinesObject),
-    .tp_new = PyType_GenericNew,
-    .tp_dealloc = timelines_dealloc,
-    .tp_methods = timelines_methods,
+static PyTypeObject FileType = {
+    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "memtrace._native.AtomicFile",
+    .tp_basicsize = sizeof(FileObject),
+    .tp_new = file_new,
+    .tp_dealloc = file_dealloc,
+    .tp_methods = file_methods,
 };
 
 int add_writing(PyObject *module)
 {
-    return PyModule_AddType(module, &DraftType) | PyModule_AddType(module, &TimelinesType);
+    return PyModule_AddType(module, &FileType);
 }

@@ -4,17 +4,16 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "list.h"
 #include "masking.h"
 
 #define MOST_INTERVAL_EVENTS (1 << 21)
 #define MOST_STREAMS (1 << 16)
 #define VERSION_1_SPACE_BITS 2
 
-static inline Unpacked unpack(const Event *slot, uint32_t version)
+static inline DecodedEvent unpack(const Event *slot, uint32_t version)
 {
     int space_bits = version == 1 ? VERSION_1_SPACE_BITS : SPACE_BITS;
-    return (Unpacked){
+    return (DecodedEvent){
         .kind = (uint8_t)slot_kind(slot),
         .space = (uint8_t)(slot->head >> KIND_BITS & ((1u << space_bits) - 1)),
         .time = (int64_t)(slot->head >> (KIND_BITS + space_bits)) * (version == 1 ? 1 : TIME_UNIT),
@@ -25,7 +24,7 @@ static inline Unpacked unpack(const Event *slot, uint32_t version)
     };
 }
 
-static bool refers_to_what_is_defined(const uint32_t *defined, const Unpacked *event)
+static bool ids_are_defined(const uint32_t *defined, const DecodedEvent *event)
 {
     switch (event->kind) {
     case KIND_ALLOCATE:
@@ -71,7 +70,7 @@ static bool has_payload(Kind kind)
     return is_definition(kind) || kind == KIND_NOTE || kind == KIND_FAILURE || kind == KIND_WANTED;
 }
 
-static bool payload_makes_sense(const Decoder *decoder, const Unpacked *event)
+static bool payload_is_valid(const Decoder *decoder, const DecodedEvent *event)
 {
     size_t length = (size_t)event->size;
     if ((length + PAYLOAD_BYTES - 1) / PAYLOAD_BYTES * PAYLOAD_BYTES != decoder->payload_length ||
@@ -93,31 +92,30 @@ static bool payload_makes_sense(const Decoder *decoder, const Unpacked *event)
     return event->kind != KIND_FAILURE || length == 2 * sizeof(uint64_t);
 }
 
-/* The functions that take something return false if decoding must stop before it. */
+/* Each take_ function consumes a slot or an event. It returns false if decoding must stop there. */
 
-static bool lack_memory(Slots *slots)
+static bool out_of_memory(SlotReader *slots)
 {
     slots->error = ENOMEM;
     return false;
 }
 
-static bool take_piece(Decoder *decoder, Slots *slots, const Event *slot)
+static bool take_piece(Decoder *decoder, SlotReader *slots, const Event *slot)
 {
     if (decoder->payload_length >= MOST_PAYLOAD_BYTES)
         return false;
-    size_t pieces = decoder->payload_length / PAYLOAD_BYTES;
-    char *larger = list_with_room(decoder->payload, pieces, PAYLOAD_BYTES);
+    char *larger = realloc(decoder->payload, decoder->payload_length + PAYLOAD_BYTES);
     if (!larger)
-        return lack_memory(slots);
+        return out_of_memory(slots);
     decoder->payload = larger;
     memcpy(larger + decoder->payload_length, (const char *)slot + 1, PAYLOAD_BYTES);
     decoder->payload_length += PAYLOAD_BYTES;
     return true;
 }
 
-static bool take_payload(Decoder *decoder, Unpacked *event)
+static bool take_payload(Decoder *decoder, DecodedEvent *event)
 {
-    if (!payload_makes_sense(decoder, event))
+    if (!payload_is_valid(decoder, event))
         return false;
     if (event->kind == KIND_FAILURE) {
         const uint64_t *numbers = (const uint64_t *)decoder->payload;
@@ -137,7 +135,7 @@ static bool take_payload(Decoder *decoder, Unpacked *event)
 }
 
 /* Hands the event to the batch, or to the interval while one is open. */
-static bool pass_on(Decoder *decoder, Slots *slots, Unpacked event, Batch *batch)
+static bool emit(Decoder *decoder, SlotReader *slots, DecodedEvent event, Batch *batch)
 {
     Interval *interval = &decoder->interval;
     size_t slot = 1 + decoder->taken;
@@ -149,20 +147,20 @@ static bool pass_on(Decoder *decoder, Slots *slots, Unpacked event, Batch *batch
     }
     if (event.kind == KIND_INTERVAL_PEAK && interval_is_open(interval) &&
         event.time != interval->counters[0].holder.time) {
-        if (!interval_settle(interval, slots, slot))
-            return lack_memory(slots);
+        if (!interval_flush(interval, slots, slot))
+            return out_of_memory(slots);
         interval_close(interval);
     }
     return interval->counter_count + interval->peak_count + interval->waiting_count <
                MOST_INTERVAL_EVENTS &&
-           (interval_add(interval, event, slot) || lack_memory(slots));
+           (interval_add(interval, event, slot) || out_of_memory(slots));
 }
 
-static bool take_event(Decoder *decoder, Slots *slots, Unpacked event, Batch *batch)
+static bool take_event(Decoder *decoder, SlotReader *slots, DecodedEvent event, Batch *batch)
 {
-    if (!refers_to_what_is_defined(decoder->defined, &event) ||
+    if (!ids_are_defined(decoder->defined, &event) ||
         (has_payload(event.kind) && !take_payload(decoder, &event)) ||
-        !pass_on(decoder, slots, event, batch))
+        !emit(decoder, slots, event, batch))
         return false;
     if (event.kind <= KIND_END && event.time > decoder->duration)
         decoder->duration = event.time;
@@ -174,12 +172,12 @@ static bool take_event(Decoder *decoder, Slots *slots, Unpacked event, Batch *ba
     return true;
 }
 
-static bool take_slot(Decoder *decoder, Slots *slots, Batch *batch)
+static bool take_slot(Decoder *decoder, SlotReader *slots, Batch *batch)
 {
     const Event *slot = slot_at(slots, 1 + decoder->taken);
-    if (!slot || !slot_is_sound(slot))
+    if (!slot || !slot_is_valid(slot))
         return false;
-    Unpacked event = unpack(slot, decoder->version);
+    DecodedEvent event = unpack(slot, decoder->version);
     if (event.kind == KIND_PAYLOAD)
         return take_piece(decoder, slots, slot);
     if (event.space < SPACE_COUNT && !take_event(decoder, slots, event, batch))
@@ -188,8 +186,8 @@ static bool take_slot(Decoder *decoder, Slots *slots, Batch *batch)
     return true;
 }
 
-/* What take_slot does, for allocations and frees that follow each other: nearly all slots. It is
- * compiled once for each version. */
+/* The fast path of take_slot, for a run of allocations and frees, which nearly all slots are. It is
+ * compiled once for each version of the format. */
 static inline __attribute__((always_inline)) void
 take_run(Decoder *decoder, uint32_t version, const Event *slot, const Event *end, Batch *batch)
 {
@@ -198,8 +196,8 @@ take_run(Decoder *decoder, uint32_t version, const Event *slot, const Event *end
     int64_t duration = decoder->duration;
     Batch columns = *batch;
     for (; slot < end; slot++) {
-        Unpacked event = unpack(slot, version);
-        if ((event.kind != KIND_ALLOCATE && event.kind != KIND_FREE) || !slot_is_sound(slot) ||
+        DecodedEvent event = unpack(slot, version);
+        if ((event.kind != KIND_ALLOCATE && event.kind != KIND_FREE) || !slot_is_valid(slot) ||
             event.space >= SPACE_COUNT || event.id > stacks)
             break;
         duration = event.time > duration ? event.time : duration;
@@ -210,8 +208,8 @@ take_run(Decoder *decoder, uint32_t version, const Event *slot, const Event *end
     batch->count = columns.count;
 }
 
-static __attribute__((noinline)) void take_ordinary_slots(Decoder *decoder, const Slots *slots,
-                                                          Batch *batch, size_t most)
+static __attribute__((noinline)) void
+take_allocations_and_frees(Decoder *decoder, const SlotReader *slots, Batch *batch, size_t most)
 {
     size_t start = 1 + decoder->taken - slots->first;
     if (start >= slots->count || interval_is_open(&decoder->interval) || decoder->payload_length)
@@ -226,28 +224,28 @@ static __attribute__((noinline)) void take_ordinary_slots(Decoder *decoder, cons
 
 int decoder_read(Decoder *decoder, int descriptor, size_t end, Batch *batch, size_t capacity)
 {
-    Slots slots = {.descriptor = descriptor};
+    SlotReader slots = {.descriptor = descriptor};
     batch->count = 0;
     while (!slots.error) {
         interval_deliver(&decoder->interval, batch, capacity);
         size_t room = capacity - batch->count, next = 1 + decoder->taken;
         if (!room)
             break;
-        if (decoder->is_settled) {
-            decoder->is_settled = false;
+        if (decoder->is_flushed) {
+            decoder->is_flushed = false;
             break;
         }
         if (!decoder->ended && next < end && take_slot(decoder, &slots, batch)) {
             decoder->taken++;
             if (!decoder->ended)
-                take_ordinary_slots(decoder, &slots, batch,
-                                    (room < end - next ? room : end - next) - 1);
+                take_allocations_and_frees(decoder, &slots, batch,
+                                           (room < end - next ? room : end - next) - 1);
             continue;
         }
-        decoder->is_settled = true;
+        decoder->is_flushed = true;
         if (interval_is_open(&decoder->interval) &&
-            !interval_settle(&decoder->interval, &slots, next))
-            lack_memory(&slots);
+            !interval_flush(&decoder->interval, &slots, next))
+            out_of_memory(&slots);
     }
     return slots.error;
 }

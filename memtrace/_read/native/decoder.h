@@ -1,13 +1,13 @@
-/* The one parser of traces, for both versions of the format. It needs no Python. */
+/* Decodes traces, for both versions of the format. It needs no Python. */
 #pragma once
 
 #include "interval.h"
 
-/* Gets notes and definitions, with their secrets masked, each before any event that refers to it.
- * False stops the decoder. */
+/* Receives each note and definition, with its secrets masked, before any event that refers to it.
+ * Returns false to stop the decoder. */
 typedef bool (*TakePayload)(void *context, Kind kind, const char *bytes, size_t length);
 
-/* Starts as zeros, but for the first three fields. */
+/* The state of one pass over a trace. Set the first 3 fields, and leave the others zero. */
 typedef struct {
     uint32_t version;
     TakePayload take_payload; /* may be NULL */
@@ -20,11 +20,12 @@ typedef struct {
     char *payload;                /* the pieces since the last event */
     size_t payload_length;
     Interval interval;
-    bool is_settled; /* nothing is left for now but what the interval has ready */
+    bool is_flushed; /* the file has no more for now, but the interval's events may be left */
 } Decoder;
 
 /* Fills the batch with up to `capacity` events from the slots before number `end`. It stops at the
- * first slot that is empty or makes no sense. A batch that is not full is the last for now, and a
- * later call goes on from there. Returns 0 or an errno. */
+ * first slot that is empty or invalid. A batch that is not full is the last for now, and a
+ * later call continues from there. Returns 0 or an errno. */
 int decoder_read(Decoder *decoder, int descriptor, size_t end, Batch *batch, size_t capacity);
+/* Frees what the decoder has allocated. */
 void decoder_free(Decoder *decoder);

@@ -1,28 +1,36 @@
 #include "interval.h"
 
-#include "list.h"
+#include <stdlib.h>
 
-/* While changes are sorted, the address of each is its sum's number, its sign and its position. */
+/* While changes are sorted, the address field holds the key: the number of the sum that the change
+ * belongs to, then its sign, then its position. */
 #define SIGN_SHIFT 32
 #define SUM_SHIFT 33
 
-static bool append(Unpacked **events, size_t *count, Unpacked event)
+/* Returns the array with room for one more item, or NULL. It doubles when its count is a power of
+ * 2, so it needs no field for its capacity. */
+static void *make_room(void *items, size_t count, size_t item_size)
 {
-    Unpacked *larger = list_with_room(*events, *count, sizeof event);
+    return count & (count - 1) ? items : realloc(items, (count ? 2 * count : 1) * item_size);
+}
+
+static bool append(DecodedEvent **events, size_t *count, DecodedEvent event)
+{
+    DecodedEvent *larger = make_room(*events, *count, sizeof event);
     if (larger)
         (*events = larger)[(*count)++] = event;
     return larger;
 }
 
-static bool append_counter(Counter **counters, size_t *count, Unpacked event, size_t slot)
+static bool append_counter(Counter **counters, size_t *count, DecodedEvent event, size_t slot)
 {
-    Counter *larger = list_with_room(*counters, *count, sizeof *larger);
+    Counter *larger = make_room(*counters, *count, sizeof *larger);
     if (larger)
         (*counters = larger)[(*count)++] = (Counter){event, .slot = slot};
     return larger;
 }
 
-bool interval_add(Interval *interval, Unpacked event, size_t slot)
+bool interval_add(Interval *interval, DecodedEvent event, size_t slot)
 {
     if (event.kind == KIND_INTERVAL_PEAK)
         return append_counter(&interval->counters, &interval->counter_count, event, slot);
@@ -31,7 +39,7 @@ bool interval_add(Interval *interval, Unpacked event, size_t slot)
     return append(&interval->waiting, &interval->waiting_count, event);
 }
 
-static bool read_value(Slots *slots, size_t number, Kind kind, int64_t *value)
+static bool read_value(SlotReader *slots, size_t number, Kind kind, int64_t *value)
 {
     const Event *slot = slot_at(slots, number);
     if (!slot || slot_kind(slot) != kind)
@@ -41,7 +49,7 @@ static bool read_value(Slots *slots, size_t number, Kind kind, int64_t *value)
 }
 
 /* Returns whether its peak has changed. */
-static bool read_counter(Counter *counter, Slots *slots, size_t end)
+static bool read_counter(Counter *counter, SlotReader *slots, size_t end)
 {
     int64_t peak, old_peak = counter->peak;
     /* The process may have been killed between the two slots. */
@@ -51,17 +59,17 @@ static bool read_counter(Counter *counter, Slots *slots, size_t end)
     return counter->peak != old_peak;
 }
 
-static bool give(Interval *interval, Counter *counter, bool after_peak)
+static bool emit_change(Interval *interval, Counter *counter, bool after_peak)
 {
-    int64_t change = (after_peak ? counter->net : counter->peak) - counter->given;
-    counter->given += change;
-    Unpacked event = counter->holder;
+    int64_t change = (after_peak ? counter->net : counter->peak) - counter->emitted;
+    counter->emitted += change;
+    DecodedEvent event = counter->holder;
     Ledger ledger = (Ledger)event.size;
     int64_t sum = (after_peak * LEDGER_COUNT + ledger) * SPACE_COUNT + event.space;
     event.kind = (uint8_t)ledger_kind(ledger, change < 0);
     event.size = llabs(change);
-    if (event.time < interval->given_until)
-        event.time = interval->given_until;
+    if (event.time < interval->emitted_until)
+        event.time = interval->emitted_until;
     /* Within a sum the frees come first, so that no level on the way exceeds the true peak. */
     event.address = sum << SUM_SHIFT | (int64_t)(change > 0) << SIGN_SHIFT;
     event.address |= (int64_t)interval->ready_count;
@@ -70,10 +78,10 @@ static bool give(Interval *interval, Counter *counter, bool after_peak)
 
 static int by_address(const void *left, const void *right)
 {
-    return ((const Unpacked *)left)->address < ((const Unpacked *)right)->address ? -1 : 1;
+    return ((const DecodedEvent *)left)->address < ((const DecodedEvent *)right)->address ? -1 : 1;
 }
 
-static void order_changes(Unpacked *events, size_t count)
+static void order_changes(DecodedEvent *events, size_t count)
 {
     if (count)
         qsort(events, count, sizeof *events, by_address);
@@ -84,10 +92,10 @@ static void order_changes(Unpacked *events, size_t count)
     }
 }
 
-static bool give_peaks(Interval *interval, Slots *slots)
+static bool emit_peaks(Interval *interval, SlotReader *slots)
 {
     for (size_t at = 0; at < interval->peak_count; at++) {
-        Unpacked event = interval->peaks[at].holder;
+        DecodedEvent event = interval->peaks[at].holder;
         if (read_value(slots, interval->peaks[at].slot, event.kind, &event.address) &&
             !append(&interval->ready, &interval->ready_count, event))
             return false;
@@ -95,7 +103,7 @@ static bool give_peaks(Interval *interval, Slots *slots)
     return true;
 }
 
-bool interval_settle(Interval *interval, Slots *slots, size_t end)
+bool interval_flush(Interval *interval, SlotReader *slots, size_t end)
 {
     interval->ready_count = interval->delivered = 0;
     slots->count = 0; /* the window may be older than the counters' last change */
@@ -106,16 +114,17 @@ bool interval_settle(Interval *interval, Slots *slots, size_t end)
             has_new_peak[counter->holder.size][counter->holder.space] = true;
     for (Counter *counter = first; counter < last; counter++) {
         bool has_peak = has_new_peak[counter->holder.size][counter->holder.space];
-        if ((has_peak && !give(interval, counter, false)) || !give(interval, counter, true))
+        if ((has_peak && !emit_change(interval, counter, false)) ||
+            !emit_change(interval, counter, true))
             return false;
     }
     order_changes(interval->ready, interval->ready_count);
-    if (!give_peaks(interval, slots))
+    if (!emit_peaks(interval, slots))
         return false;
     for (size_t at = 0; at < interval->waiting_count; at++) {
         if (!append(&interval->ready, &interval->ready_count, interval->waiting[at]))
             return false;
-        interval->given_until = interval->waiting[at].time;
+        interval->emitted_until = interval->waiting[at].time;
     }
     interval->waiting_count = 0;
     return true;
@@ -124,7 +133,7 @@ bool interval_settle(Interval *interval, Slots *slots, size_t end)
 void interval_close(Interval *interval)
 {
     interval->counter_count = interval->peak_count = 0;
-    interval->given_until = 0;
+    interval->emitted_until = 0;
 }
 
 void interval_deliver(Interval *interval, Batch *batch, size_t capacity)

@@ -1,12 +1,11 @@
-/* The decoder, for Python. */
-#include "_native.h"
+/* The decoder and the masking of secrets, for Python. _native.pyi describes them. */
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
 
 #include <sys/file.h>
 
 #include "decoder.h"
 #include "secrets.h"
-
-#define OPENING_EVENTS 2 /* the notes with which each trace begins */
 
 typedef struct {
     PyObject_HEAD
@@ -19,24 +18,6 @@ static bool collect_payload(void *payloads, Kind kind, const char *bytes, size_t
     bool is_added = payload && PyList_Append(payloads, payload) == 0;
     Py_XDECREF(payload);
     return is_added;
-}
-
-/* Returns the payloads that came with the batch. */
-static PyObject *read_batch(Decoder *decoder, int descriptor, size_t end, Batch *batch)
-{
-    PyObject *payloads = PyList_New(0);
-    if (!payloads)
-        return NULL;
-    decoder->take_payload = collect_payload;
-    decoder->context = payloads;
-    errno = decoder_read(decoder, descriptor, end, batch, batch->count);
-    if (errno == ENOMEM)
-        PyErr_NoMemory();
-    else if (errno)
-        PyErr_SetFromErrno(PyExc_OSError);
-    if (PyErr_Occurred())
-        Py_CLEAR(payloads);
-    return payloads;
 }
 
 static PyObject *decoder_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords))
@@ -58,17 +39,27 @@ static void decoder_dealloc(PyObject *self)
 
 static PyObject *decoder_fill(PyObject *self, PyObject *args)
 {
+    Decoder *decoder = &((DecoderObject *)self)->decoder;
     int descriptor;
     unsigned long end;
-    PyObject *events;
-    Columns columns;
-    if (!PyArg_ParseTuple(args, "ikO", &descriptor, &end, &events) ||
-        !columns_borrow(&columns, events, true))
+    PyObject *payloads;
+    Py_buffer memory;
+    if (!PyArg_ParseTuple(args, "ikw*O!", &descriptor, &end, &memory, &PyList_Type, &payloads))
         return NULL;
-    PyObject *payloads =
-        read_batch(&((DecoderObject *)self)->decoder, descriptor, end, &columns.batch);
-    columns_return(&columns);
-    return payloads ? Py_BuildValue("kN", columns.batch.count, payloads) : NULL;
+    size_t rows = (size_t)memory.len / (4 * sizeof(int64_t) + 4);
+    int64_t *wide = memory.buf;
+    uint8_t *narrow = (uint8_t *)(wide + 4 * rows);
+    Batch batch = {0,      wide,          wide + rows,       wide + 2 * rows,  wide + 3 * rows,
+                   narrow, narrow + rows, narrow + 2 * rows, narrow + 3 * rows};
+    decoder->take_payload = collect_payload;
+    decoder->context = payloads;
+    int error = decoder_read(decoder, descriptor, end, &batch, rows);
+    PyBuffer_Release(&memory);
+    if (error == ENOMEM)
+        return PyErr_NoMemory();
+    if ((errno = error))
+        return PyErr_SetFromErrno(PyExc_OSError);
+    return PyErr_Occurred() ? NULL : PyLong_FromSize_t(batch.count);
 }
 
 static PyObject *decoder_state(PyObject *self, PyObject *Py_UNUSED(nothing))
@@ -94,35 +85,16 @@ static PyTypeObject DecoderType = {
     .tp_methods = decoder_methods,
 };
 
-/* Whether the recorder holds its lock; None on a file system without locks. */
-static PyObject *is_locked(int descriptor)
-{
-    if (flock(descriptor, LOCK_SH | LOCK_NB) != 0)
-        return errno == EWOULDBLOCK ? Py_True : Py_None;
-    flock(descriptor, LOCK_UN);
-    return Py_False;
-}
-
-static PyObject *peek(PyObject *Py_UNUSED(module), PyObject *args)
+/* Python's fcntl is not built in, and the recorder loads no library into the program for it. */
+static PyObject *is_locked(PyObject *Py_UNUSED(module), PyObject *args)
 {
     int descriptor;
-    Header header;
-    char fault[FAULT_BYTES];
     if (!PyArg_ParseTuple(args, "i", &descriptor))
         return NULL;
-    PyObject *locked = is_locked(descriptor); /* first, since the recorder may finish meanwhile */
-    if (!header_read(descriptor, &header, fault))
-        return PyErr_Format(PyExc_ValueError, "%s", fault);
-    int64_t wide[OPENING_EVENTS];
-    uint8_t narrow[OPENING_EVENTS];
-    Batch ignored = {OPENING_EVENTS, wide, wide, wide, wide, narrow, narrow, narrow, narrow};
-    Decoder decoder = {.version = header.version};
-    PyObject *payloads = read_batch(&decoder, descriptor, SIZE_MAX, &ignored);
-    decoder_free(&decoder);
-    if (!payloads)
-        return NULL;
-    return Py_BuildValue("IIOON", header.version, header.stop_errno, locked,
-                         slots_have_end(descriptor) ? Py_True : Py_False, payloads);
+    if (flock(descriptor, LOCK_SH | LOCK_NB) != 0)
+        return Py_NewRef(errno == EWOULDBLOCK ? Py_True : Py_None);
+    flock(descriptor, LOCK_UN);
+    Py_RETURN_FALSE;
 }
 
 static PyObject *masked(PyObject *Py_UNUSED(module), PyObject *args)
@@ -153,7 +125,7 @@ static PyObject *is_secret(PyObject *Py_UNUSED(module), PyObject *args)
 }
 
 static PyMethodDef functions[] = {
-    {"peek", peek, METH_VARARGS, NULL},
+    {"is_locked", is_locked, METH_VARARGS, NULL},
     {"masked", masked, METH_VARARGS, NULL},
     {"looks_like_secret", is_secret, METH_VARARGS, NULL},
     {0},

@@ -1,40 +1,67 @@
-/* The slots of a trace file, read a window at a time. */
+/* The decoder's input and output: the 24-byte slots of a trace file, and batches of events. */
 #pragma once
 
 #include "format.h"
 
 #define WINDOW_SLOTS 1024
-#define FAULT_BYTES 128
 
+/* Reads the slots of a file, a window at a time. */
 typedef struct {
     int descriptor;
     int error;           /* the errno of a read that failed */
-    size_t first, count; /* the slots that the window shows */
+    size_t first, count; /* the slots that are in the window */
     Event window[WINDOW_SLOTS];
-} Slots;
+} SlotReader;
 
-/* False if this is no trace that can be read, and then `fault` says why. */
-bool header_read(int descriptor, Header *header, char fault[static FAULT_BYTES]);
-/* Whether the file's last slot is the end event. */
-bool slots_have_end(int descriptor);
+/* An event whose fields have been unpacked. */
+typedef struct {
+    int64_t time, size, id, address;
+    uint8_t kind, space, device, partial;
+} DecodedEvent;
 
-/* Moves the window to this slot. False past the end of the file. */
-bool slots_move(Slots *slots, size_t number);
+/* Events as columns, like Events in events.py. */
+typedef struct {
+    size_t count;
+    int64_t *time, *size, *id, *address;
+    uint8_t *kind, *space, *device, *partial;
+} Batch;
 
-/* NULL past the end of the file. The pointer lasts until the next call. */
-static inline const Event *slot_at(Slots *slots, size_t number)
+/* Reads the first slot. Returns false unless the file is a trace of a version that can be read. */
+bool header_read(int descriptor, Header *header);
+
+/* Moves the window to this slot. Returns false past the end of the file. */
+bool slots_move(SlotReader *slots, size_t number);
+
+/* The slot with this number, or NULL past the end of the file. It is valid until the next call. */
+static inline const Event *slot_at(SlotReader *slots, size_t number)
 {
     if (number - slots->first >= slots->count && !slots_move(slots, number))
         return NULL;
     return &slots->window[number - slots->first];
 }
 
-static inline bool slot_is_sound(const Event *slot)
+/* Whether the slot was written completely, and its checksum is right. */
+static inline bool slot_is_valid(const Event *slot)
 {
     return slot->head && event_xor(*slot) == CHECK_VALUE;
 }
 
+/* The kind of the event in the slot. */
 static inline Kind slot_kind(const Event *slot)
 {
     return (Kind)(slot->head % KIND_COUNT);
+}
+
+/* Adds an event to a batch that has room for it. */
+static inline void batch_append(Batch *batch, DecodedEvent event)
+{
+    size_t at = batch->count++;
+    batch->time[at] = event.time;
+    batch->size[at] = event.size;
+    batch->id[at] = event.id;
+    batch->address[at] = event.address;
+    batch->kind[at] = event.kind;
+    batch->space[at] = event.space;
+    batch->device[at] = event.device;
+    batch->partial[at] = event.partial;
 }
