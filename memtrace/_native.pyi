@@ -7,7 +7,7 @@ from collections.abc import Callable
 class Decoder:
     """Decodes one trace, and can continue when its file has grown."""
 
-    def __new__(cls, version: int, /) -> Decoder: ...
+    def __new__(cls, version: int, space_count: int, /) -> Decoder: ...
     def fill(
         self, file: int, end: int, memory: object, payloads: list[tuple[int, bytes]], /
     ) -> int:

@@ -1,4 +1,8 @@
-"""The table of memory spaces. A new library is a row here, and an adapter in `_record`."""
+"""The table of memory spaces. It is the only list of them, for Python and for C.
+
+A new library is a row here, and a module in `_record/adapters` that is named after its first
+package. The trace format has room for 16 rows.
+"""
 
 from memtrace._errors import MemtraceError
 
@@ -74,7 +78,7 @@ CUDA, CUDA_UVM, CUDA_HOST_PINNED, HOST, TORCH_CUDA, NUMBA_CUDA = range(6)
 GPU_SPACES = tuple(number for number, space in enumerate(TABLE) if space.on_card)
 GPU_NAMES = tuple(SPACES[number] for number in GPU_SPACES)
 GPU = "Gpu"  # the sum over time of GPU_SPACES
-LEVELS = (*SPACES, GPU)  # what can be asked for, in the order of the core's numbers
+LEVELS = (*SPACES, GPU)  # the names that usage() and region.peak() accept
 
 
 def find_space(name: str, names: tuple[str, ...] = SPACES) -> int:

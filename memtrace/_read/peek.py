@@ -10,6 +10,7 @@ import os
 from memtrace._errors import MemtraceError
 from memtrace._format import layout
 from memtrace._format.layout import SLOT_BYTES, Kind
+from memtrace._format.spaces import SPACES
 from memtrace._native import Decoder, is_locked
 
 EVENT_BYTES = 4 * 8 + 4  # what Decoder.fill needs for one event
@@ -33,7 +34,7 @@ class Peek:
             self.version, self.stop_errno = _parse_header(path, os.pread(descriptor, SLOT_BYTES, 0))
             slots = os.fstat(descriptor).st_size // SLOT_BYTES
             memory = bytearray(_OPENING_EVENTS * EVENT_BYTES)
-            Decoder(self.version).fill(descriptor, slots, memory, payloads)
+            Decoder(self.version, len(SPACES)).fill(descriptor, slots, memory, payloads)
             self._has_end = slots > 1 and _is_end(descriptor, slots - 1)
         finally:
             if file is None:

@@ -12,6 +12,7 @@ import numpy as np
 
 from memtrace._errors import MemtraceError
 from memtrace._format.layout import MAGIC, SLOT_BYTES, Fate, Kind, decode_notes
+from memtrace._format.spaces import SPACES
 from memtrace._native import Decoder
 from memtrace._progress import watched
 from memtrace._read.events import BATCH_EVENTS, NANOSECOND, Events
@@ -45,7 +46,7 @@ class TraceFile(Reader):
         with self._opened() as file:
             _check_arrival(given, file)
             peek = Peek(str(given), file)
-        self._version, self._decoder = peek.version, Decoder(peek.version)
+        self._version, self._decoder = peek.version, Decoder(peek.version, len(SPACES))
         self._notes_to_skip = len(peek.opening)
         self.recording.pool_size = peek.pool_size
         self.recording.process.take_notes(b"".join(peek.opening))
@@ -77,7 +78,9 @@ class TraceFile(Reader):
 
     def reread(self) -> Iterator[Events]:
         with self._opened() as file:
-            for events, _ in self._batches(Decoder(self._version), file, self._decoder.state()[0]):
+            for events, _ in self._batches(
+                Decoder(self._version, len(SPACES)), file, self._decoder.state()[0]
+            ):
                 if len(events):
                     yield events
 

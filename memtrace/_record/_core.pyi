@@ -2,6 +2,9 @@
 
 from collections.abc import Callable
 from types import ModuleType
+from typing import TypeVar
+
+_T = TypeVar("_T")
 
 DEPTH_LIMIT: int
 
@@ -26,7 +29,7 @@ class Recorder:
         """The opening notes and those added since, whether or not a file was made."""
 
     def usage(self, space: int, /) -> tuple[int, int, int]:
-        """Live, peak and reserved bytes. Gpu is numbered after the spaces, and has no reserve."""
+        """Live, peak and reserved bytes. Gpu has the number MOST_SPACES, and has no reserve."""
 
     def enter(self, region: bytes, /) -> Visit: ...
 
@@ -36,6 +39,43 @@ class Visit:
     def close(self) -> None: ...
     def use(self, space: int, /) -> tuple[int, int]:
         """Peak and retained bytes, above the level at entry."""
+
+# For adapters that are written in Python
+
+def record(kind: int, space: int, address: int, size: int = 0, device: int = 0, /) -> None:
+    """Records one event of a library's memory in each running trace, with this thread's stack.
+
+    Kind.ALLOCATE and Kind.FREE are for a block that the program holds. Kind.RESERVE and
+    Kind.RELEASE are for memory that the library has taken, whether in use or cached. A free or a
+    release needs only the address, and is ignored if that is unknown. Kind.FAILURE is for a
+    request that was refused, and has the address 0.
+    """
+
+def call_allocator(function: Callable[..., _T], /, *arguments: object) -> _T:
+    """Calls the function. What it takes from the CUDA driver is not a foreign allocation."""
+
+def cupy_is_allocating() -> bool:
+    """Whether this thread is inside CuPy's allocator, which counts the blocks that it gets."""
+
+def is_recording() -> bool:
+    """Whether any trace is running."""
+
+def set_poller(function: Callable[[], None], /) -> None:
+    """Has the function called as memory is allocated, at most every 10 ms, and before a failure.
+
+    Whatever it raises reaches the program, so that a signal handler's exception is not lost.
+    """
+
+def set_gauge(device: int, gauge: int, size: int, /) -> None:
+    """Records the new value of one of the figures that layout.Gauge lists."""
+
+# Set-up, notes and pauses
+
+def set_spaces(names: tuple[str, ...], on_card: int, on_host: int, /) -> None:
+    """Passes in the table of spaces. The two masks have a bit for each space."""
+
+def hide_frames(folder: str, /) -> None:
+    """Leaves the frames of this folder's files out of recorded stacks."""
 
 def note(notes: bytes, /) -> None:
     """Adds encoded notes to each running trace that does not have them yet."""
@@ -81,7 +121,7 @@ def cupy_find_owners(get_objects: object, pool_type: type, pinned_type: type, /)
 def cupy_adopt_pool(pool: object, device: int, reserved: int, /) -> None: ...
 def cupy_adopt_pinned(memory: object, /) -> None: ...
 
-# PyTorch, Numba and JAX
+# PyTorch
 
 def torch_attach() -> bool:
     """False, having changed nothing, if no known libc10_cuda.so is loaded."""
@@ -104,14 +144,6 @@ def torch_observe_failure(device: int, segment: int, allowed: int, available: in
 
 def torch_follow_backward(run_backward: object, /) -> bool:
     """False if the autograd engine is built in an unknown way."""
-
-def numba_attach(manager_type: type, queue_type: type, finalize_at_exit: object, /) -> None: ...
-def numba_adopt(manager: object, handle: object, size: int, queue: object | None, /) -> None:
-    """Reserves an older block, which the program holds or which waits in that queue."""
-
-def jax_attach(xla_bridge: dict[str, object], /) -> None: ...
-def jax_ask() -> None:
-    """Records JAX's figures, if it has started its CUDA back end."""
 
 # The driver and CUPTI
 

@@ -9,7 +9,7 @@ import sys
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
 from typing import Any, NamedTuple, TypeVar, cast
 
-from memtrace._format.layout import encode_text
+from memtrace._format.layout import MOST_SPACES, encode_text
 from memtrace._format.spaces import GPU, GPU_SPACES, LEVELS, SPACES, find_space
 from memtrace._record import _core
 from memtrace._record.session import running
@@ -27,14 +27,22 @@ class Usage(NamedTuple):
     reserved: int
 
 
+def _level_number(name: str) -> int:
+    """The C code's number for a space, or for Gpu."""
+    number = find_space(name, LEVELS)
+    return MOST_SPACES if LEVELS[number] == GPU else number
+
+
 def usage() -> dict[str, Usage]:
     """The bytes of each space now, by the innermost running trace; zeros if tracing is off.
 
-    Gpu, the sum of Cuda, TorchCuda and NumbaCuda, is there once two of them have been used.
+    Gpu, the sum of the spaces of device memory, is there once two of them have been used.
     """
     figures = {}
-    for space, name in enumerate(LEVELS):
-        live, peak, reserved = running[-1].recorder.usage(space) if running else (0, 0, 0)
+    for name in LEVELS:
+        live, peak, reserved = (
+            running[-1].recorder.usage(_level_number(name)) if running else (0, 0, 0)
+        )
         figures[name] = Usage(live, peak, max(live, reserved))
     gpu = figures.pop(GPU)
     parts = [figures[SPACES[space]] for space in GPU_SPACES]
@@ -124,7 +132,7 @@ class region:
         return self._use(space)[1]
 
     def _use(self, space: str) -> tuple[int, int]:
-        number = find_space(space, LEVELS)
+        number = _level_number(space)
         return self._latest[-1].use(number) if self._latest else (0, 0)
 
     def _enter(self) -> list[_core.Visit]:

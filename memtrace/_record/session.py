@@ -9,14 +9,14 @@ import sys
 from memtrace._errors import how_to_export, tell
 from memtrace._format.layout import encode_notes
 from memtrace._format.names import ENDINGS
-from memtrace._format.spaces import SPACES
+from memtrace._format.spaces import GPU_SPACES, SPACES, TABLE
 from memtrace._record import _core, adapters
 from memtrace._record.adapters.multiprocessing import note_lost_workers
 from memtrace._record.death import notes_on_death
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterable
 
     from memtrace._record.identity import Identity
     from memtrace._record.settings import Settings
@@ -40,7 +40,7 @@ class Session:
         self.recorder = _core.Recorder(
             os.fsencode(settings.dir),
             "\0".join(ENDINGS).encode(),
-            sum(1 << space for space in settings.spaces),
+            _mask(settings.spaces),
             settings.depth,
             settings.max_size,
             settings.copies,
@@ -84,6 +84,10 @@ def start(
     running.append(session)
     adapters.start(settings)
     return session
+
+
+def _mask(spaces: Iterable[int]) -> int:
+    return sum(1 << space for space in spaces)
 
 
 def _fatal_error() -> BaseException | None:
@@ -136,5 +140,7 @@ def _after_fork() -> None:
         )
 
 
+_HOST_SPACES = [number for number, space in enumerate(TABLE) if space.memory in ("host", "pinned")]
+_core.set_spaces(SPACES, _mask(GPU_SPACES), _mask(_HOST_SPACES))
 atexit.register(_end_all, "exit")
 os.register_at_fork(before=_before_fork, after_in_child=_after_fork)

@@ -11,7 +11,7 @@ NATIVE = TESTS.parent / "memtrace/_format/native"
 
 def python_constants():
     plain = """PAYLOAD_BYTES CHECK_VALUE KIND_BITS SPACE_BITS TIME_UNIT SIZE_BITS CUDA
-        CUDA_UVM CUDA_HOST_PINNED HOST TORCH_CUDA NUMBA_CUDA LIVE RESERVED FOREIGN TASK_FILE
+        CUDA_UVM CUDA_HOST_PINNED HOST TORCH_CUDA LIVE RESERVED FOREIGN TASK_FILE
         COARSE_WITH_DEVICE_PEAKS"""
     constants = {name: (vars(layout) | vars(spaces))[name] for name in plain.split()}
     for group in layout.Kind, layout.Scan, layout.Gauge:
@@ -19,13 +19,11 @@ def python_constants():
         constants |= {f"{prefix}_{k}": v for k, v in vars(group).items() if k.isupper()}
     for ledger, kinds in enumerate(layout.LEDGER_KINDS):
         constants |= {f"ledger_kind({ledger}, {back})": kinds[back] for back in (0, 1)}
-    for space in range(len(spaces.SPACES)):
-        constants[f"is_gpu_space({space})"] = int(space in spaces.GPU_SPACES)
     return constants | {
         "ADDRESS_FIELD_BITS": layout.ADDRESS_BITS,  # CPython has the shorter name
         "FORMAT_MAGIC": layout.MAGIC.decode(),
         "FORMAT_VERSION": layout.VERSION,
-        "SPACE_COUNT": len(spaces.SPACES),
+        "SPACE_COUNT": layout.MOST_SPACES,
         "sizeof(Event)": layout.SLOT_BYTES,
         "sizeof(Header)": layout.SLOT_BYTES,
         "DEVICE_PEAK_OF_SPACE": layout.DevicePeak.OF_SPACE,

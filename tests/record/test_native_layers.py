@@ -17,4 +17,4 @@ def test_the_core_has_no_circle_and_knows_no_source():
         }
     assert "coarse" in needs["ledgers"]
     ordered = set(graphlib.TopologicalSorter(needs).static_order())
-    assert ordered - needs.keys() == {"format", "masking"}
+    assert ordered - needs.keys() == {"format", "masking", "module"}

@@ -88,6 +88,7 @@ static bool write_next(Ending *ending)
     int error = trace < 0 ? errno : EBADMSG;
     if (trace >= 0 && header_read(trace, &header)) {
         work->decoder.version = header.version;
+        work->decoder.space_count = SPACE_COUNT;
         error = convert(ending, work, trace, &failed);
     }
     /* A recorder that stopped has told of the same full disk. */

@@ -15,8 +15,9 @@
 #define SPACE_BITS 4
 #define SIZE_BITS 42
 #define ADDRESS_FIELD_BITS 48
-#define TIME_UNIT 4                 /* nanoseconds */
-#define KIND_COUNT (1 << KIND_BITS) /* the length of an array that kinds index */
+#define TIME_UNIT 4                   /* nanoseconds */
+#define KIND_COUNT (1 << KIND_BITS)   /* the length of an array that kinds index */
+#define SPACE_COUNT (1 << SPACE_BITS) /* the same for spaces; the table may have fewer rows */
 #define SIZE_LIMIT ((UINT64_C(1) << SIZE_BITS) - 1)
 #define ADDRESS_MASK ((UINT64_C(1) << ADDRESS_FIELD_BITS) - 1)
 #define ID_LIMIT ((UINT32_C(1) << (64 - SIZE_BITS)) - 1)
@@ -26,13 +27,8 @@
 #define CHECK_VALUE 0xA5
 #define TASK_FILE "<task>"
 
-typedef enum { CUDA, CUDA_UVM, CUDA_HOST_PINNED, HOST, TORCH_CUDA, NUMBA_CUDA, SPACE_COUNT } Space;
-
-/* Whether the space is part of the sum that is called Gpu. */
-static inline bool is_gpu_space(Space space)
-{
-    return space == CUDA || space == TORCH_CUDA || space == NUMBA_CUDA;
-}
+/* The number of a row of the table in spaces.py. Only the spaces that C hooks record are named. */
+typedef enum { CUDA, CUDA_UVM, CUDA_HOST_PINNED, HOST, TORCH_CUDA } Space;
 
 /* What the program holds, what its libraries have taken from CUDA, and what other code has. */
 typedef enum { LIVE, RESERVED, FOREIGN, LEDGER_COUNT } Ledger;

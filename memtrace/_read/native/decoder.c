@@ -180,7 +180,7 @@ static bool take_slot(Decoder *decoder, SlotReader *slots, Batch *batch)
     DecodedEvent event = unpack(slot, decoder->version);
     if (event.kind == KIND_PAYLOAD)
         return take_piece(decoder, slots, slot);
-    if (event.space < SPACE_COUNT && !take_event(decoder, slots, event, batch))
+    if (event.space < decoder->space_count && !take_event(decoder, slots, event, batch))
         return false;
     decoder->payload_length = 0;
     return true;
@@ -192,13 +192,13 @@ static inline __attribute__((always_inline)) void
 take_run(Decoder *decoder, uint32_t version, const Event *slot, const Event *end, Batch *batch)
 {
     /* Copies, since the compiler must assume that a store to a column changes the originals. */
-    const uint32_t stacks = decoder->defined[KIND_STACK];
+    const uint32_t stacks = decoder->defined[KIND_STACK], space_count = decoder->space_count;
     int64_t duration = decoder->duration;
     Batch columns = *batch;
     for (; slot < end; slot++) {
         DecodedEvent event = unpack(slot, version);
         if ((event.kind != KIND_ALLOCATE && event.kind != KIND_FREE) || !slot_is_valid(slot) ||
-            event.space >= SPACE_COUNT || event.id > stacks)
+            event.space >= space_count || event.id > stacks)
             break;
         duration = event.time > duration ? event.time : duration;
         batch_append(&columns, event);

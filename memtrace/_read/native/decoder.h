@@ -7,9 +7,10 @@
  * Returns false to stop the decoder. */
 typedef bool (*TakePayload)(void *context, Kind kind, const char *bytes, size_t length);
 
-/* The state of one pass over a trace. Set the first 3 fields, and leave the others zero. */
+/* The state of one pass over a trace. Set the first 4 fields, and leave the others zero. */
 typedef struct {
     uint32_t version;
+    uint32_t space_count;     /* events of later spaces, from a newer memtrace, are skipped */
     TakePayload take_payload; /* may be NULL */
     void *context;
 

@@ -22,12 +22,12 @@ static bool collect_payload(void *payloads, Kind kind, const char *bytes, size_t
 
 static PyObject *decoder_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords))
 {
-    unsigned version;
-    if (!PyArg_ParseTuple(args, "I", &version))
+    unsigned version, space_count;
+    if (!PyArg_ParseTuple(args, "II", &version, &space_count))
         return NULL;
     DecoderObject *self = (DecoderObject *)type->tp_alloc(type, 0);
     if (self)
-        self->decoder.version = version;
+        self->decoder = (Decoder){.version = version, .space_count = space_count};
     return (PyObject *)self;
 }
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 import sys
 
-from memtrace._format.spaces import CUDA, CUDA_HOST_PINNED, CUDA_UVM
+from memtrace._format.spaces import CUDA, CUDA_HOST_PINNED, CUDA_UVM, SPACES
 from memtrace._record import _core
 from memtrace._record.warnings import record_warning, warn
 
@@ -60,7 +60,8 @@ def finish() -> None:
         record_warning(
             "cupy_displaced",
             [CUDA, CUDA_UVM],
-            "Compiled code displaced memtrace from CuPy's allocator; Cuda may be too low.",
+            "Compiled code displaced memtrace from CuPy's allocator;"
+            f" {SPACES[CUDA]} may be too low.",
         )
 
 

@@ -1,4 +1,8 @@
-"""Attaches to JAX, once it has been imported, without starting its back end."""
+"""Records the size of JAX's arena, and how much of it is in use.
+
+JAX reports no single blocks, so its devices are polled for their totals. Only a back end that JAX
+has started by itself is asked.
+"""
 
 from __future__ import annotations
 
@@ -6,38 +10,92 @@ import atexit
 import os
 import sys
 
+from memtrace._format.layout import Gauge
 from memtrace._format.spaces import GPU_SPACES
 from memtrace._record import _core
 from memtrace._record.warnings import record_warning
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Any
+    from weakref import ref
+
     from memtrace._record.settings import Settings
 
 MODULES: tuple[str, ...] = ("jax",)
 
-_attached = False
+_bridge: Any = None  # the module jax._src.xla_bridge
+_pid = 0  # of the process in which the back end can be used
+# The reference is weak. At exit, JAX drops its back end before the trace ends, but not its memory.
+_client: ref[Any] | None = None
+_in_use: dict[int, int] = {}  # the bytes that were last recorded, by device
+_arenas: dict[int, int] = {}
 
 
 def is_wanted(settings: Settings) -> bool:
+    """Whether any device memory is traced."""
     return not settings.spaces.isdisjoint(GPU_SPACES)
 
 
 def attach() -> None:
-    global _attached
+    """Starts polling, and gives a new trace the current figures."""
+    global _bridge, _pid
     bridge = sys.modules.get("jax._src.xla_bridge")
     if not isinstance(getattr(bridge, "_backends", None), dict):
-        record_warning(
-            "jax_unsupported", [], "This JAX cannot be asked for its memory, so that is missing."
-        )
-    elif not _attached:
-        _attached = True
-        _core.jax_attach(vars(bridge))
+        text = "This JAX cannot be asked for its memory, so that is missing."
+        record_warning("jax_unsupported", [], text)
+        return
+    if _bridge is None:
+        _bridge, _pid = bridge, os.getpid()
         if os.environ.get("XLA_PYTHON_CLIENT_ALLOCATOR") != "platform":  # which has no figures
             _core.foreign_leave_out("xla_cuda_plugin")
-        atexit.register(_core.jax_ask)  # runs before JAX's own handler, which drops its back end
-    _core.jax_ask()
+        atexit.register(_poll)  # runs before JAX's own handler, which drops its back end
+        os.register_at_fork(after_in_child=_after_fork)
+    _in_use.clear()
+    _arenas.clear()
+    _core.set_poller(_poll)
+    _poll()
 
 
 def finish() -> None:
-    _core.jax_ask()
+    """Records the last figures."""
+    _poll()
+
+
+def _after_fork() -> None:
+    """A child must not use its parent's back end, whose locks may be held, but may start one."""
+    global _pid
+    if _client is None and not _bridge._backends:
+        _pid = os.getpid()
+
+
+def _poll() -> None:
+    """Records the totals that have changed."""
+    global _client
+    if _pid != os.getpid() or not _core.is_recording():
+        return
+    try:
+        if (client := _bridge._backends.get("cuda")) is not None:
+            _client = sys.modules["weakref"].ref(client)
+        elif _client is None or (client := _client()) is None:
+            for number in list(_arenas):
+                _record(number, 0, 0)
+            return
+        for device in client.local_devices():
+            stats = device.memory_stats()
+            in_use = stats.get("bytes_in_use", 0)
+            # The asynchronous allocator has no arena of its own.
+            _record(device.local_hardware_id, in_use, max(in_use, stats.get("pool_bytes", 0)))
+    except (AttributeError, TypeError, RuntimeError):  # any other is from a signal handler
+        text = "JAX's allocator gives no figures, so its memory is missing."
+        record_warning("jax_unsupported", [], text)
+
+
+def _record(device: int, in_use: int, arena: int) -> None:
+    if in_use != _in_use.get(device, 0):
+        _in_use[device] = in_use
+        _core.set_gauge(device, Gauge.JAX_IN_USE, in_use)
+    if arena != _arenas.get(device, 0):
+        _arenas[device] = arena
+        _core.set_gauge(device, Gauge.JAX_ARENA, arena)
+        _core.driver_sample(device)

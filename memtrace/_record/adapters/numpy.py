@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 
-from memtrace._format.spaces import HOST
+from memtrace._format.spaces import HOST, SPACES
 from memtrace._record import _core
 from memtrace._record.warnings import record_warning, warn
 
@@ -35,7 +35,7 @@ def attach() -> None:
         warn(
             "numpy_unsupported",
             [HOST],
-            f"This NumPy cannot be traced, so Host is missing ({error!r}).",
+            f"This NumPy cannot be traced, so {SPACES[HOST]} is missing ({error!r}).",
         )
         return
     _attached = True
@@ -43,7 +43,7 @@ def attach() -> None:
         record_warning(
             "numpy_allocator",
             [HOST],
-            "The program set a NumPy allocator of its own; its arrays are not in Host.",
+            f"The program set a NumPy allocator of its own; its arrays are not in {SPACES[HOST]}.",
         )
 
 
@@ -52,5 +52,5 @@ def finish() -> None:
         record_warning(
             "numpy_displaced",
             [HOST],
-            "Another tool displaced memtrace from NumPy; Host may be too low.",
+            f"Another tool displaced memtrace from NumPy; {SPACES[HOST]} may be too low.",
         )

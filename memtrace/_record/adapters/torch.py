@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
-from memtrace._format.spaces import TORCH_CUDA
+from memtrace._format.spaces import SPACES, TORCH_CUDA
 from memtrace._record import _core
 from memtrace._record.warnings import record_warning, warn
 
@@ -74,7 +74,7 @@ def _warning() -> tuple[str, list[int], str] | None:
         return (
             "torch_unsupported",
             [TORCH_CUDA],
-            f"PyTorch's memory is missing from TorchCuda: {obstacle}.",
+            f"PyTorch's memory is missing from {SPACES[TORCH_CUDA]}: {obstacle}.",
         )
     if not _is_fully_known:
         text = "With this PyTorch, reserves may be stale and backward passes may have no line."

@@ -1,23 +1,28 @@
-/* Lets any C file add functions to memtrace._record._core. _core.pyi describes them. */
+/* Lets any C file add functions or a type to memtrace._record._core. _core.pyi describes them. */
 #pragma once
 
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
-typedef struct FunctionList {
+/* A list of functions, or a type. */
+typedef struct Export {
     PyMethodDef *functions;
-    struct FunctionList *next;
-} FunctionList;
+    PyTypeObject *type;
+    struct Export *next;
+} Export;
 
-extern FunctionList *function_lists;
-extern PyTypeObject RecorderType;
+extern Export *exports;
 
-/* Once in a file, as in PYTHON_FUNCTIONS({"numpy_attach", numpy_attach, METH_O, NULL}). */
-#define PYTHON_FUNCTIONS(...)                                                                      \
-    __attribute__((constructor)) static void add_python_functions(void)                            \
+#define EXPORT(member, value)                                                                      \
+    __attribute__((constructor)) static void export_##member(void)                                 \
     {                                                                                              \
-        static PyMethodDef functions[] = {__VA_ARGS__, {0}};                                       \
-        static FunctionList list = {functions, NULL};                                              \
-        list.next = function_lists;                                                                \
-        function_lists = &list;                                                                    \
+        static Export export = {.member = value};                                                  \
+        export.next = exports;                                                                     \
+        exports = &export;                                                                         \
     }
+
+/* Each may stand once in a file, as in PYTHON_FUNCTIONS({"note", note, METH_VARARGS, NULL}). */
+#define PYTHON_FUNCTIONS(...)                                                                      \
+    static PyMethodDef python_functions[] = {__VA_ARGS__, {0}};                                    \
+    EXPORT(functions, python_functions)
+#define PYTHON_TYPE(name) EXPORT(type, &name)

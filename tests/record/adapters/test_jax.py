@@ -76,3 +76,44 @@ def test_compiled_code_may_fork_without_the_gil(lab):
     """
     lab.trace(program)
     assert lab.result.stdout == "7\n"
+
+
+STAND_IN = """
+    import signal, sys, time, cupy, jax, numpy
+    class Client:
+        local_hardware_id, polls, action = 0, 0, int
+        def local_devices(self): return [self]
+        def memory_stats(self):
+            self.polls += 1; action, self.action = self.action, int; action()
+            return {"bytes_in_use": 1 << 20, "pool_bytes": 8 << 20}
+    client = jax._src.xla_bridge._backends["cuda"] = Client()
+"""
+
+
+@pytest.mark.cupy
+@pytest.mark.parametrize("request_", ["cupy.empty(8)", "numpy.empty(8)", "cupy.empty(1 << 40)"])
+def test_a_signal_that_arrives_during_a_poll_reaches_the_program(lab, request_):
+    program = f"""{STAND_IN}
+    def time_out(*_): raise TimeoutError("late")
+    signal.signal(signal.SIGALRM, time_out)
+    time.sleep(0.02)
+    client.action = lambda: signal.raise_signal(signal.SIGALRM)
+    try:
+        try: {request_}
+        except MemoryError: pass
+        time.sleep(0)
+    except TimeoutError as error: print(error, client.polls)
+    """
+    lab.trace(program)
+    assert lab.result.stdout == "late 1\n"
+
+
+@pytest.mark.cupy
+def test_a_forked_child_leaves_its_parents_back_end_alone(lab):
+    program = f"""{STAND_IN}
+    import os
+    if not os.fork():
+        time.sleep(0.02); cupy.empty(8); os._exit(client.polls)
+    print(os.wait()[1])
+    """
+    assert lab.memtrace("run", lab.write(program)).stdout == "0\n"

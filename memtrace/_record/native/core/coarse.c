@@ -222,7 +222,7 @@ void coarse_add(Recorder *recorder, Ledger ledger, Fields block, int64_t change)
     gain->net += change;
     sink_write(&recorder->sink, gain->slot + 1, gain_event(gain, KIND_INTERVAL_NET));
     move_level(recorder, &coarse->gains, &coarse->levels[ledger][block.space], gain, change);
-    if (ledger != LIVE || block.space == HOST || block.space == CUDA_HOST_PINNED)
+    if (ledger != LIVE || space_table.on_host >> block.space & 1)
         return;
 
     block.size = DEVICE_PEAK_OF_SPACE;

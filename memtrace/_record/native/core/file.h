@@ -8,7 +8,7 @@
 
 typedef struct {
     char directory[PATH_MAX];
-    char endings[512];   /* of all of a process's files, the trace's first; each closed by a NUL */
+    char endings[1024];  /* of all of a process's files, the trace's first; each closed by a NUL */
     char path[PATH_MAX]; /* empty until the file is made */
     int descriptor;
     dev_t device;

@@ -92,7 +92,7 @@ static void record_allocation_locked(Ledger ledger, uint64_t key, const Fields *
         *remembered = with_size(block, block->size);
         remembered->id = stack_id(recorder);
         recorder->state.used = true;
-        recorder_emit_rss(recorder, rss_recent(event_time, block->size));
+        recorder_emit_recent_rss(recorder, block->size);
         ledger_account(recorder, ledger, false, remembered);
         if (RARELY(listeners_follow_blocks) && ledger == LIVE)
             notify_recorded(recorder, key, remembered);
@@ -104,7 +104,7 @@ static void record_free_locked(Ledger ledger, uint64_t key)
     Fields block;
     EACH_RECORDER (recorder) {
         if (USUALLY(table_remove(blocks_of(recorder, ledger), key, &block))) {
-            recorder_emit_rss(recorder, rss_recent(event_time, block.size));
+            recorder_emit_recent_rss(recorder, block.size);
             give_back(recorder, ledger, key, &block);
         }
     }

@@ -1,13 +1,30 @@
 #include "recorder.h"
 
+#include <fcntl.h>
+#include <pthread.h>
 #include <stdatomic.h>
+#include <sys/resource.h>
 
 #include "masking.h"
+#include "streams.h"
 
+SpaceTable space_table;
 Recorder *_Atomic recorders;
 _Atomic int pauses;
 _Thread_local int own_pauses;
 _Atomic uint64_t event_time;
+
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+
+void recorders_lock(void)
+{
+    pthread_mutex_lock(&mutex);
+}
+
+void recorders_unlock(void)
+{
+    pthread_mutex_unlock(&mutex);
+}
 
 void recorders_begin_event(void)
 {
@@ -29,12 +46,6 @@ void recorder_emit_payload(Recorder *recorder, Kind kind, Fields fields, const v
     sink_append_payload(&recorder->sink, kind, recorder_time(recorder), fields, bytes, length);
 }
 
-void recorder_raise_rss(Recorder *recorder, uint64_t rss)
-{
-    recorder->state.rss = rss;
-    recorder_emit(recorder, KIND_RSS, (Fields){.address = rss});
-}
-
 void recorder_open(Recorder *recorder)
 {
     recorder->state.opened = true;
@@ -48,11 +59,10 @@ void recorder_open(Recorder *recorder)
     recorder_emit_payload(recorder, KIND_NOTE, (Fields){0}, note, (size_t)length);
     recorder_emit_payload(recorder, KIND_NOTE, (Fields){0}, recorder->notes,
                           recorder->notes_length);
-    recorder_emit_rss(recorder, rss_now());
+    recorder_emit_rss(recorder);
     NOTIFY(opened, recorder);
 }
 
-/* A note alone is not worth a file, so it waits among the opening ones. */
 void recorder_add_notes(Recorder *recorder, const char *notes, size_t length)
 {
     if (!length ||
@@ -76,11 +86,14 @@ void record_note(const char *note, size_t length)
     recorders_unlock();
 }
 
-void record_warning(const char *code, const char *spaces, const char *text)
+void record_warning(const char *code, const char *spaces, const char *format, ...)
 {
-    char notes[512];
-    int length = snprintf(notes, sizeof notes, "warning=%s%s%s%cgap=%s", code, *spaces ? " " : "",
-                          spaces, '\0', text);
+    char notes[512]; /* the key "gap" is part of the trace format */
+    int length = sprintf(notes, "warning=%s%s%s%cgap=", code, *spaces ? " " : "", spaces, '\0');
+    va_list arguments;
+    va_start(arguments, format);
+    length += vsnprintf(notes + length, sizeof notes - (size_t)length, format, arguments);
+    va_end(arguments);
     record_note(notes, Py_MIN((size_t)length + 1, sizeof notes));
 }
 
@@ -98,4 +111,111 @@ Table *recorder_table(Recorder *recorder, TableName *name)
     if (!*name && (*name = ++named) > NAMED_TABLES)
         Py_FatalError("memtrace was built with more tables than NAMED_TABLES");
     return &recorder->state.named_tables[*name - 1];
+}
+
+/* The maximum RSS */
+
+/* A reading is a system call, which costs more than the rest of an event. So it is reused for
+ * these many nanoseconds, and for longer if it comes from /proc. */
+#define LARGE_BLOCK (1 << 20)
+#define LARGE_BLOCK_PERIOD 50000
+#define SMALL_BLOCK_PERIOD 1000000
+#define PROC_SLOWDOWN 10
+
+static struct {
+    bool started;
+    uint64_t inherited; /* ru_maxrss survives exec, so it is useless until it rises */
+    bool from_proc;
+    uint64_t bytes;
+    uint64_t time;
+} last_rss;
+
+static uint64_t read_proc(void)
+{
+    static char status[16384];
+    int descriptor = open_private("/proc/self/status", O_RDONLY);
+    if (descriptor < 0)
+        return 0;
+    ssize_t length = read(descriptor, status, sizeof status - 1);
+    close(descriptor);
+    status[length > 0 ? length : 0] = '\0';
+    const char *field = strstr(status, "VmHWM:");
+    return field ? strtoull(field + strlen("VmHWM:"), NULL, 10) * 1024 : 0;
+}
+
+RARE static uint64_t read_rss(void)
+{
+    struct rusage usage = {0};
+    getrusage(RUSAGE_THREAD, &usage); /* the process's figure, without a walk over its threads */
+    uint64_t bytes = (uint64_t)usage.ru_maxrss * 1024;
+    if (!last_rss.started) {
+        uint64_t own = read_proc();
+        last_rss.started = true;
+        last_rss.inherited = own && bytes > own ? bytes : 0;
+    }
+    last_rss.from_proc = bytes <= last_rss.inherited;
+    if (last_rss.from_proc)
+        bytes = read_proc();
+    if (bytes > last_rss.bytes)
+        last_rss.bytes = bytes;
+    return last_rss.bytes;
+}
+
+RARE static void emit_higher_rss(Recorder *recorder, uint64_t rss)
+{
+    if (rss > recorder->state.rss)
+        recorder_emit(recorder, KIND_RSS, (Fields){.address = recorder->state.rss = rss});
+}
+
+void recorder_emit_rss(Recorder *recorder)
+{
+    emit_higher_rss(recorder, read_rss());
+}
+
+void recorder_emit_recent_rss(Recorder *recorder, uint64_t block_size)
+{
+    uint64_t period = block_size >= LARGE_BLOCK ? LARGE_BLOCK_PERIOD : SMALL_BLOCK_PERIOD;
+    if (event_time - last_rss.time >= (last_rss.from_proc ? PROC_SLOWDOWN * period : period)) {
+        last_rss.time = event_time;
+        read_rss();
+    }
+    if (RARELY(last_rss.bytes > recorder->state.rss))
+        emit_higher_rss(recorder, last_rss.bytes);
+}
+
+void rss_forget(void)
+{
+    memset(&last_rss, 0, sizeof last_rss);
+}
+
+/* Listeners */
+
+Listener *_Atomic listeners;
+_Atomic bool listeners_follow_blocks;
+
+static void set_listening(Listener *listener, bool is_on)
+{
+    Listener *_Atomic *link = &listeners;
+    while (*link && *link != listener)
+        link = &(*link)->next;
+    if (is_on && !*link) {
+        listener->next = NULL;
+        *link = listener;
+    } else if (!is_on && *link) {
+        *link = listener->next;
+    }
+    bool follow = false;
+    for (listener = listeners; listener; listener = listener->next)
+        follow |= listener->allocated || listener->recorded || listener->freeing;
+    listeners_follow_blocks = follow;
+}
+
+void listener_add(Listener *listener)
+{
+    set_listening(listener, true);
+}
+
+void listener_remove(Listener *listener)
+{
+    set_listening(listener, false);
 }

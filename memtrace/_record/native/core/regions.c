@@ -1,6 +1,9 @@
 #include "regions.h"
 
 #include "coarse.h"
+#include "module.h"
+
+static PyTypeObject VisitType;
 
 struct Visit {
     PyObject_HEAD
@@ -135,9 +138,11 @@ static PyMethodDef visit_methods[] = {
     {0},
 };
 
-PyTypeObject VisitType = {
+static PyTypeObject VisitType = {
     PyVarObject_HEAD_INIT(NULL, 0).tp_name = "memtrace._record._core.Visit",
     .tp_basicsize = sizeof(Visit),
     .tp_dealloc = visit_dealloc,
     .tp_methods = visit_methods,
 };
+
+PYTHON_TYPE(VisitType)

@@ -3,8 +3,6 @@
 
 #include "recorder.h"
 
-extern PyTypeObject VisitType;
-
 /* Takes the lock. */
 PyObject *visit_enter(Recorder *recorder, const char *name, size_t length);
 

@@ -77,6 +77,14 @@ uint64_t frames_key(int depth, uint64_t seed)
     return key ? key : 1;
 }
 
+PyObject *frames_hidden_folder;
+
+static bool is_hidden(_PyInterpreterFrame *frame)
+{
+    PyObject *file = CODE(frame)->co_filename, *folder = frames_hidden_folder;
+    return folder && PyUnicode_Tailmatch(file, folder, 0, PY_SSIZE_T_MAX, -1) == 1;
+}
+
 int frames_list(Frame *frames, int depth)
 {
     int count = 0;
@@ -84,7 +92,7 @@ int frames_list(Frame *frames, int depth)
     for (_PyInterpreterFrame *frame = innermost();
          (frame = or_waiting(frame, &has_crossed)) && depth-- > 0;
          frame = running(frame->previous)) {
-        if (_PyFrame_IsIncomplete(frame))
+        if (_PyFrame_IsIncomplete(frame) || is_hidden(frame))
             continue;
         frames[count++] = (Frame){CODE(frame), frame->f_globals, _PyInterpreterFrame_LASTI(frame)};
     }

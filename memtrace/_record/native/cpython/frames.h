@@ -15,8 +15,10 @@ typedef struct {
 
 /* A non-zero key for the innermost frames, good for as long as their code objects live. */
 uint64_t frames_key(int depth, uint64_t seed);
-/* Lists the same frames, innermost first, and returns their number. */
+/* Lists the same frames, innermost first, and returns their number. It leaves out those whose file
+ * is in `frames_hidden_folder`, a string, although they count towards the depth. */
 int frames_list(Frame *frames, int depth);
+extern PyObject *frames_hidden_folder;
 
 /* A thread that works for another one goes on with that one's frames, after any of its own. If
  * set, `frames_waiting` returns what frames_innermost() gave on the thread that waits for the

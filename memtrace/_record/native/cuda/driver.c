@@ -39,18 +39,16 @@ typedef struct {
     bool has_free;
 } Sample;
 
-void (*driver_before_sample)(void);
-
 static Device devices[DEVICE_COUNT];
 static atomic_flag sampling = ATOMIC_FLAG_INIT; /* guards the devices, and NVML */
 static bool is_forked;
 
 static void note_refusal(int number)
 {
-    char text[200];
-    snprintf(text, sizeof text, "NVML gives no figure for GPU %d (%s), so %s", number, nvml_error(),
-             "what nvidia-smi shows is not accounted for.");
-    record_warning("nvml_unavailable", "", text);
+    record_warning(
+        "nvml_unavailable", "",
+        "NVML gives no figure for GPU %d (%s), so what nvidia-smi shows is not accounted for.",
+        number, nvml_error());
 }
 
 static void identify(Device *device, int number)
@@ -142,8 +140,7 @@ static bool read_sample(Device *device, int number, Allowance *allowance, Sample
 
 static bool traces_gpu(const Recorder *recorder)
 {
-    return recorder_traces(recorder, CUDA) || recorder_traces(recorder, TORCH_CUDA) ||
-           recorder_traces(recorder, NUMBA_CUDA);
+    return recorder->spaces & space_table.on_card;
 }
 
 static bool takes_samples(const Recorder *recorder)
@@ -186,11 +183,7 @@ static void emit_sample(Recorder *recorder, int number, const Sample *sample)
 static void take_sample(int number, Allowance *allowance, bool with_free_bytes)
 {
     Device *device = &devices[number];
-    if (!recorders)
-        return;
-    if (driver_before_sample)
-        driver_before_sample();
-    if (atomic_flag_test_and_set(&sampling))
+    if (!recorders || atomic_flag_test_and_set(&sampling))
         return;
     if (!device->known)
         identify(device, number);
@@ -238,18 +231,6 @@ void driver_before_release(int number)
         take_sample(number, &before_releases, false);
 }
 
-void driver_set_gauge(int number, Gauge gauge, uint64_t bytes)
-{
-    recorders_begin_event();
-    EACH_RECORDER (recorder) {
-        if (traces_gpu(recorder) && coarse_admits(recorder, KIND_GAUGE)) {
-            recorder->state.used = true;
-            emit_gauge(recorder, number, gauge, bytes);
-        }
-    }
-    recorders_unlock();
-}
-
 /* Scopes can end any number of times, so theirs count against the allowance. A forked child asks
  * about no GPU that it has not used: the driver's state there may be its parent's. */
 static void sample_all(Recorder *recorder, bool is_whole_process)
@@ -286,4 +267,22 @@ static PyObject *sample_from_python(PyObject *Py_UNUSED(module), PyObject *args)
     Py_RETURN_NONE;
 }
 
-PYTHON_FUNCTIONS({"driver_sample", sample_from_python, METH_VARARGS, NULL})
+static PyObject *set_gauge(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    unsigned char number, gauge;
+    unsigned long long bytes;
+    if (!PyArg_ParseTuple(args, "BbK", &number, &gauge, &bytes))
+        return NULL;
+    recorders_begin_event();
+    EACH_RECORDER (recorder) {
+        if (traces_gpu(recorder) && coarse_admits(recorder, KIND_GAUGE)) {
+            recorder->state.used = true;
+            emit_gauge(recorder, number, gauge, bytes);
+        }
+    }
+    recorders_unlock();
+    Py_RETURN_NONE;
+}
+
+PYTHON_FUNCTIONS({"driver_sample", sample_from_python, METH_VARARGS, NULL},
+                 {"set_gauge", set_gauge, METH_VARARGS, NULL})

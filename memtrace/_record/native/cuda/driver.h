@@ -12,8 +12,3 @@ void driver_observe(int device);
 RARE void driver_before_release(int device);
 /* Takes a sample, unless sampling has had too much of the program's time. */
 RARE void driver_sample(int device);
-/* Writes a gauge, which alone is worth a trace file. */
-void driver_set_gauge(int device, Gauge gauge, uint64_t bytes);
-
-/* If set, runs before each sample, to bring up to date what cannot be followed event by event. */
-extern void (*driver_before_sample)(void);

@@ -192,7 +192,7 @@ static void enable_counters(uint64_t Py_UNUSED(key), const Fields *block)
     snprintf(refusal, sizeof refusal,
              "Migrations of managed memory are not recorded: CUPTI refused (%s).",
              cupti_error_text(error));
-    record_warning("migrations_unavailable", "", refusal);
+    record_warning("migrations_unavailable", "", "%s", refusal);
 }
 
 void migrations_follow_foreign(Fields block)

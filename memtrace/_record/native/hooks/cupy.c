@@ -217,7 +217,7 @@ static bool watch_owner(PyObject *memory)
     if (!watched) {
         PyErr_Clear();
         record_warning(
-            "pinned_allocator", "CudaHostPinned",
+            "pinned_allocator", space_table.names[CUDA_HOST_PINNED],
             "A pinned allocator gave blocks whose end cannot be seen; they are left out.");
     }
     return watched;

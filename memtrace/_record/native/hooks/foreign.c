@@ -1,3 +1,4 @@
+/* Records foreign allocations: memory that untraced code takes straight from the CUDA driver. */
 #include "core/ledgers.h"
 
 #include <dlfcn.h>
@@ -6,7 +7,6 @@
 #include "cuda/cupti.h"
 #include "cupy.h"
 #include "cuda/driver.h"
-#include "foreign.h"
 #include "cuda/migrations.h"
 #include "module.h"
 
@@ -21,28 +21,7 @@ typedef struct {
 
 static char left_out[MOST_LEFT_OUT][64];
 static _Atomic int left_out_count;
-static _Thread_local int thread_pauses;
-
-void foreign_leave_out(const char *name)
-{
-    for (int index = 0; index < left_out_count; index++)
-        if (!strcmp(left_out[index], name))
-            return;
-    if (left_out_count < MOST_LEFT_OUT) {
-        snprintf(left_out[left_out_count], sizeof *left_out, "%s", name);
-        left_out_count++;
-    }
-}
-
-void foreign_pause(void)
-{
-    thread_pauses++;
-}
-
-void foreign_resume(void)
-{
-    thread_pauses--;
-}
+static _Thread_local int open_allocator_calls;
 
 /* The path of the shared object that called CUDA, or "". */
 static const char *caller_of_cuda(void)
@@ -62,7 +41,7 @@ static const char *caller_of_cuda(void)
 
 static bool is_counted_elsewhere(Space space)
 {
-    if (thread_pauses || cupy_is_allocating())
+    if (open_allocator_calls || cupy_is_allocating())
         return true;
     const char *caller = space == CUDA && left_out_count ? caller_of_cuda() : "";
     for (int index = 0; index < left_out_count; index++)
@@ -218,13 +197,36 @@ static void listen_if_wanted(Recorder *recorder)
 
 LISTEN(.started = listen_if_wanted)
 
-static PyObject *leave_out_from_python(PyObject *Py_UNUSED(module), PyObject *args)
+static PyObject *foreign_leave_out(PyObject *Py_UNUSED(module), PyObject *args)
 {
     const char *name;
     if (!PyArg_ParseTuple(args, "s", &name))
         return NULL;
-    foreign_leave_out(name);
+    if (left_out_count < MOST_LEFT_OUT) {
+        snprintf(left_out[left_out_count], sizeof *left_out, "%s", name);
+        left_out_count++;
+    }
     Py_RETURN_NONE;
 }
 
-PYTHON_FUNCTIONS({"foreign_leave_out", leave_out_from_python, METH_VARARGS, NULL})
+/* One call, so that an exception from a signal handler cannot unbalance the count. */
+static PyObject *call_allocator(PyObject *Py_UNUSED(module), PyObject *const *args,
+                                Py_ssize_t count)
+{
+    if (!count)
+        return PyErr_Format(PyExc_TypeError, "the allocator is missing");
+    open_allocator_calls++;
+    PyObject *result = PyObject_Vectorcall(args[0], args + 1, (size_t)count - 1, NULL);
+    open_allocator_calls--;
+    return result;
+}
+
+static PyObject *is_inside_cupy(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
+{
+    return PyBool_FromLong(cupy_is_allocating());
+}
+
+PYTHON_FUNCTIONS({"foreign_leave_out", foreign_leave_out, METH_VARARGS, NULL},
+                 {"call_allocator", (PyCFunction)(void (*)(void))call_allocator, METH_FASTCALL,
+                  NULL},
+                 {"cupy_is_allocating", is_inside_cupy, METH_NOARGS, NULL})

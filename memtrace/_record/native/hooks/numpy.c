@@ -77,8 +77,9 @@ PER_EVENT static void traced_free(void *context, void *pointer, size_t size)
 static PyObject *traced_set_handler(PyObject *handler)
 {
     if (handler && handler != default_capsule)
-        record_warning("numpy_allocator", "Host",
-                       "The program set a NumPy allocator of its own; its arrays are not in Host.");
+        record_warning("numpy_allocator", space_table.names[HOST],
+                       "The program set a NumPy allocator of its own; its arrays are not in %s.",
+                       space_table.names[HOST]);
     return original_set_handler(handler);
 }
 

@@ -137,8 +137,9 @@ static void ask_device(int device, bool is_first_time)
     if (is_first_time && !count)
         SET(reports[device].allocated, allocated);
     else if (allocated != reports[device].allocated && count == reports[device].count)
-        record_warning("torch_unreported", "TorchCuda",
-                       "PyTorch did not report all of its tensors, so TorchCuda is wrong.");
+        record_warning("torch_unreported", space_table.names[TORCH_CUDA],
+                       "PyTorch did not report all of its tensors, so %s is wrong.",
+                       space_table.names[TORCH_CUDA]);
 }
 
 static void ask_devices(bool is_first_time)
@@ -170,7 +171,7 @@ static Builtin enable_cache;
 static PyObject *on_enable_cache(PyObject *self, void *is_enabled, void *second, void *third)
 {
     if (is_enabled == Py_False)
-        record_warning("torch_cache_disabled", "TorchCuda",
+        record_warning("torch_cache_disabled", space_table.names[TORCH_CUDA],
                        "What PyTorch allocates after caching_allocator_enable(False) is missing.");
     return enable_cache(self, is_enabled, second, third);
 }

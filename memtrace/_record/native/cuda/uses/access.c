@@ -34,11 +34,6 @@ void access_scan(const void *bytes, size_t length, Access access)
 
 void access_unreadable(DriverCall call)
 {
-    char text[300];
-    snprintf(text, sizeof text,
-             "Arrays that were live at a call of %s are not checked for being dead, unused or made "
-             "early: memtrace cannot tell which of them that call reaches.",
-             call.name);
     bool has_blocks = false;
     recorders_begin_event();
     EACH_FOLLOWER(follower)
@@ -48,5 +43,9 @@ void access_unreadable(DriverCall call)
     }
     recorders_unlock();
     if (has_blocks)
-        record_warning("call_unreadable", "", text);
+        record_warning(
+            "call_unreadable", "",
+            "Arrays that were live at a call of %s are not checked for being dead, unused or made "
+            "early: memtrace cannot tell which of them that call reaches.",
+            call.name);
 }

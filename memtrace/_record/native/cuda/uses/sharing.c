@@ -16,14 +16,12 @@ bool sharing_find_driver(void)
 
 static void warn_if_all_is_shared(DriverCall call, bool is_all_shared)
 {
-    if (!is_all_shared || !followers)
-        return;
-    char text[300];
-    snprintf(text, sizeof text,
-             "From a call of %s on, no array is checked for being dead, unused or made early: "
-             "memtrace cannot tell which memory other processes or devices can reach.",
-             call.name);
-    record_warning("call_unreadable", "", text);
+    if (is_all_shared && followers)
+        record_warning(
+            "call_unreadable", "",
+            "From a call of %s on, no array is checked for being dead, unused or made early: "
+            "memtrace cannot tell which memory other processes or devices can reach.",
+            call.name);
 }
 
 static void share(DriverCall call, uint64_t start, uint64_t size)

@@ -1,0 +1,52 @@
+"""Numba's own memory manager and queue, over two stand-ins for the driver's calls: no GPU needed."""
+
+import importlib.util
+import textwrap
+
+import pytest
+from lab import MIB, by_line
+
+pytestmark = pytest.mark.skipif(
+    not importlib.util.find_spec("numba_cuda"), reason="needs numba-cuda"
+)
+
+START = """\
+import itertools, os, types, memtrace, numpy; numpy.row_stack = numpy.vstack
+from numba.cuda.cudadrv import driver
+addresses = itertools.count(1 << 30, 1 << 30)
+def cuMemAlloc(size):
+    if size > 1 << 30: raise driver.CudaAPIError(driver.binding.CUresult.CUDA_ERROR_OUT_OF_MEMORY, "full")
+    return driver.binding.CUdeviceptr(next(addresses))
+def cuMemFree(address): pass
+vars(driver.driver).update(cuMemAlloc=cuMemAlloc, cuMemFree=cuMemFree); driver._logger = driver.make_logger()
+class Context: device = types.SimpleNamespace(id=1)
+manager = driver.NumbaCUDAMemoryManager(context=Context())
+queue = manager.deallocations
+queue.memory_capacity = 1 << 40
+def reserved(): return memtrace.usage()["NumbaCuda"].reserved >> 20
+"""
+
+
+def test_blocks_are_reserved_until_the_queue_is_emptied_and_live_ones_stay(lab):
+    body = """
+        with queue.disable():
+            for _ in range(15): manager.memalloc(2 << 20)
+            assert reserved() == 30
+        manager.memalloc(2 << 20)
+        assert reserved() == 0
+        kept = [manager.memalloc(size=4 << 20) for _ in range(25)]
+        if not os.fork(): del kept; queue.clear(); os._exit(reserved())
+        assert os.wait()[1] == 0
+        manager.memalloc(1 << 20)
+    """
+    space = lab.trace(START + textwrap.dedent(body))["spaces"]["NumbaCuda"]
+    assert lab.changes("NumbaCuda") == [2 * MIB, -2 * MIB] * 16 + [4 * MIB] * 25 + [MIB, -MIB]
+    assert by_line(space["at_exit"]) == {lab.line("kept = "): 100 * MIB}
+    assert space["reserved_bytes"] == 101 * MIB
+
+
+def test_a_failure_has_the_same_traceback(lab):
+    process = lab.trace(START + "manager.memalloc(1 << 40)", status=1)
+    (failure,) = process["failures"]
+    assert (failure["bytes"], failure["line"]) == (1 << 40, 14)
+    assert lab.result.stderr.startswith(lab.python("job.py", status=1).stderr)
