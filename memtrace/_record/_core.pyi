@@ -99,6 +99,9 @@ def watch_loading(start: int, /) -> None:
     """From now on, notes when code is loaded. None was before `start`, in ns since 1970."""
 
 def note_import(name: str, /) -> None: ...
+def read_source(path: bytes, /) -> bytes:
+    """A regular file's bytes, or none. The program's lockf() locks on it stay."""
+
 def file_stem(host: str, attempt: int, pid: str, /) -> str:
     """HOST-PID at the first attempt, and then HOST+N-PID."""
 
@@ -123,8 +126,8 @@ def cupy_adopt_pinned(memory: object, /) -> None: ...
 
 # PyTorch
 
-def torch_attach() -> bool:
-    """False, having changed nothing, if no known libc10_cuda.so is loaded."""
+def torch_hooks() -> tuple[tuple[int, int], ...]:
+    """The got.Hook for reports of blocks, for reports of failures, and for PyEval_RestoreThread."""
 
 def torch_follow_reserves(
     memory_stats: object,
@@ -142,8 +145,8 @@ def torch_ask() -> None:
 def torch_observe_failure(device: int, segment: int, allowed: int, available: int, /) -> None:
     """An out-of-memory observer for PyTorch."""
 
-def torch_follow_backward(run_backward: object, /) -> bool:
-    """False if the autograd engine is built in an unknown way."""
+def torch_follow_backward(run_backward: object, current_task_info: int, /) -> tuple[int, int]:
+    """Wraps the autograd engine's method, and returns the got.Hook for compute_dependencies()."""
 
 # The driver and CUPTI
 
@@ -186,9 +189,6 @@ def uses_attach(closing_notes: object, /) -> bool:
 
     As such a trace ends, it gets the list of encoded notes that `closing_notes` returns.
     """
-
-def uses_read_source(path: bytes, /) -> bytes:
-    """A regular file's bytes, or none. The program's lockf() locks on it stay."""
 
 def uses_were_lost() -> bool:
     """Whether CUPTI has fallen silent. If so, the trace that is ending gets no closing notes."""

@@ -70,7 +70,7 @@ def _source(file: str, started: float) -> str | bytes:
     status = os.stat(file)
     if status.st_size > _MOST_SOURCE_BYTES or status.st_mtime > started:
         return ""
-    return _core.uses_read_source(os.fsencode(file))
+    return _core.read_source(os.fsencode(file))
 
 
 def _block(nodes: Iterable[ast.stmt]) -> list[Statement]:

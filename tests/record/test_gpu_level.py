@@ -8,10 +8,10 @@ pytestmark = pytest.mark.cupy
 # Cuda peaks at 8 and TorchCuda at 7, at different moments. Their sum peaks at 11, at a third.
 JOB = """
     import ctypes, os, cupy as cp, memtrace
-    from memtrace._record import _core
+    from memtrace._record.adapters.torch import patch_allocator
     report = ctypes.CDLL("./libc10_cuda.so").report
     report.argtypes, MIB = [ctypes.c_long] * 4, 1 << 20
-    assert _core.torch_attach()
+    assert patch_allocator()
     with memtrace.region("all") as whole:
         cp.empty(8 * MIB, "u1")
         assert "Gpu" not in memtrace.usage() and whole.peak("Gpu") == 8 * MIB
@@ -27,10 +27,12 @@ JOB = """
 
 
 @pytest.fixture(autouse=True)
-def torch_slots(lab):
-    receiver = compile_library(SUPPORT / "slots.c", lab.folder / "receiver.so", "-DRECEIVER")
+def torch_reports(lab):
+    receiver = compile_library(
+        SUPPORT / "torch_reports.c", lab.folder / "receiver.so", "-DRECEIVER"
+    )
     compile_library(
-        SUPPORT / "slots.c", lab.folder / "libc10_cuda.so", "-Wl,--no-as-needed", receiver
+        SUPPORT / "torch_reports.c", lab.folder / "libc10_cuda.so", "-Wl,--no-as-needed", receiver
     )
 
 

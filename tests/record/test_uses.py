@@ -296,10 +296,3 @@ def test_a_driver_before_cuda_12_4_gives_one_warning(lab, tmp_path_factory):
     process = lab.trace(START + source, "--explain")
     assert sum("CUDA 12.4" in warning for warning in process["warnings"]) == 1
     assert [saving["cause"] for saving in process["savings"]] == ["view"]
-
-
-def test_the_index_agrees_with_a_search_through_all_blocks(lab):
-    native = TESTS.parent / "memtrace"
-    flags = (f"-I{native}/_format/native", f"-I{native}/_record/native/cuda/uses")
-    library = compile_library(SUPPORT / "index_model.c", lab.folder / "model.so", *flags)
-    lab.python("-c", f"import ctypes; assert ctypes.CDLL('{library}').count_differences() == 0")

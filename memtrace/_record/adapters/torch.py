@@ -17,8 +17,16 @@ if TYPE_CHECKING:
 
 MODULES: tuple[str, ...] = ("torch",)
 
+# A mangled name spells out the parameters, so a build that has changed them is not patched.
+_REPORT_USAGE = "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE"
+_REPORT_FAILURE = "_ZN3c1027reportOutOfMemoryToProfilerElmmNS_6DeviceE"
+_COMPUTE_DEPENDENCIES = (
+    "_ZN5torch8autograd6Engine20compute_dependenciesEPNS0_4NodeERNS0_9GraphTaskEm"
+)
+_CURRENT_TASK_INFO = "_ZN5torch8autograd32get_current_graph_task_exec_infoEv"
+
 _torch: Any = None
-_has_slots = False
+_is_patched = False
 _is_fully_known = True
 
 
@@ -27,7 +35,7 @@ def is_wanted(settings: Settings) -> bool:
 
 
 def attach() -> None:
-    global _torch, _has_slots
+    global _torch, _is_patched
     module = sys.modules["torch"]
     # The tests of a program often put a mock in its place.
     if (
@@ -36,7 +44,7 @@ def attach() -> None:
         and "torch._C" in sys.modules
     ):
         _torch = module
-        _has_slots = _core.torch_attach()
+        _is_patched = patch_allocator()
         if _obstacle() is None:
             _core.foreign_leave_out("libc10_cuda")
         _torch.cuda._lazy_call(_on_cuda_started)
@@ -46,6 +54,33 @@ def finish() -> None:
     _core.torch_ask()
     if _torch is not None and _torch.cuda.is_initialized() and (warning := _warning()):
         record_warning(*warning)  # again, since this trace may have begun after the warning
+
+
+def patch_allocator() -> bool:
+    """Routes the allocator's reports to torch.c. False if no known libc10_cuda.so is loaded."""
+    on_usage, on_failure, on_restore_thread = _core.torch_hooks()
+    if not _patch("libc10_cuda.so", {_REPORT_USAGE: on_usage, _REPORT_FAILURE: on_failure}):
+        return False
+    _patch("libtorch_python.so", {"PyEval_RestoreThread": on_restore_thread})
+    return True
+
+
+def _patch(file_name: str, hooks: dict[str, tuple[int, int]]) -> bool:
+    try:
+        from memtrace._record.got import Library
+
+        Library(file_name).patch(hooks)
+    except (ImportError, LookupError, OSError):
+        return False
+    return True
+
+
+def _follow_backward(run_backward: object) -> None:
+    from memtrace._record.got import Library
+
+    engine = Library("libtorch_cpu.so")
+    hook = _core.torch_follow_backward(run_backward, engine.function(_CURRENT_TASK_INFO))
+    engine.patch({_COMPUTE_DEPENDENCIES: hook})
 
 
 def _on_cuda_started() -> None:
@@ -62,7 +97,7 @@ def _on_cuda_started() -> None:
                 getattr(compiled, "_accelerator_emptyCache", None),
                 getattr(compiled, "_cuda_cudaCachingAllocator_enable", None),
             )
-            _is_fully_known = _core.torch_follow_backward(compiled._ImperativeEngine.run_backward)
+            _follow_backward(compiled._ImperativeEngine.run_backward)
     except Exception:
         _is_fully_known = False
     if warning := _warning():
@@ -84,7 +119,7 @@ def _warning() -> tuple[str, list[int], str] | None:
 
 def _obstacle() -> str | None:
     """Why the allocator's reports cannot be had."""
-    if not _has_slots:
+    if not _is_patched:
         return f"this build ({_torch.__version__}) is unknown to memtrace"
     backend = _torch._C._cuda_getAllocatorBackend()
     if backend == "cudaMallocAsync":

@@ -42,7 +42,8 @@ def _warn(reason: str) -> None:
     )
 
 
-def _closing_notes(files: list[str], since: int, is_whole_process: bool) -> list[bytes]:
+def _closing_notes(names: bytes, since: int, is_whole_process: bool) -> list[bytes]:
+    """The notes that end an explain trace. `names` are source files, each ended by a NUL."""
     has_failed = sys.exception() is not None or (is_whole_process and hasattr(sys, "last_value"))
     end = "failure" if has_failed else "exit" if is_whole_process else "scope"
     was_collecting = gc.isenabled()
@@ -50,6 +51,7 @@ def _closing_notes(files: list[str], since: int, is_whole_process: bool) -> list
     try:
         from memtrace._record.outlines import outlines_of
 
+        files = names.decode(errors="surrogateescape").split("\0")[:-1]
         notes: list[tuple[str, object]] = [("uses", f"{since} {end}")]
         notes += [("outline", text) for text in outlines_of(files, _STARTED)]
         return [encode_notes([note]) for note in notes]

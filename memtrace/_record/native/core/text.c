@@ -1,13 +1,14 @@
 #include "text.h"
 
-#include <stdbool.h>
-#include <unistd.h>
+#include <fcntl.h>
+#include <sys/stat.h>
 
-#include "clock.h"
 #include "cpython/codes.h"
-#include "loading.h"
+#include "cpython/imports.h"
+#include "module.h"
+#include "recorder.h"
+#include "streams.h"
 #include "masking.h"
-#include "source_files.h"
 
 #define FILE_BYTES 4096
 #define FUNCTION_BYTES 1024
@@ -48,6 +49,37 @@ static PyObject *file_of(Frame frame)
         return file;
     PyObject *of_module = item_of(frame.globals, "__file__");
     return of_module && PyUnicode_Check(of_module) ? of_module : file;
+}
+
+/* Closing any descriptor of a file drops the process's lockf() locks on it. So the descriptor of a
+ * locked source file stays open, and is reused. */
+static Table kept_open; /* by file_key; the id is the descriptor */
+
+static uint64_t file_key(const struct stat *status)
+{
+    return hash_mix(hash_mix(0, status->st_dev), status->st_ino) | 1;
+}
+
+static int source_open(const char *path, const struct stat *status)
+{
+    const Fields *known = table_find(&kept_open, file_key(status));
+    struct stat now; /* the program may have closed it, and used its number for another file */
+    if (known && fstat((int)known->id, &now) == 0 && file_key(&now) == file_key(status))
+        return (int)known->id;
+    table_remove(&kept_open, file_key(status), &(Fields){0});
+    return open_private(path, O_RDONLY);
+}
+
+static void source_close(int descriptor, const struct stat *status)
+{
+    if (table_find(&kept_open, file_key(status)))
+        return;
+    struct flock lock = {.l_type = F_WRLCK};
+    Fields *known;
+    if (fcntl(descriptor, F_OFD_GETLK, &lock) != 0 || lock.l_type == F_UNLCK)
+        close(descriptor);
+    else if ((known = table_insert(&kept_open, file_key(status))))
+        known->id = (uint32_t)descriptor;
 }
 
 static uint64_t change_time(const struct stat *status)
@@ -140,3 +172,25 @@ void text_of_frame(Text *text, Frame frame)
     if (!add_from_file(text, path, frame, at.line) && thread_holds_gil() && is_ascii(path))
         add_from_linecache(text, path, at.line);
 }
+
+static PyObject *read_source(PyObject *Py_UNUSED(module), PyObject *name)
+{
+    struct stat status;
+    const char *path = PyBytes_AsString(name);
+    if (!path || stat(path, &status) != 0)
+        return path ? PyErr_SetFromErrno(PyExc_OSError) : NULL;
+    PyObject *bytes = PyBytes_FromStringAndSize(NULL, status.st_size);
+    if (!bytes)
+        return NULL;
+    recorders_lock();
+    int file = source_open(path, &status);
+    bool is_whole = pread(file, PyBytes_AS_STRING(bytes), status.st_size, 0) == status.st_size;
+    if (file >= 0)
+        source_close(file, &status);
+    recorders_unlock();
+    if (!is_whole)
+        Py_SETREF(bytes, PyBytes_FromString(""));
+    return bytes;
+}
+
+PYTHON_FUNCTIONS({"read_source", read_source, METH_O, NULL})

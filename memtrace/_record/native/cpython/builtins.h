@@ -9,7 +9,7 @@
 typedef PyObject *(*Builtin)(PyObject *self, void *first, void *second, void *third);
 
 /* Does nothing if `original` is set already, or if this is no built-in. */
-static inline bool builtin_exchange(PyObject *callable, Builtin replacement, Builtin *original)
+static inline bool builtin_replace(PyObject *callable, Builtin replacement, Builtin *original)
 {
     PyMethodDef *method = PyCFunction_Check(callable) ? ((PyCFunctionObject *)callable)->m_ml
                           : Py_IS_TYPE(callable, &PyMethodDescr_Type)

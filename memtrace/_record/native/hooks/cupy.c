@@ -5,12 +5,9 @@
  * hands out is reserved. Blocks are known by the address of the object that owns them. */
 #include "cupy.h"
 
-#include "cupy_facts.h"
 #include "cuda/driver.h"
 #include "core/ledgers.h"
 #include "core/segments.h"
-
-Cupy cupy;
 
 typedef struct {
     int pools;          /* how many this thread is inside */
@@ -45,7 +42,7 @@ static void allocated(Thread *own, PyObject *memory, Fields *block, PyObject *si
     own->last_size = block->size;
     if (RARELY(!block->size))
         return;
-    uint64_t asked = size ? fact_number(Py_NewRef(size)) : 0;
+    uint64_t asked = size ? take_number(Py_NewRef(size)) : 0;
     if (asked)
         block->size = asked;
     record_allocation(LIVE, (uintptr_t)memory, block);
@@ -58,19 +55,19 @@ static void allocated(Thread *own, PyObject *memory, Fields *block, PyObject *si
 static bool is_inner_block(PyObject *memory, unsigned blocks)
 {
     return thread.blocks != blocks &&
-           fact_block(memory, CUDA).address - thread.last_address < thread.last_size;
+           cupy_block(memory, CUDA).address - thread.last_address < thread.last_size;
 }
 
 RARE static void failed(Space space, PyObject *size, bool limit_applies)
 {
     uint64_t limit;
-    if (!fact_out_of_memory(&limit))
+    if (!cupy_is_out_of_memory(&limit))
         return;
     thread.failures++;
     PyObject *type, *value, *traceback;
     PyErr_Fetch(&type, &value, &traceback);
-    int device = space == CUDA_HOST_PINNED ? 0 : fact_current_device();
-    record_failure(space, device, fact_number(Py_XNewRef(size)), limit_applies ? limit : 0);
+    int device = space == CUDA_HOST_PINNED ? 0 : cupy_current_device();
+    record_failure(space, device, take_number(Py_XNewRef(size)), limit_applies ? limit : 0);
     if (space != CUDA_HOST_PINNED)
         driver_sample(device);
     PyErr_Restore(type, value, traceback);
@@ -85,8 +82,8 @@ static PyObject *argument(Call call, Py_ssize_t index)
 
 RARE static void follow_async_pool(PyObject *pool)
 {
-    uint64_t total = fact_number(PyObject_CallMethod(pool, "total_bytes", NULL));
-    segments_set_total(ASYNC_POOL, CUDA, fact_current_device(), total);
+    uint64_t total = take_number(PyObject_CallMethod(pool, "total_bytes", NULL));
+    segments_set_total(ASYNC_POOL, CUDA, cupy_current_device(), total);
 }
 
 static PyObject *pool_malloc(Call call, Space space, bool is_async)
@@ -105,16 +102,16 @@ static PyObject *pool_malloc(Call call, Space space, bool is_async)
 
     if (RARELY(!pointer)) {
         if (space == CUDA)
-            space = thread.refused ? thread.refused_space : fact_space_of_pool(call.self);
+            space = thread.refused ? thread.refused_space : cupy_space_of_pool(call.self);
         failed(space, argument(call, 0), !thread.refused);
         return NULL;
     }
-    PyObject *memory = fact_memory_of(pointer);
+    PyObject *memory = cupy_memory_of(pointer);
     if (USUALLY(memory)) {
         bool borrowed = false;
         if (USUALLY(Py_IS_TYPE(memory, cupy.pooled_memory)))
-            space = fact_pooled_space(memory, &borrowed);
-        Fields block = fact_block(memory, space);
+            space = cupy_pooled_space(memory, &borrowed);
+        Fields block = cupy_block(memory, space);
         if (RARELY(borrowed))
             segment_borrow((uintptr_t)memory, block);
         allocated(own, memory, &block, argument(call, 0));
@@ -182,7 +179,7 @@ RARE static void owner_freed(PyObject *self, Space space)
     if (freed((uintptr_t)self) || space == ASK_CUDA)
         return;
     /* It is older than the tracer, which knows such segments only by their sum. */
-    Fields segment = fact_block(self, space);
+    Fields segment = cupy_block(self, space);
     uint64_t total = segments_total(OLDER_POOLS, space, segment.device);
     if (total >= segment.size)
         segments_set_total(OLDER_POOLS, space, segment.device, total - segment.size);
@@ -227,14 +224,14 @@ static bool watch_owner(PyObject *memory)
 
 static void took_from_cuda(PyObject *memory, Space space)
 {
-    Fields segment = fact_block(memory, space);
+    Fields segment = cupy_block(memory, space);
     if (!segment.size || thread.in_async_pool || !watch_owner(memory))
         return;
     if (space == ASK_CUDA && segments_contain(segment.address))
         return; /* the program's function cut it from memory that is counted */
     Fields block = segment;
     if (thread.pools && segment.space != CUDA_HOST_PINNED)
-        segment.id = segment_stream_number(fact_current_stream());
+        segment.id = segment_stream_number(cupy_current_stream());
     (space == ASK_CUDA ? segment_borrow : segment_reserve)((uintptr_t)memory, segment);
     if (!thread.pools)
         allocated(&thread, memory, &block, NULL);
@@ -298,11 +295,11 @@ static PyObject *call_allocator(PyObject *allocator, PyObject *size, Space space
 
     if (!pointer && thread.failures == failures)
         failed(space == ASK_CUDA ? CUDA : space, size, false);
-    PyObject *memory = pointer ? fact_memory_of(pointer) : NULL;
+    PyObject *memory = pointer ? cupy_memory_of(pointer) : NULL;
     if (memory && !is_inner_block(memory, blocks)) {
-        Fields block = fact_block(memory, space);
+        Fields block = cupy_block(memory, space);
         if (block.address && !block.size)
-            block.size = fact_number(Py_NewRef(size));
+            block.size = take_number(Py_NewRef(size));
         if (block.size && !is_counted(memory, block.address) && watch_owner(memory)) {
             segment_borrow((uintptr_t)memory, block);
             allocated(&thread, memory, &block, size);

@@ -4,34 +4,7 @@
  * exception that CuPy raises passes through untouched. */
 #pragma once
 
-#include "core/recorder.h"
-
-/* The layout of cupy.cuda.BaseMemory, checked when attaching. */
-typedef struct {
-    PyObject_HEAD
-    intptr_t ptr;
-    size_t size;
-    int device_id;
-} BaseMemory;
-
-/* An attribute that Cython keeps as a pointer within the object. */
-typedef struct {
-    PyObject *descriptor;
-    PyTypeObject *type; /* whose objects have it at `index`, in words; NULL until that is known */
-    size_t index;
-} Attribute;
-
-/* The parts of CuPy that events need. */
-typedef struct {
-    PyTypeObject *base_memory, *pooled_memory, *async_memory, *pinned_memory, *pooled_pinned_memory;
-    PyObject *malloc_managed, *current_stream, *current_device, *pointer_attributes;
-    Attribute pointer_mem, pooled_identity;
-} Cupy;
-
-extern Cupy cupy;
-
-/* For memory of unknown origin, CUDA is asked for the space. */
-#define ASK_CUDA SPACE_COUNT
+#include "cupy_objects.h"
 
 typedef PyObject *(*Method)(PyObject *self, PyObject *const *args, Py_ssize_t count,
                             PyObject *keywords);

@@ -4,7 +4,7 @@
  * in get_allocator(). So the C pointers behind CuPy's methods and type slots are exchanged. That
  * also reaches bound methods and imported names that the program took earlier. It leans on how
  * Cython builds CuPy, so all is checked before anything is changed. */
-#include "cupy_facts.h"
+#include "cupy.h"
 #include "core/segments.h"
 #include "module.h"
 
@@ -309,7 +309,7 @@ static PyObject *cupy_adopt_pool(PyObject *Py_UNUSED(module), PyObject *args)
     unsigned long long size;
     if (!PyArg_ParseTuple(args, "ObK", &pool, &device, &size))
         return NULL;
-    Space space = fact_space_of_pool(pool);
+    Space space = cupy_space_of_pool(pool);
     segments_set_total(OLDER_POOLS, space, device,
                        segments_total(OLDER_POOLS, space, device) + size);
     Py_RETURN_NONE;
@@ -317,7 +317,7 @@ static PyObject *cupy_adopt_pool(PyObject *Py_UNUSED(module), PyObject *args)
 
 static PyObject *cupy_adopt_pinned(PyObject *Py_UNUSED(module), PyObject *memory)
 {
-    Fields segment = fact_block(memory, CUDA_HOST_PINNED);
+    Fields segment = cupy_block(memory, CUDA_HOST_PINNED);
     if (segment.size)
         segment_reserve((uintptr_t)memory, segment);
     Py_RETURN_NONE;

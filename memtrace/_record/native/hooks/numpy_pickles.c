@@ -8,7 +8,7 @@
 #include "cpython/frames.h"
 #include "core/ledgers.h"
 #include "module.h"
-#include "process_pools.h"
+#include "heap/objects.h"
 
 static Table counted; /* the buffers, by the address of their data */
 
@@ -89,11 +89,84 @@ static void count_buffer(PyObject *owner)
     record_allocation(LIVE, block_key(HOST, block.address), &block);
 }
 
+/* A process pool unpickles its results on a thread of its own, which runs none of the user's code.
+ * That thread's allocations get the stack of the line that waits for the results. */
+
+/* The files through which a pool is called, or in which its threads run, end in these names. */
+static const char *const pool_files[] = {
+    "/multiprocessing/pool.py",     "/concurrent/futures/process.py",
+    "/concurrent/futures/_base.py", "/loky/process_executor.py",
+    "/joblib/parallel.py",
+};
+
+static bool ends_with(PyObject *string, const char *ending)
+{
+    Py_ssize_t at = PyUnicode_GET_LENGTH(string), length = (Py_ssize_t)strlen(ending);
+    while (length && at && PyUnicode_READ_CHAR(string, at - 1) == (Py_UCS4)ending[length - 1])
+        at--, length--;
+    return !length;
+}
+
+static bool is_in_pool(RawFrame *frame)
+{
+    for (size_t index = 0; index < sizeof pool_files / sizeof *pool_files; index++)
+        if (ends_with(frame_code(frame)->co_filename, pool_files[index]))
+            return true;
+    return false;
+}
+
+typedef enum {
+    UNRELATED,
+    POOL_THREAD, /* runs a pool's code, and none of the user's */
+    CALLER,      /* the user's innermost line is inside a call of a pool */
+} Role;
+
+static Role role_of(PyThreadState *thread)
+{
+    bool has_pool_frame = false;
+    EACH_FRAME (frame, thread)
+        if (is_in_pool(frame))
+            has_pool_frame = true;
+        else if (frame_is_own(frame))
+            return has_pool_frame ? CALLER : UNRELATED;
+    return has_pool_frame ? POOL_THREAD : UNRELATED;
+}
+
+static _Thread_local bool receives_results;
+
+/* The innermost frame of the one thread that waits for a pool. NULL if none does, or several. */
+static const void *caller_frame(void)
+{
+    if (!receives_results || !thread_holds_gil() || role_of(PyThreadState_Get()) != POOL_THREAD)
+        return NULL;
+    RawFrame *found = NULL;
+    EACH_THREAD (thread) {
+        if (role_of(thread) != CALLER)
+            continue;
+        if (found)
+            return NULL;
+        found = frame_innermost(thread);
+    }
+    return found;
+}
+
+/* Checks whether the calling thread, which is unpickling an array, belongs to a pool. */
+static void note_unpickling(void)
+{
+    if (!recorders || receives_results || !library_marks ||
+        role_of(PyThreadState_Get()) != POOL_THREAD)
+        return;
+    receives_results = true;
+    frames_waiting_for_pool = caller_frame;
+}
+
+/* The hooks */
+
 /* ndarray.__setstate__, for protocols 0 to 4, and in 5 for subclasses and strided arrays. It copies
  * small or byte-swapped data, and otherwise keeps the bytes as the array's base. */
 static PyObject *on_setstate(PyObject *array, void *first, void *second, void *third)
 {
-    process_pools_note_unpickling();
+    note_unpickling();
     PyObject *result = original_setstate(array, first, second, third);
     if (result) {
         PyObject *base = Py_TYPE(base_descriptor)->tp_descr_get(base_descriptor, array, NULL);
@@ -109,7 +182,7 @@ static PyObject *on_frombuffer(PyObject *function, PyObject *const *arguments, s
 {
     PyObject *array = original_frombuffer(function, arguments, count, keywords);
     if (array && PyVectorcall_NARGS(count)) {
-        process_pools_note_unpickling();
+        note_unpickling();
         count_buffer(owner_of(arguments[0]));
     }
     return array;
@@ -124,7 +197,7 @@ static PyObject *numpy_attach_pickles(PyObject *Py_UNUSED(module), PyObject *arg
         return NULL;
     if (base_descriptor)
         Py_RETURN_NONE;
-    if (!builtin_exchange(setstate, on_setstate, &original_setstate))
+    if (!builtin_replace(setstate, on_setstate, &original_setstate))
         return PyErr_Format(PyExc_TypeError, "ndarray.__setstate__ is of an unknown kind");
     base_descriptor = Py_NewRef(base);
     /* Exchanging the C function of numpy.frombuffer instead would change that built-in's hash, by

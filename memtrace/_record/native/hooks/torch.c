@@ -11,7 +11,6 @@
 #include "cuda/driver.h"
 #include "heap/looks.h"
 #include "module.h"
-#include "got.h"
 #include "torch_pool.h"
 
 /* c10::Device, which is passed by value. */
@@ -191,20 +190,11 @@ LISTEN(.failing = before_failure, .forked = after_fork)
 
 /* Attaching */
 
-/* A mangled name spells out the parameters, so a build that has changed them is not attached. */
-static PyObject *torch_attach(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
+static PyObject *torch_hooks(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
 {
-    static const Exchange exchanges[] = {
-        {"_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE", on_usage, (void **)&report_usage},
-        {"_ZN3c1027reportOutOfMemoryToProfilerElmmNS_6DeviceE", on_failure,
-         (void **)&report_failure},
-    };
-    static const Exchange gil = {"PyEval_RestoreThread", on_restore_thread,
-                                 (void **)&restore_thread};
-    bool is_attached = slots_exchange("libc10_cuda.so", exchanges, Py_ARRAY_LENGTH(exchanges));
-    if (is_attached)
-        slots_exchange("libtorch_python.so", &gil, 1);
-    return PyBool_FromLong(is_attached);
+    return Py_BuildValue("(KK)(KK)(KK)", (uintptr_t)on_usage, (uintptr_t)&report_usage,
+                         (uintptr_t)on_failure, (uintptr_t)&report_failure,
+                         (uintptr_t)on_restore_thread, (uintptr_t)&restore_thread);
 }
 
 static PyObject *torch_follow_reserves(PyObject *Py_UNUSED(module), PyObject *args)
@@ -215,9 +205,9 @@ static PyObject *torch_follow_reserves(PyObject *Py_UNUSED(module), PyObject *ar
         return NULL;
     Py_XSETREF(memory_stats, Py_NewRef(stats));
     device_count = count;
-    builtin_exchange(of_cuda, on_empty_cuda_cache, &empty_cuda_cache);
-    builtin_exchange(of_accelerator, on_empty_accelerator_cache, &empty_accelerator_cache);
-    builtin_exchange(enable, on_enable_cache, &enable_cache);
+    builtin_replace(of_cuda, on_empty_cuda_cache, &empty_cuda_cache);
+    builtin_replace(of_accelerator, on_empty_accelerator_cache, &empty_accelerator_cache);
+    builtin_replace(enable, on_enable_cache, &enable_cache);
     ask_devices(true);
     Py_RETURN_NONE;
 }
@@ -229,6 +219,6 @@ static PyObject *torch_ask(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(noth
 }
 
 PYTHON_FUNCTIONS({"torch_ask", torch_ask, METH_NOARGS, NULL},
-                 {"torch_attach", torch_attach, METH_NOARGS, NULL},
+                 {"torch_hooks", torch_hooks, METH_NOARGS, NULL},
                  {"torch_follow_reserves", torch_follow_reserves, METH_VARARGS, NULL},
                  {"torch_observe_failure", torch_observe_failure, METH_VARARGS, NULL})

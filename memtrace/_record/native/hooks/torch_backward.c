@@ -10,9 +10,7 @@
 #include "cpython/frames.h"
 #include "core/recorder.h"
 #include "module.h"
-#include "got.h"
 
-#define ENGINE "libtorch_cpu.so"
 #define MOST_TASK_BYTES 4096
 
 /* A thread inside backward(). Its frames stand still from `frame` outwards until it returns. */
@@ -101,15 +99,17 @@ static void forget(void)
 
 LISTEN(.forked = forget)
 
-static PyObject *torch_follow_backward(PyObject *Py_UNUSED(module), PyObject *method)
+static PyObject *torch_follow_backward(PyObject *Py_UNUSED(module), PyObject *args)
 {
-    static const Exchange exchange = {
-        "_ZN5torch8autograd6Engine20compute_dependenciesEPNS0_4NodeERNS0_9GraphTaskEm",
-        on_compute_dependencies, (void **)&compute_dependencies};
-    member_of_current_task =
-        library_function(ENGINE, "_ZN5torch8autograd32get_current_graph_task_exec_infoEv");
-    return PyBool_FromLong(member_of_current_task && slots_exchange(ENGINE, &exchange, 1) &&
-                           builtin_exchange(method, on_run_backward, &run_backward));
+    PyObject *method;
+    unsigned long long function;
+    if (!PyArg_ParseTuple(args, "OK", &method, &function))
+        return NULL;
+    member_of_current_task = (const void *(*)(void))(uintptr_t)function;
+    if (!builtin_replace(method, on_run_backward, &run_backward))
+        return PyErr_Format(PyExc_TypeError, "run_backward is not a built-in method");
+    return Py_BuildValue("KK", (uintptr_t)on_compute_dependencies,
+                         (uintptr_t)&compute_dependencies);
 }
 
-PYTHON_FUNCTIONS({"torch_follow_backward", torch_follow_backward, METH_O, NULL})
+PYTHON_FUNCTIONS({"torch_follow_backward", torch_follow_backward, METH_VARARGS, NULL})

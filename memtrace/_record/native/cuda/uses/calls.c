@@ -1,8 +1,7 @@
 #include "calls.h"
 
-#include "access.h"
+#include "follower.h"
 #include "driver_structs.h"
-#include "kernels.h"
 #include "sharing.h"
 #include "cuda/libcuda.h"
 #include "transfers.h"
@@ -11,6 +10,83 @@
 #define EXTRA_BUFFER 1
 #define EXTRA_BUFFER_SIZE 2
 #define ATTRIBUTE_SYNC_MEMOPS 6
+#define ERROR_INVALID_VALUE 1 /* the answer for a parameter past the last */
+#define MOST_PARAMETERS 8192
+
+/* What the driver says about a kernel's parameters, as it can from CUDA 12.4. */
+typedef struct {
+    bool follows_tables; /* it is known to follow the pointers in its arrays, and never copy them */
+    bool stores_numbers; /* a pointer among its scalars is a number to it, which it may store */
+    uint32_t count;
+    uint16_t sizes[]; /* of its parameters, in bytes */
+} Kernel;
+
+/* A launch takes a CUfunction or a CUkernel, and each has functions of its own. */
+static struct {
+    int (*get_parameter)(uint64_t handle, size_t index, size_t *offset, size_t *size);
+    int (*get_name)(const char **name, uint64_t handle);
+} handle_kinds[2];
+
+static Table kernels; /* by handle; the address is the Kernel. The lock guards it */
+
+static bool kernels_find_driver(void)
+{
+    handle_kinds[0].get_parameter = driver_function("cuFuncGetParamInfo");
+    handle_kinds[0].get_name = driver_function("cuFuncGetName");
+    handle_kinds[1].get_parameter = driver_function("cuKernelGetParamInfo");
+    handle_kinds[1].get_name = driver_function("cuKernelGetName");
+    return handle_kinds[0].get_parameter && handle_kinds[0].get_name &&
+           handle_kinds[1].get_parameter && handle_kinds[1].get_name;
+}
+
+static Kernel *describe_as(int kind, uint64_t handle)
+{
+    size_t count = 0, offset, size;
+    int error = 0;
+    while (count < MOST_PARAMETERS &&
+           !(error = handle_kinds[kind].get_parameter(handle, count, &offset, &size)))
+        count++;
+    const char *name = NULL;
+    if (error != ERROR_INVALID_VALUE || handle_kinds[kind].get_name(&name, handle) || !name)
+        return NULL;
+    Kernel *kernel = malloc(sizeof *kernel + count * sizeof *kernel->sizes);
+    if (!kernel)
+        return NULL;
+    /* CuPy's elementwise kernels take arrays as structs, so a lone pointer is one of the values. */
+    bool is_cupy = strstr(name, "cupy_") == name;
+    kernel->follows_tables = strstr(name, "cupy_concatenate") == name;
+    kernel->stores_numbers = is_cupy && (strstr(name, "int64") || !strcmp(name, "cupy_fill"));
+    kernel->count = (uint32_t)count;
+    for (size_t index = 0; index < count; index++) {
+        handle_kinds[kind].get_parameter(handle, index, &offset, &size);
+        kernel->sizes[index] = (uint16_t)size;
+    }
+    return kernel;
+}
+
+/* Asks the driver, so the recorders' lock must not be held. NULL if it does not answer. */
+static Kernel *kernel_describe(uint64_t handle)
+{
+    Kernel *kernel = describe_as(0, handle);
+    return kernel ? kernel : describe_as(1, handle);
+}
+
+static const Kernel *kernel_known(uint64_t handle)
+{
+    const Fields *known = table_find(&kernels, handle);
+    return known ? (Kernel *)known->address : NULL;
+}
+
+/* Takes ownership of the description, and returns the one to use. NULL if memory runs out. */
+static const Kernel *kernel_remember(uint64_t handle, Kernel *kernel)
+{
+    Fields *known = kernel ? table_insert(&kernels, handle) : NULL;
+    if (known && !known->address)
+        known->address = (uintptr_t)kernel;
+    else
+        free(kernel);
+    return known ? (Kernel *)known->address : NULL;
+}
 
 static int (*get_version)(int *version);
 static _Atomic bool has_answered;
@@ -35,18 +111,18 @@ static void on_probe(DriverCall Py_UNUSED(call))
 }
 
 /* False if the driver does not describe the kernel. */
-static bool scan_parameters(uint64_t handle, void *const *parameters, Reading reading)
+static bool scan_parameters(uint64_t handle, void *const *parameters, CallEffect effect)
 {
     const Kernel *kernel = kernel_known(handle);
     if (RARELY(!kernel)) {
         recorders_unlock();
         Kernel *described = kernel_describe(handle);
-        access_begin(reading); /* again, since another thread may have made a call meanwhile */
+        access_begin(effect); /* again, since another thread may have made a call meanwhile */
         kernel = kernel_remember(handle, described);
     }
     if (!kernel)
         return false;
-    Access access = reading.access;
+    Access access = effect.access;
     if (kernel->follows_tables && access == USES)
         access = USES_TABLES;
     for (uint32_t index = 0; index < kernel->count; index++) {
@@ -78,10 +154,10 @@ static void launch(DriverCall call, uint64_t handle, uint64_t stream, uint64_t p
 {
     if (!followers || !handle)
         return;
-    Reading reading = access_describe(call, stream);
-    access_begin(reading);
-    bool is_read = (!parameters || scan_parameters(handle, (void **)parameters, reading)) &&
-                   (!extra || scan_extra((void **)extra, reading.access));
+    CallEffect effect = access_describe(call, stream);
+    access_begin(effect);
+    bool is_read = (!parameters || scan_parameters(handle, (void **)parameters, effect)) &&
+                   (!extra || scan_extra((void **)extra, effect.access));
     recorders_unlock();
     if (RARELY(!is_read))
         access_unreadable(call);
@@ -104,9 +180,9 @@ PER_EVENT static void on_configured_launch(DriverCall call)
 
 static void scan_on_stream(DriverCall call, const void *bytes, size_t length)
 {
-    Reading reading = access_describe_hooked(call);
-    access_begin(reading);
-    access_scan(bytes, length, reading.access);
+    CallEffect effect = access_describe_hooked(call);
+    access_begin(effect);
+    access_scan(bytes, length, effect.access);
     recorders_unlock();
 }
 
@@ -133,9 +209,9 @@ static void on_decompressions(DriverCall call)
 static void on_tensor_map(DriverCall call)
 {
     access_begin(access_describe(call, 0));
-    EACH_FOLLOWER(follower)
-    follower_describe(follower, call_argument(call, call.hook->source), (void *)call.arguments[0],
-                      TENSOR_MAP_BYTES);
+    EACH_FOLLOWER (follower)
+        follower_describe(follower, call_argument(call, call.hook->source),
+                          (void *)call.arguments[0], TENSOR_MAP_BYTES);
     recorders_unlock();
 }
 
@@ -153,10 +229,13 @@ static void on_attribute(DriverCall call)
         on_address_shared(call);
 }
 
+/* A handle can stand for another kernel once its module has been unloaded. */
 static void on_unload(DriverCall Py_UNUSED(call))
 {
     recorders_lock();
-    kernels_forget();
+    EACH_ENTRY (entry, &kernels)
+        free((void *)entry->value.address);
+    table_clear(&kernels);
     recorders_unlock();
 }
 

@@ -1,9 +1,16 @@
 #include "follower.h"
 
+#include <search.h>
+
 #include "core/coarse.h"
 #include "core/stacks.h"
+#include "core/text.h"
+#include "cuda/libcuda.h"
 
 #define WORD 8
+#define STREAM_LEGACY 1
+#define STREAM_PER_THREAD 2
+#define MOST_PATH_BYTES 4096
 #define EARLY_USES 2 /* the first may only be the filling, as in zeros() */
 #define TABLE_SAMPLE_BYTES (16 << 10)
 #define MOST_TABLE_BYTES (1 << 20)
@@ -18,7 +25,7 @@
 enum { ON_SIDE_STREAM = 1, ON_OTHER_DEVICE = 2 };
 
 struct Block {
-    Extent extent;                 /* first, so that an Extent of the index is its Block */
+    uint64_t start, end;
     Block *next_unwritten, **link; /* the link that points here is NULL outside the list */
     uint64_t born, used_at, last_call, uses;
     uint32_t stack; /* of the last use */
@@ -37,11 +44,48 @@ static struct {
 } exposed[MOST_EXPOSED];
 static int exposed_count;
 
+/* Blocks never overlap, so a search for a range finds a block that overlaps it. */
+static int compare_ranges(const void *left, const void *right)
+{
+    const Block *one = left, *other = right;
+    return one->end <= other->start ? -1 : one->start >= other->end;
+}
+
+static Block *block_between(Follower *follower, uint64_t start, uint64_t end)
+{
+    if (end <= follower->lowest || start >= follower->highest)
+        return NULL;
+    Block **found = tfind(&(Block){.start = start, .end = end}, &follower->blocks, compare_ranges);
+    return found ? *found : NULL;
+}
+
+/* Adds the files of the calling thread's stack, which has this id, to the follower's list. */
+static void note_files(Follower *follower, uint32_t stack)
+{
+    static Frame frames[DEPTH_LIMIT];
+    static Text name;
+    bool is_new;
+    table_number(&follower->noted, (uint64_t)stack + 1, &is_new);
+    for (int count = is_new ? frames_list(frames, follower->recorder->depth) : 0; count--;) {
+        name.length = 0;
+        text_add_string(&name, frames[count].code->co_filename, MOST_PATH_BYTES);
+        name.bytes[name.length++] = '\0';
+        table_number(&follower->noted, hash_bytes(name.bytes, name.length), &is_new);
+        char *files =
+            is_new ? realloc(follower->files, follower->files_length + name.length) : NULL;
+        if (files) {
+            memcpy(files + follower->files_length, name.bytes, name.length);
+            follower->files = files;
+            follower->files_length += name.length;
+        }
+    }
+}
+
 static void emit(Follower *follower, Kind kind, const Block *block, uint64_t size, uint64_t time)
 {
     Recorder *recorder = follower->recorder;
     uint32_t stack = kind == KIND_ESCAPE ? 0 : block->stack;
-    Fields fields = {block->extent.start, size, stack, block->space, block->device};
+    Fields fields = {block->start, size, stack, block->space, block->device};
     if (!coarse_check(recorder))
         sink_append(&recorder->sink, event_pack(kind, time - recorder->state.origin, fields));
 }
@@ -58,10 +102,12 @@ static void write_last_use(Follower *follower, Block *block)
 
 static void forget(Follower *follower, Block *block)
 {
-    index_remove(&follower->index, &block->extent);
+    tdelete(block, &follower->blocks, compare_ranges);
     free(block->pointers);
     free(block);
 }
+
+static void follower_scan(Follower *follower, const void *bytes, size_t length, Access access);
 
 /* An escaped block is followed no further, and what it points to escapes with it. */
 static void escape(Follower *follower, Block *block)
@@ -74,8 +120,8 @@ static void escape(Follower *follower, Block *block)
 
 static void escape_between(Follower *follower, uint64_t start, uint64_t end)
 {
-    for (Extent *extent; (extent = index_overlap(&follower->index, start, end));)
-        escape(follower, (Block *)extent);
+    for (Block *block; (block = block_between(follower, start, end));)
+        escape(follower, block);
 }
 
 static void list_as_unwritten(Follower *follower, Block *block)
@@ -91,7 +137,7 @@ RARE static void sweep(Follower *follower)
     for (Block *block = follower->unwritten, *next; block; block = next) {
         next = block->next_unwritten;
         uint64_t idle = event_time - block->used_at;
-        if (block->extent.end - block->extent.start >= LEAST_SWEPT_BYTES && idle >= LEAST_IDLE &&
+        if (block->end - block->start >= LEAST_SWEPT_BYTES && idle >= LEAST_IDLE &&
             idle >= (event_time - block->born) / 4)
             write_last_use(follower, block);
         follower->next_sweep += SWEEP_PAUSE_PER_BLOCK;
@@ -105,7 +151,7 @@ static void use(Follower *follower, Block *block, Access access)
     if (!follower->knows_stack) {
         follower->stack = stack_id(follower->recorder);
         follower->knows_stack = true;
-        files_note(&follower->files, follower->recorder, follower->stack);
+        note_files(follower, follower->stack);
     }
     block->last_call = follower->calls;
     block->stack = follower->stack;
@@ -128,10 +174,10 @@ static Block *block_at(Follower *follower, const void *word)
 {
     uint64_t address;
     memcpy(&address, word, WORD);
-    return (Block *)index_find(&follower->index, address);
+    return block_between(follower, address, address + 1);
 }
 
-void follower_scan(Follower *follower, const void *bytes, size_t length, Access access)
+static void follower_scan(Follower *follower, const void *bytes, size_t length, Access access)
 {
     for (size_t offset = 0; offset + WORD <= length; offset += WORD) {
         Block *block = block_at(follower, (const char *)bytes + offset);
@@ -221,20 +267,55 @@ void follower_describe(Follower *follower, uint64_t address, const void *bytes, 
         escape(follower, block);
 }
 
-void follower_begin_call(Follower *follower, Queue queue)
+CallEffect access_describe(DriverCall call, uint64_t stream)
 {
-    follower->calls++;
-    follower->knows_stack = false;
-    follower->queue = queue;
-    if (RARELY(event_time >= follower->next_sweep))
-        sweep(follower);
+    if (!stream && call.per_thread_stream)
+        stream = STREAM_PER_THREAD;
+    Queue queue = {(uint8_t)driver_current_device(), stream > STREAM_LEGACY};
+    bool is_captured = queue.is_side_stream && driver_is_capturing(stream);
+    return (CallEffect){queue, is_captured ? KEEPS_ADDRESS : USES};
 }
 
-void follower_lose_sight(Follower *follower)
+CallEffect access_describe_hooked(DriverCall call)
 {
-    if (follower->has_new_blocks)
-        emit(follower, KIND_ESCAPE, &(Block){0}, 0, event_time);
-    follower->has_new_blocks = false;
+    return access_describe(call, call_argument(call, call.hook->stream));
+}
+
+void access_begin(CallEffect effect)
+{
+    recorders_begin_event();
+    EACH_FOLLOWER (follower) {
+        follower->calls++;
+        follower->knows_stack = false;
+        follower->queue = effect.queue;
+        if (RARELY(event_time >= follower->next_sweep))
+            sweep(follower);
+    }
+}
+
+void access_scan(const void *bytes, size_t length, Access access)
+{
+    EACH_FOLLOWER (follower)
+        follower_scan(follower, bytes, bytes ? length : 0, access);
+}
+
+void access_unreadable(DriverCall call)
+{
+    bool has_blocks = false;
+    recorders_begin_event();
+    EACH_FOLLOWER (follower) {
+        has_blocks |= follower->blocks != NULL;
+        if (follower->has_new_blocks) /* an escape without an address is that of all blocks */
+            emit(follower, KIND_ESCAPE, &(Block){0}, 0, event_time);
+        follower->has_new_blocks = false;
+    }
+    recorders_unlock();
+    if (has_blocks)
+        record_warning(
+            "call_unreadable", "",
+            "Arrays that were live at a call of %s are not checked for being dead, unused or made "
+            "early: memtrace cannot tell which of them that call reaches.",
+            call.name);
 }
 
 void follower_flush(Follower *follower)
@@ -266,27 +347,31 @@ bool followers_expose(uint64_t start, uint64_t end)
     exposed_count += is_new;
     exposed[index].start = is_new ? start : Py_MIN(start, exposed[index].start);
     exposed[index].end = Py_MAX(end, exposed[index].end);
-    EACH_FOLLOWER(follower)
-    escape_between(follower, start, end);
+    EACH_FOLLOWER (follower)
+        escape_between(follower, start, end);
     return has_room;
 }
 
 void follower_add_block(Follower *follower, const Fields *fields)
 {
     uint64_t start = fields->address, end = start + fields->size;
-    Block made = {.extent = {.start = start, .end = end},
+    Block made = {.start = start,
+                  .end = end,
                   .born = event_time,
                   .space = fields->space,
                   .device = fields->device};
     follower->has_new_blocks = true;
-    files_note(&follower->files, follower->recorder, fields->id);
+    note_files(follower, fields->id);
     /* A library's pool can lie within another library's block, whose uses are then not its own. */
     escape_between(follower, start, end);
     Block *block = is_exposed(start, end) ? NULL : malloc(sizeof made);
-    if (block) {
+    if (block)
         *block = made;
-        index_add(&follower->index, &block->extent);
+    if (block && tsearch(block, &follower->blocks, compare_ranges)) {
+        follower->lowest = Py_MIN(follower->lowest, start);
+        follower->highest = Py_MAX(follower->highest, end);
     } else {
+        free(block);
         emit(follower, KIND_ESCAPE, &made, 0, event_time);
     }
 }
@@ -294,7 +379,7 @@ void follower_add_block(Follower *follower, const Fields *fields)
 void follower_remove_block(Follower *follower, const Fields *fields)
 {
     Block *block = block_at(follower, &fields->address);
-    if (block && block->extent.start == fields->address && block->space == fields->space) {
+    if (block && block->start == fields->address && block->space == fields->space) {
         write_last_use(follower, block);
         forget(follower, block);
     }
@@ -302,9 +387,9 @@ void follower_remove_block(Follower *follower, const Fields *fields)
 
 Follower *follower_of(const Recorder *recorder)
 {
-    EACH_FOLLOWER(follower)
-    if (follower->recorder == recorder)
-        return follower;
+    EACH_FOLLOWER (follower)
+        if (follower->recorder == recorder)
+            return follower;
     return NULL;
 }
 
@@ -312,7 +397,7 @@ Follower *follower_start(Recorder *recorder)
 {
     Follower *follower = malloc(sizeof *follower);
     if (follower) {
-        *follower = (Follower){.next = followers, .recorder = recorder};
+        *follower = (Follower){.next = followers, .recorder = recorder, .lowest = UINT64_MAX};
         follower->since = recorder_time(recorder) / TIME_UNIT * TIME_UNIT;
         followers = follower;
     }
@@ -323,11 +408,12 @@ void follower_end(Follower *follower)
 {
     if (followers == follower)
         followers = follower->next;
-    EACH_FOLLOWER(other)
-    if (other->next == follower)
-        other->next = follower->next;
-    while (follower->index.root)
-        forget(follower, (Block *)follower->index.root);
-    files_clear(&follower->files);
+    EACH_FOLLOWER (other)
+        if (other->next == follower)
+            other->next = follower->next;
+    for (Block *block; (block = block_between(follower, 0, UINT64_MAX));)
+        forget(follower, block);
+    table_clear(&follower->noted);
+    free(follower->files);
     free(follower);
 }

@@ -1,6 +1,6 @@
 #include "sharing.h"
 
-#include "access.h"
+#include "follower.h"
 #include "cuda/libcuda.h"
 
 /* The recorders' lock guards these. */

@@ -1,6 +1,6 @@
 #include "transfers.h"
 
-#include "access.h"
+#include "follower.h"
 #include "driver_structs.h"
 #include "cuda/libcuda.h"
 
@@ -13,7 +13,7 @@ static bool is_on_device(uint32_t type, uint64_t address)
 }
 
 /* The caller's word is not enough: the driver may accept a device address that is said to be the
- * host's, and reading that here would be a fault. */
+ * host's, and effect that here would be a fault. */
 static bool is_on_host(uint32_t type, uint64_t address)
 {
     if (!address)
@@ -23,15 +23,15 @@ static bool is_on_host(uint32_t type, uint64_t address)
     return type == MEMORY_UNIFIED && !is_on_device(type, address);
 }
 
-static void transfer(Reading reading, uint64_t target, Rows source, bool uploads)
+static void transfer(CallEffect effect, uint64_t target, Rows source, bool uploads)
 {
-    access_begin(reading);
+    access_begin(effect);
     if (uploads) {
-        EACH_FOLLOWER(follower)
-        follower_upload(follower, target, source, reading.access);
+        EACH_FOLLOWER (follower)
+            follower_upload(follower, target, source, effect.access);
     } else {
         uint64_t ends[] = {target, source.start};
-        access_scan(ends, sizeof ends, reading.access);
+        access_scan(ends, sizeof ends, effect.access);
     }
     recorders_unlock();
 }
@@ -41,9 +41,9 @@ static Rows one_row(uint64_t start, uint64_t size)
     return (Rows){.start = start, .width = size, .height = 1, .depth = 1};
 }
 
-static void copy(Reading reading, uint64_t target, uint64_t source, uint64_t size)
+static void copy(CallEffect effect, uint64_t target, uint64_t source, uint64_t size)
 {
-    transfer(reading, target, one_row(source, size),
+    transfer(effect, target, one_row(source, size),
              is_on_host(MEMORY_UNIFIED, source) && is_on_device(MEMORY_UNIFIED, target));
 }
 
@@ -66,9 +66,9 @@ void on_copy_batch(DriverCall call)
 {
     const uint64_t *targets = (void *)call.arguments[0], *sources = (void *)call.arguments[1],
                    *sizes = (void *)call.arguments[2];
-    Reading reading = access_describe_hooked(call);
+    CallEffect effect = access_describe_hooked(call);
     for (uint64_t index = 0; followers && index < call.arguments[3]; index++)
-        copy(reading, targets[index], sources[index], sizes[index]);
+        copy(effect, targets[index], sources[index], sizes[index]);
 }
 
 /* The address of the first byte that is copied, or 0 in a CUDA array. */
@@ -81,7 +81,7 @@ static uint64_t start_of(const End3D *end)
 }
 
 /* Every strided copy is read in this form. */
-static void copy_3d(Reading reading, const Copy3D *copy)
+static void copy_3d(CallEffect effect, const Copy3D *copy)
 {
     const End3D *source = &copy->source, *target = &copy->target;
     Rows rows = {.start = start_of(source),
@@ -90,7 +90,7 @@ static void copy_3d(Reading reading, const Copy3D *copy)
                  .depth = copy->depth,
                  .pitch = source->pitch,
                  .layer_pitch = source->pitch * source->height};
-    transfer(reading, start_of(target), rows,
+    transfer(effect, start_of(target), rows,
              is_on_host(source->type, rows.start) && is_on_device(target->type, start_of(target)));
 }
 
@@ -129,12 +129,12 @@ static End3D end_of_operand(const CopyOperation *operation, Operand operand)
 
 static void copy_operations(DriverCall call, const CopyOperation *operations, uint64_t count)
 {
-    Reading reading = access_describe_hooked(call);
+    CallEffect effect = access_describe_hooked(call);
     for (uint64_t index = 0; followers && index < count; index++) {
         const CopyOperation *one = &operations[index];
         Copy3D copy = {end_of_operand(one, one->source), end_of_operand(one, one->target),
                        one->width, one->height, one->depth};
-        copy_3d(reading, &copy);
+        copy_3d(effect, &copy);
     }
 }
 

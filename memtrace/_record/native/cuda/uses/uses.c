@@ -2,7 +2,6 @@
 #include "module.h"
 
 #include "calls.h"
-#include "core/source_files.h"
 #include "follower.h"
 #include "sharing.h"
 #include "cuda/libcuda.h"
@@ -53,8 +52,8 @@ static void on_freeing(Recorder *recorder, uint64_t Py_UNUSED(key), const Fields
 static void on_failed(Space Py_UNUSED(space), int Py_UNUSED(device), uint64_t Py_UNUSED(size))
 {
     recorders_begin_event();
-    EACH_FOLLOWER(follower)
-    follower_flush(follower);
+    EACH_FOLLOWER (follower)
+        follower_flush(follower);
     recorders_unlock();
 }
 
@@ -65,9 +64,10 @@ static void on_forked(void)
 }
 
 /* What fails here costs only the advice that needs the notes. */
-static void write_closing_notes(Recorder *recorder, Files *files, uint64_t since, bool is_whole)
+static void write_closing_notes(Recorder *recorder, const Follower *ended, bool is_whole)
 {
-    PyObject *notes = PyObject_CallFunction(closing_notes, "NKO", files_list(files), since,
+    PyObject *notes = PyObject_CallFunction(closing_notes, "y#KO", ended->files ? ended->files : "",
+                                            (Py_ssize_t)ended->files_length, ended->since,
                                             is_whole ? Py_True : Py_False);
     recorders_begin_event();
     for (Py_ssize_t index = 0; notes && index < PyList_GET_SIZE(notes); index++) {
@@ -90,7 +90,7 @@ static void on_finishing(Recorder *recorder, bool is_whole_process)
     if (follower) {
         follower_flush(follower);
         ended = *follower;
-        follower->files = (Files){0};
+        follower->files = NULL;
         follower_end(follower);
     }
     EACH_RECORDER (other)
@@ -100,8 +100,8 @@ static void on_finishing(Recorder *recorder, bool is_whole_process)
     if (!is_needed)
         listener_remove(&listener);
     if (follower && !were_lost)
-        write_closing_notes(recorder, &ended.files, ended.since, is_whole_process);
-    files_clear(&ended.files);
+        write_closing_notes(recorder, &ended, is_whole_process);
+    free(ended.files);
 }
 
 static Listener listener = {.recorded = on_recorded,
@@ -126,26 +126,6 @@ static PyObject *uses_were_lost(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED
     return PyBool_FromLong(were_lost);
 }
 
-static PyObject *uses_read_source(PyObject *Py_UNUSED(module), PyObject *name)
-{
-    struct stat status;
-    const char *path = PyBytes_AsString(name);
-    if (!path || stat(path, &status) != 0)
-        return path ? PyErr_SetFromErrno(PyExc_OSError) : NULL;
-    PyObject *bytes = PyBytes_FromStringAndSize(NULL, status.st_size);
-    if (!bytes)
-        return NULL;
-    recorders_lock();
-    int file = source_open(path, &status);
-    bool is_whole = pread(file, PyBytes_AS_STRING(bytes), status.st_size, 0) == status.st_size;
-    if (file >= 0)
-        source_close(file, &status);
-    recorders_unlock();
-    if (!is_whole)
-        Py_SETREF(bytes, PyBytes_FromString(""));
-    return bytes;
-}
-
 PYTHON_FUNCTIONS({"uses_attach", uses_attach, METH_O, NULL},
-                 {"uses_read_source", uses_read_source, METH_O, NULL},
+
                  {"uses_were_lost", uses_were_lost, METH_NOARGS, NULL})

@@ -1,4 +1,4 @@
-#include "cupy_facts.h"
+#include "cupy_objects.h"
 
 #include <pthread.h>
 
@@ -7,7 +7,9 @@
 #define CUDA_MEMORY_TYPE_MANAGED 3
 #define CUDA_STREAM_PER_THREAD 2
 
-uint64_t fact_number(PyObject *number)
+Cupy cupy;
+
+uint64_t take_number(PyObject *number)
 {
 #if PY_VERSION_HEX >= 0x030C0000
     if (USUALLY(number && PyLong_CheckExact(number) &&
@@ -28,9 +30,9 @@ uint64_t fact_number(PyObject *number)
     return value;
 }
 
-uint64_t fact_attribute(PyObject *object, const char *name)
+uint64_t number_attribute(PyObject *object, const char *name)
 {
-    return fact_number(object ? PyObject_GetAttrString(object, name) : NULL);
+    return take_number(object ? PyObject_GetAttrString(object, name) : NULL);
 }
 
 /* Asks by name, and notes the word of the object that has the answer, if only one has. */
@@ -57,7 +59,7 @@ static PyObject *attribute(PyObject *object, Attribute *attribute)
     return Py_XNewRef(((PyObject **)object)[attribute->index]);
 }
 
-PyObject *fact_memory_of(PyObject *pointer)
+PyObject *cupy_memory_of(PyObject *pointer)
 {
     return attribute(pointer, &cupy.pointer_mem);
 }
@@ -65,26 +67,26 @@ PyObject *fact_memory_of(PyObject *pointer)
 RARE static Space space_of_address(uint64_t address)
 {
     PyObject *attributes = PyObject_CallFunction(cupy.pointer_attributes, "K", address);
-    uint64_t type = fact_attribute(attributes, "type");
+    uint64_t type = number_attribute(attributes, "type");
     Py_XDECREF(attributes);
     return type == CUDA_MEMORY_TYPE_MANAGED ? CUDA_UVM
            : type == CUDA_MEMORY_TYPE_HOST  ? CUDA_HOST_PINNED
                                             : CUDA;
 }
 
-Fields fact_block(PyObject *memory, Space space)
+Fields cupy_block(PyObject *memory, Space space)
 {
     const BaseMemory *base = (const BaseMemory *)memory;
     bool is_base = USUALLY(Py_IS_TYPE(memory, cupy.pooled_memory)) ||
                    PyObject_TypeCheck(memory, cupy.base_memory);
-    uint64_t address = is_base ? (uint64_t)base->ptr : fact_attribute(memory, "ptr");
+    uint64_t address = is_base ? (uint64_t)base->ptr : number_attribute(memory, "ptr");
     if (RARELY(!address))
         return (Fields){0};
     if (space == ASK_CUDA)
         space = space_of_address(address);
     return (Fields){
         .address = address,
-        .size = is_base ? base->size : fact_attribute(memory, "size"),
+        .size = is_base ? base->size : number_attribute(memory, "size"),
         .space = space,
         .device = is_base && space != CUDA_HOST_PINNED ? (uint8_t)base->device_id : 0,
     };
@@ -109,7 +111,7 @@ NOT_INLINE static Space space_of_identity(PyObject *identity, bool *borrowed)
     return ASK_CUDA;
 }
 
-Space fact_pooled_space(PyObject *memory, bool *borrowed)
+Space cupy_pooled_space(PyObject *memory, bool *borrowed)
 {
     PyObject *identity = attribute(memory, &cupy.pooled_identity);
     if (RARELY(!identity))
@@ -133,32 +135,32 @@ static int find_managed_allocator(PyObject *object, void *levels)
                                         (void *)((uintptr_t)levels - 1));
 }
 
-Space fact_space_of_pool(PyObject *pool)
+Space cupy_space_of_pool(PyObject *pool)
 {
     return find_managed_allocator(pool, (void *)4) ? CUDA_UVM : CUDA;
 }
 
-int fact_current_device(void)
+int cupy_current_device(void)
 {
-    return (int)(fact_number(PyObject_CallNoArgs(cupy.current_device)) % DEVICE_COUNT);
+    return (int)(take_number(PyObject_CallNoArgs(cupy.current_device)) % DEVICE_COUNT);
 }
 
-uint64_t fact_current_stream(void)
+uint64_t cupy_current_stream(void)
 {
     PyObject *stream = PyObject_CallNoArgs(cupy.current_stream);
-    uint64_t handle = fact_attribute(stream, "ptr");
+    uint64_t handle = number_attribute(stream, "ptr");
     Py_XDECREF(stream);
     return handle == CUDA_STREAM_PER_THREAD ? (uint64_t)pthread_self() : handle;
 }
 
-bool fact_out_of_memory(uint64_t *pool_limit)
+bool cupy_is_out_of_memory(uint64_t *pool_limit)
 {
     bool is_memory_error = PyErr_ExceptionMatches(PyExc_MemoryError);
     PyObject *type, *value, *traceback;
     PyErr_Fetch(&type, &value, &traceback);
     bool ran_out =
-        is_memory_error || fact_attribute(value, "status") == CUDA_ERROR_MEMORY_ALLOCATION;
-    *pool_limit = is_memory_error ? fact_attribute(value, "_limit") : 0;
+        is_memory_error || number_attribute(value, "status") == CUDA_ERROR_MEMORY_ALLOCATION;
+    *pool_limit = is_memory_error ? number_attribute(value, "_limit") : 0;
     PyErr_Restore(type, value, traceback);
     return ran_out;
 }

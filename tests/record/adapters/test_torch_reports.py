@@ -1,5 +1,6 @@
-"""The exchange of slots, and what PyTorch's reports become, on a small library of our own."""
+"""Patching GOT entries, and what PyTorch's reports become, on a small library of our own."""
 
+import importlib.util
 import textwrap
 from collections import Counter
 
@@ -8,14 +9,14 @@ from lab import MIB, SUPPORT, by_line, compile_library
 
 LOAD = """\
 import ctypes, os, threading
-from memtrace._record import _core
+from memtrace._record.adapters.torch import patch_allocator
 library = ctypes.CDLL("./libc10_cuda.so", os.RTLD_LAZY); library.report.argtypes = [ctypes.c_long] * 4
 report, MIB = library.report, 1 << 20
 """
 
 
 def build(lab, *flags, receiver_flags=()):
-    source = SUPPORT / "slots.c"
+    source = SUPPORT / "torch_reports.c"
     receiver = compile_library(source, lab.folder / "receiver.so", "-DRECEIVER", *receiver_flags)
     caller_flags = "-Wl,--no-as-needed", receiver, *flags, *receiver_flags
     compile_library(source, lab.folder / "libc10_cuda.so", *caller_flags)
@@ -38,7 +39,7 @@ def test_each_way_of_linking(lab, flags, called_before):
             return [line.split()[:2] for line in open("/proc/self/maps") if "libc10_cuda" in line]
         if {called_before}: report(0, 0, 0, -1)
         before = protections()
-        assert _core.torch_attach() and _core.torch_attach()
+        assert patch_allocator() and patch_allocator()
         assert protections() == before
         report(4096, 512, 2 * MIB, 1)
         report(8192, 1024, 2 * MIB, 1)  # kept
@@ -59,7 +60,7 @@ def test_each_way_of_linking(lab, flags, called_before):
 
 def test_a_library_with_other_parameters_is_left_alone(lab):
     build(lab, receiver_flags=['-DFAILURE_NAME="_ZN3c1027reportOutOfMemoryToProfilerElll"'])
-    lab.write(LOAD + "assert not _core.torch_attach(); report(4096, 512, 2 * MIB, 0)")
+    lab.write(LOAD + "assert not patch_allocator(); report(4096, 512, 2 * MIB, 0)")
     lab.memtrace("run", "job.py")
     assert not lab.files()
 
@@ -77,7 +78,7 @@ def test_threads_without_the_gil_beside_one_that_holds_it(lab, slow_disk):
     process = trace(
         lab,
         """
-        _core.torch_attach()
+        patch_allocator()
         def work(library, device):
             ready.wait()
             library.churn(device, 5000)
@@ -100,7 +101,7 @@ def test_a_thread_without_the_gil_amid_numpys_events(lab, slow_disk):
         lab,
         """
         import numpy as np
-        _core.torch_attach()
+        patch_allocator()
         thread = threading.Thread(target=library.churn, args=(0, 20_000))
         thread.start()
         for _ in range(20_000):
@@ -121,7 +122,7 @@ def test_a_block_that_cupy_takes_counts_once(lab, allocator):
         lab,
         f"""
         import cupy as cp, memtrace
-        _core.torch_attach()
+        patch_allocator()
         address = cp.cuda.runtime.malloc(20 * MIB)
         class Block:
             def __init__(self): report(address, 12 * MIB, 20 * MIB, 0)
@@ -149,7 +150,7 @@ def test_a_segment_from_cupy_counts_once(lab):
         lab,
         """
         import cupy as cp, memtrace
-        _core.torch_attach()
+        patch_allocator()
         segment = cp.cuda.alloc(20 * MIB); address = segment.ptr
         report(address, 4 * MIB, 20 * MIB, 0); report(address + 4 * MIB, MIB, 20 * MIB, 0)
         report(4096, 512, 22 * MIB, 0)
@@ -173,3 +174,20 @@ def test_mocks_in_the_place_of_the_libraries_are_left_alone(lab):
         assert not mock.mock_calls
     """)
     assert lab.python("job.py").stderr == ""
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs PyTorch")
+def test_the_entries_of_the_real_pytorch_are_found(lab):
+    """The CPU build has no libc10_cuda.so, but it has the other two libraries."""
+    lab.trace(
+        """
+        import torch
+        from memtrace._record.adapters.torch import _follow_backward, _patch, _core
+        assert _patch("libtorch_python.so", {"PyEval_RestoreThread": _core.torch_hooks()[2]})
+        _follow_backward(torch._C._ImperativeEngine.run_backward)
+        weights = torch.ones(3, requires_grad=True)
+        (2 * weights).sum().backward()
+        print(weights.grad.numpy().copy())
+        """,
+    )
+    assert lab.result.stdout == "[2. 2. 2.]\n"

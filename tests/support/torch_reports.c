@@ -1,5 +1,5 @@
-/* Two small libraries on which to exchange slots. With -DRECEIVER this defines two functions under
- * the names of PyTorch's profiler; without, it is a library that calls them. */
+/* Two small libraries whose GOT entries are patched. With -DRECEIVER this defines two functions
+ * under the names of PyTorch's profiler; without, it is a library that calls them. */
 #include <pthread.h>
 #include <stddef.h>
 #include <stdint.h>

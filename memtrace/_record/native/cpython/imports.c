@@ -1,6 +1,7 @@
-#include "loading.h"
+#include "imports.h"
 
-#include "recorder.h"
+#include "core/recorder.h"
+#include "module.h"
 
 #define MOST_NAMES 50000
 
@@ -24,9 +25,11 @@ static void note(Table *table, uint64_t key, uint32_t version)
     recorders_unlock();
 }
 
-void loading_note_import(PyObject *name)
+static PyObject *note_import(PyObject *Py_UNUSED(module), PyObject *name)
 {
-    note(&imports, key_of(name), 0);
+    if (PyUnicode_Check(name))
+        note(&imports, key_of(name), 0);
+    Py_RETURN_NONE;
 }
 
 /* From 3.12, code objects have rising versions and their making can be watched, which also covers
@@ -54,13 +57,16 @@ static int on_code(PyCodeEvent event, PyCodeObject *code)
 #define VERSION(code) 0u
 #endif
 
-void loading_watch(uint64_t start)
+static PyObject *watch_loading(PyObject *Py_UNUSED(module), PyObject *start)
 {
-    program_start = start;
+    program_start = PyLong_AsUnsignedLongLong(start);
+    if (PyErr_Occurred())
+        return NULL;
 #if PY_VERSION_HEX >= 0x030C0000
     if (PyCode_AddWatcher(on_code) < 0)
         PyErr_Clear();
 #endif
+    Py_RETURN_NONE;
 }
 
 uint64_t loading_time(Frame frame)
@@ -72,3 +78,36 @@ uint64_t loading_time(Frame frame)
     noted = name && PyUnicode_Check(name) ? table_find(&imports, key_of(name)) : NULL;
     return noted ? noted->address : program_start;
 }
+
+/* `functions` is what bracket() was given. */
+static PyObject *call_bracketed(PyObject *functions, PyObject *argument)
+{
+    PyObject *ready = PyObject_CallOneArg(PyTuple_GET_ITEM(functions, 0), argument);
+    if (!ready)
+        return NULL;
+    Py_DECREF(ready);
+    PyObject *result = PyObject_CallOneArg(PyTuple_GET_ITEM(functions, 1), argument);
+    PyObject *type, *value, *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
+    PyObject *done = PyObject_CallFunctionObjArgs(PyTuple_GET_ITEM(functions, 2), argument,
+                                                  result ? Py_True : Py_False, NULL);
+    if (type)
+        PyErr_Restore(type, value, traceback);
+    if (!done)
+        Py_CLEAR(result);
+    Py_XDECREF(done);
+    return result;
+}
+
+static PyObject *bracket(PyObject *Py_UNUSED(module), PyObject *functions)
+{
+    static PyMethodDef definition = {"exec_module", call_bracketed, METH_O, NULL};
+    PyObject *before, *function, *after;
+    if (!PyArg_ParseTuple(functions, "OOO", &before, &function, &after))
+        return NULL;
+    return PyCFunction_New(&definition, functions);
+}
+
+PYTHON_FUNCTIONS({"bracket", bracket, METH_VARARGS, NULL},
+                 {"watch_loading", watch_loading, METH_O, NULL},
+                 {"note_import", note_import, METH_O, NULL})
