@@ -109,13 +109,16 @@ def unpack_fate(word: bytes) -> tuple[int, int, int]:
 
 
 def encode_text(text: str) -> bytes:
+    """Encodes a text for a payload, in which NUL is a separator."""
     return text.replace("\0", "?").encode(errors="replace")
 
 
 def encode_notes(notes: list[tuple[str, object]]) -> bytes:
+    """The payload for these keys and values."""
     return b"".join(encode_text(f"{key}={value}") + b"\0" for key, value in notes)
 
 
 def decode_notes(payload: bytes) -> list[tuple[str, str]]:
+    """The keys and values in the payload of a note."""
     pairs = (note.partition("=") for note in payload.decode(errors="replace").split("\0") if note)
     return [(key, value) for key, _, value in pairs]

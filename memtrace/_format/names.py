@@ -8,6 +8,7 @@ EVENTS_SUFFIX = ".mem_events"
 
 
 def timeline_ending(space: str) -> str:
+    """What follows HOST-PID in the name of a space's timeline."""
     return f"-{space}{USAGE_SUFFIX}"
 
 

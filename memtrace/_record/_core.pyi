@@ -1,4 +1,4 @@
-"""The C core: all that runs once per event."""
+"""The recorder's C code: everything that runs once per event."""
 
 from collections.abc import Callable
 from types import ModuleType
@@ -23,20 +23,24 @@ class Recorder:
         notes: bytes,
         /,
     ) -> Recorder: ...
-    def stop(self, last_notes: bytes, is_whole_process: bool, /) -> None: ...
-    def path(self) -> str | None: ...
+    def stop(self, last_notes: bytes, is_whole_process: bool, /) -> None:
+        """Ends the trace with these encoded notes. It may be repeated."""
+    def path(self) -> str | None:
+        """The trace file's current path, or None if no file was made."""
     def notes(self) -> bytes:
         """The opening notes and those added since, whether or not a file was made."""
 
     def usage(self, space: int, /) -> tuple[int, int, int]:
         """Live, peak and reserved bytes. Gpu has the number MOST_SPACES, and has no reserve."""
 
-    def enter(self, region: bytes, /) -> Visit: ...
+    def enter(self, region: bytes, /) -> Visit:
+        """Opens a visit to the region with this name."""
 
 class Visit:
     """One visit to a region."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Ends the visit. It may be repeated."""
     def use(self, space: int, /) -> tuple[int, int]:
         """Peak and retained bytes, above the level at entry."""
 
@@ -86,7 +90,9 @@ def set_task(name: bytes, /) -> None:
 def pause_thread() -> None:
     """Leaves this thread's allocations out, until a matching resume_thread()."""
 
-def resume_thread() -> None: ...
+def resume_thread() -> None:
+    """Undoes one pause_thread()."""
+
 def bracket(
     before: Callable[[ModuleType], None],
     function: Callable[[ModuleType], None],
@@ -96,33 +102,44 @@ def bracket(
     """Calls all three, without a Python frame. `after` learns whether `function` returned."""
 
 def watch_loading(start: int, /) -> None:
-    """From now on, notes when code is loaded. None was before `start`, in ns since 1970."""
+    """Starts to note when code is loaded. None was loaded before `start`, in ns since 1970."""
 
-def note_import(name: str, /) -> None: ...
+def note_import(name: str, /) -> None:
+    """Notes that this module is about to be imported."""
+
 def read_source(path: bytes, /) -> bytes:
-    """A regular file's bytes, or none. The program's lockf() locks on it stay."""
+    """A regular file's bytes, or b'' on an error. It keeps the program's lockf() locks."""
 
 def file_stem(host: str, attempt: int, pid: str, /) -> str:
     """HOST-PID at the first attempt, and then HOST+N-PID."""
 
 # NumPy
 
-def numpy_attach(api_capsule: object, /) -> None: ...
-def numpy_is_attached() -> bool: ...
+def numpy_attach(api_capsule: object, /) -> None:
+    """Replaces NumPy's default allocation handler. Takes the capsule _ARRAY_API."""
+
+def numpy_is_attached() -> bool:
+    """Whether NumPy's default handler is still ours."""
+
 def numpy_attach_pickles(setstate: object, base: object, frombuffer: object, /) -> None:
-    """Takes two entries of vars(ndarray), and the function that unpickles protocol 5."""
+    """Hooks unpickling, given two entries of vars(ndarray) and the function for protocol 5."""
 
 # CuPy
 
 def cupy_attach(parts: dict[str, object], probe: object, /) -> None:
-    """Raises TypeError, having changed nothing, if CuPy is built in an unknown way."""
+    """Hooks CuPy's allocators. Raises TypeError, having changed nothing, for an unknown build."""
 
-def cupy_is_attached() -> bool: ...
+def cupy_is_attached() -> bool:
+    """Whether CuPy's current allocator still passes through the hooks."""
+
 def cupy_find_owners(get_objects: object, pool_type: type, pinned_type: type, /) -> list[object]:
     """The pools and the pinned segments among all objects."""
 
-def cupy_adopt_pool(pool: object, device: int, reserved: int, /) -> None: ...
-def cupy_adopt_pinned(memory: object, /) -> None: ...
+def cupy_adopt_pool(pool: object, device: int, reserved: int, /) -> None:
+    """Counts what a pool took before tracing began as reserved."""
+
+def cupy_adopt_pinned(memory: object, /) -> None:
+    """Counts pinned memory from before tracing began as reserved."""
 
 # PyTorch
 
@@ -140,7 +157,7 @@ def torch_follow_reserves(
     """Counts what PyTorch has reserved so far, and asks again whenever its cache is emptied."""
 
 def torch_ask() -> None:
-    """Brings the reserves up to date, and notes a gap if a tensor went unreported."""
+    """Updates the reserves, and records a warning if a tensor went unreported."""
 
 def torch_observe_failure(device: int, segment: int, allowed: int, available: int, /) -> None:
     """An out-of-memory observer for PyTorch."""
@@ -154,8 +171,12 @@ def cupti_attach(library: bytes, /) -> None:
     """Raises FileNotFoundError if the library does not load, BlockingIOError if another profiler
     has CUPTI, and OSError if it refuses for another reason."""
 
-def cupti_flush() -> None: ...
-def driver_sample(device: int, /) -> None: ...
+def cupti_flush() -> None:
+    """Records the activities that CUPTI still has in its buffers."""
+
+def driver_sample(device: int, /) -> None:
+    """Records the driver's figure for a device, unless sampling has used up its time budget."""
+
 def foreign_leave_out(shared_object: str, /) -> None:
     """What an object with this in its path takes from the driver is not a foreign allocation."""
 
@@ -191,4 +212,4 @@ def uses_attach(closing_notes: object, /) -> bool:
     """
 
 def uses_were_lost() -> bool:
-    """Whether CUPTI has fallen silent. If so, the trace that is ending gets no closing notes."""
+    """Whether CUPTI has stopped reporting. If so, the ending trace gets no closing notes."""

@@ -1,4 +1,4 @@
-"""The exception that ended the program: whether it came of a lack of memory, and where."""
+"""The exception that ended the program: whether memory ran out, and where."""
 
 from __future__ import annotations
 
@@ -14,9 +14,10 @@ _MOST_FRAMES = 1000
 
 
 def notes_on_death(error: BaseException | None) -> list[tuple[str, object]]:
+    """The notes that name the exception and, if memory ran out, its traceback's lines."""
     if error is None or isinstance(error, SystemExit | GeneratorExit):
         return []
-    raised, cause = ("raised", type(error).__name__[:500]), _lack_of_memory(error)
+    raised, cause = ("raised", type(error).__name__[:500]), _out_of_memory_cause(error)
     if cause is None:
         return [raised]
     frames: list[tuple[str, object]] = []
@@ -27,18 +28,18 @@ def notes_on_death(error: BaseException | None) -> list[tuple[str, object]]:
     return [("died", "memory"), raised, *frames[-_MOST_FRAMES:]]
 
 
-def _lack_of_memory(error: BaseException | None) -> BaseException | None:
+def _out_of_memory_cause(error: BaseException | None) -> BaseException | None:
     seen = set()
     while error is not None and id(error) not in seen:
-        if _says_out_of_memory(error):
+        if _is_out_of_memory(error):
             return error
         seen.add(id(error))
         error = error.__cause__
     return None
 
 
-def _says_out_of_memory(error: BaseException) -> bool:
-    """Each library has a way of its own. None is imported here, so their errors go by name."""
+def _is_out_of_memory(error: BaseException) -> bool:
+    """Each library reports it differently. None is imported here, so errors go by type name."""
     name = type(error).__name__
     if name in _CUDA_STATUS_IN:
         return bool(vars(error).get(_CUDA_STATUS_IN[name]) == _CUDA_ERROR_MEMORY_ALLOCATION)

@@ -10,7 +10,7 @@ from memtrace._format.layout import FIRST_SPECIAL_STEP
 RUN_VARIABLE = "MEMTRACE_RUN_ID"
 FIRST_PROCESS_VARIABLE = "MEMTRACE_LEADER"
 
-# Launchers nest, so the innermost comes first. Each has a rank, a size and a sign that it is used.
+# Launchers nest, so the innermost comes first. Each has a rank, a size and a marker variable.
 _LAUNCHERS = (
     ("RANK", "WORLD_SIZE", "TORCHELASTIC_RUN_ID"),
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK"),
@@ -23,7 +23,7 @@ _scopes = 0
 
 
 class Identity:
-    """What a trace says of its process."""
+    """What a trace records about its process."""
 
     def __init__(self, run: str, **more: object) -> None:
         self.run = run
@@ -34,6 +34,7 @@ class Identity:
         self._more = more
 
     def is_among(self, ranks: list[range]) -> bool:
+        """Whether the process has one of these ranks, or is not a rank at all."""
         return self.rank is None or any(self.rank in some for some in ranks)
 
     def speaks(self, ranks: list[range]) -> bool:
@@ -41,6 +42,7 @@ class Identity:
         return self.first_process == os.getpid() and speaks_for_job(self.rank, ranks)
 
     def notes(self) -> list[tuple[str, object]]:
+        """The notes that open the trace."""
         facts = {
             "run": self.run,
             "leader": self.first_process,
@@ -58,7 +60,7 @@ class Identity:
 
 
 def library_folders() -> list[str]:
-    """Where code is not the user's, besides the folders of installed packages."""
+    """The folders whose code is not the user's, besides those of installed packages."""
     return [
         os.path.dirname(os.__file__),
         os.path.join(sys.prefix, "bin"),
@@ -67,15 +69,17 @@ def library_folders() -> list[str]:
 
 
 def speaks_for_job(rank: int | None, ranks: list[range]) -> bool:
+    """Whether this is the lowest traced rank, or not a rank at all."""
     return rank in (None, min(some.start for some in ranks))
 
 
 def begins_job() -> bool:
-    """Whether no traced process has started this one, and it is no rank but the first."""
+    """Whether no traced process has started this one, and its rank is 0 or none."""
     return RUN_VARIABLE not in os.environ and not _rank_and_size()[0]
 
 
 def new_run() -> str:
+    """A random id for a run."""
     return os.urandom(8).hex()
 
 
@@ -91,13 +95,14 @@ def of_process() -> Identity:
 
 
 def of_worker(run: str, name: str) -> Identity:
+    """The identity of a Dask worker within a run."""
     return Identity(run, worker=name)
 
 
 def of_scope() -> Identity:
-    """Each scope is a run of its own, but the nth scopes of a job's ranks go together.
+    """A `with trace()` block is a run of its own. The nth blocks of a job's ranks are grouped.
 
-    Its id begins with that of the run around it, whose launcher thereby finds it after a kill.
+    Its id begins with that of the enclosing run, so that run's launcher finds it after a kill.
     """
     global _scopes
     _scopes += 1

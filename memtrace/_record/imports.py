@@ -28,7 +28,7 @@ _bootstrap = sys.modules["_frozen_importlib"]  # which keeps a lock for each imp
 _forked_during_import = False
 
 
-def _look_for_orphaned_locks() -> None:
+def _check_for_orphaned_locks() -> None:
     """In a child that was forked while another thread imported, that thread's locks stay held."""
     global _forked_during_import
     locks = [reference() for reference in list(_bootstrap._module_locks.values())]
@@ -36,6 +36,7 @@ def _look_for_orphaned_locks() -> None:
 
 
 def when_imported(name: str, action: Callable[[], None]) -> None:
+    """Calls the action now if the module has been imported, and otherwise once it has been."""
     if _FINDER not in sys.meta_path:
         sys.meta_path.insert(0, _FINDER)
     if not _forked_during_import:
@@ -47,12 +48,13 @@ def when_imported(name: str, action: Callable[[], None]) -> None:
 
 
 class _Finder:
-    """Lets the other finders find a module, and listens in on its loader."""
+    """Lets the other finders find a module, and hooks its loader."""
 
     def __init__(self) -> None:
         self._searching: set[str] = set()  # another tool's finder may ask all finders, as we do
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        """Returns the spec that another finder gives, after hooking its loader."""
         _core.note_import(name)
         if name not in (*_waiting, *_UNRECORDED_IMPORTS) or name in self._searching:
             return None
@@ -60,14 +62,14 @@ class _Finder:
         try:
             for finder in sys.meta_path:
                 if spec := hasattr(finder, "find_spec") and finder.find_spec(name, path, target):
-                    _listen(name, spec.loader)
+                    _hook_loader(name, spec.loader)
                     return spec
             return None
         finally:
             self._searching.discard(name)
 
 
-def _listen(name: str, loader: Any) -> None:
+def _hook_loader(name: str, loader: Any) -> None:
     """Shadows the loader's method for one call, so that the module keeps its own loader."""
     if not hasattr(loader, "exec_module") or "exec_module" in getattr(loader, "__dict__", ()):
         return
@@ -120,4 +122,4 @@ def _process_status(pid: str) -> list[bytes]:
 
 _FINDER = _Finder()
 _core.watch_loading(_program_start())
-os.register_at_fork(after_in_child=_look_for_orphaned_locks)
+os.register_at_fork(after_in_child=_check_for_orphaned_locks)

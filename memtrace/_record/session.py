@@ -131,8 +131,8 @@ def _before_fork() -> None:
 
 
 def _after_fork() -> None:
-    # Workers of multiprocessing leave by os._exit, past atexit, but they run its finalizers. They
-    # also drop all finalizers as they start, so ours is set from the hook that follows that.
+    # Workers of multiprocessing end with os._exit, which skips atexit, but they run its finalizers.
+    # They drop all finalizers as they start, so ours is added by an after-fork hook.
     util = sys.modules.get("multiprocessing.util")
     if util and running:
         util.register_after_fork(

@@ -24,7 +24,7 @@ _needing_no_warning = {identity.RUN_VARIABLE, identity.FIRST_PROCESS_VARIABLE}
 
 
 class Setting:
-    """One row of SETTINGS, from which come a flag of `run`, a keyword and a variable."""
+    """One row of SETTINGS, which defines a flag of `run`, a keyword and a variable."""
 
     def __init__(
         self,
@@ -41,6 +41,7 @@ class Setting:
         self.variable = variable_for(name)
 
     def value(self, given: object) -> Any:
+        """The parsed value: the given one, or else the variable's, or else the default."""
         if given is not None:
             return _parsed(f"{self.name} ({self.variable})", given, self.parse)
         return _parsed(self.variable, os.environ.get(self.variable) or self.default, self.parse)
@@ -68,7 +69,7 @@ class Settings:
         _warn_of_unknown_variables()
 
     def make_folder(self) -> None:
-        """Makes the folder, and tries it, since permissions alone do not tell on every system."""
+        """Makes the folder and tries to write to it, since permissions alone can mislead."""
         probe = os.path.join(self.dir, f".memtrace-{os.urandom(8).hex()}")
         try:
             os.makedirs(self.dir, exist_ok=True)
@@ -82,11 +83,12 @@ class Settings:
 
 
 def variable_for(name: str) -> str:
+    """The environment variable of a setting."""
     return f"MEMTRACE_{name.upper()}"
 
 
 def _warn_of_unknown_variables() -> None:
-    """Each is named once, by the process that begins a run, or by the first rank."""
+    """Warns once of each, in the process that begins a run, or in the first rank."""
     known = [setting.variable for setting in SETTINGS]
     for name in sorted(os.environ):
         if not name.upper().startswith("MEMTRACE_") or name in known or name in _needing_no_warning:
@@ -102,6 +104,7 @@ def _warn_of_unknown_variables() -> None:
 
 
 def is_switched_on() -> bool:
+    """Whether the variable MEMTRACE turns tracing on."""
     return _parsed("MEMTRACE", os.environ.get("MEMTRACE") or "0", _switch)
 
 

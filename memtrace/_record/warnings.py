@@ -1,11 +1,11 @@
-"""What a trace lacks. The summary shows these, rather than let low numbers pass for true."""
+"""Warnings about what a trace lacks. The summary shows them, so low numbers do not mislead."""
 
 from memtrace._errors import tell
 from memtrace._format.layout import encode_notes
 from memtrace._format.spaces import SPACES
 from memtrace._record import _core
 
-_told: set[str] = set()
+_printed: set[str] = set()
 
 
 def record_warning(code: str, spaces: list[int], text: str) -> None:
@@ -14,12 +14,13 @@ def record_warning(code: str, spaces: list[int], text: str) -> None:
     `spaces` are those whose figures it makes untrustworthy, so that a gate on them cannot pass.
     """
     names = [SPACES[space] for space in spaces]
+    # The key "gap" is part of the trace format.
     _core.note(encode_notes([("warning", " ".join([code, *names])), ("gap", text)]))
 
 
 def warn(code: str, spaces: list[int], text: str) -> None:
-    """Does as `record_warning`, and prints the text the first time."""
+    """Records the warning, and prints its text the first time."""
     record_warning(code, spaces, text)
-    if text not in _told:
-        _told.add(text)
+    if text not in _printed:
+        _printed.add(text)
         tell(text)

@@ -30,7 +30,8 @@
 /* The number of a row of the table in spaces.py. Only the spaces that C hooks record are named. */
 typedef enum { CUDA, CUDA_UVM, CUDA_HOST_PINNED, HOST, TORCH_CUDA } Space;
 
-/* What the program holds, what its libraries have taken from CUDA, and what other code has. */
+/* Bytes are counted in three ledgers: what the program holds, what its libraries have taken from
+ * CUDA, and what other code has taken. */
 typedef enum { LIVE, RESERVED, FOREIGN, LEDGER_COUNT } Ledger;
 
 typedef enum {
@@ -100,14 +101,14 @@ typedef struct {
     uint64_t unused;
 } Header;
 
-/* Each other slot. */
+/* Every later slot. A slot is 24 bytes of the file. */
 typedef struct {
     uint64_t head; /* kind 6, space 4, time 54; never zero, so writing it commits the event */
     uint64_t body; /* size 42, id 22 */
     uint64_t tail; /* address 48, device 8, check 8 */
 } Event;
 
-/* An event's fields but for kind and time; also what is remembered of a live block. */
+/* An event's fields other than its kind and time. Hash tables also use it as their value. */
 typedef struct {
     uint64_t address;
     uint64_t size;
@@ -116,14 +117,15 @@ typedef struct {
     uint8_t device;
 } Fields;
 
-static inline Kind ledger_kind(Ledger ledger, bool giving_back)
+/* The kind of event that adds bytes to the ledger, or takes them out. */
+static inline Kind ledger_kind(Ledger ledger, bool is_free)
 {
     static const Kind kinds[LEDGER_COUNT][2] = {
         [LIVE] = {KIND_ALLOCATE, KIND_FREE},
         [RESERVED] = {KIND_RESERVE, KIND_RELEASE},
         [FOREIGN] = {KIND_FOREIGN_ALLOCATE, KIND_FOREIGN_FREE},
     };
-    return kinds[ledger][giving_back];
+    return kinds[ledger][is_free];
 }
 
 /* The XOR of all 24 bytes. */
@@ -142,7 +144,7 @@ __attribute__((always_inline)) static inline Event event_sealed(Event event)
     return event;
 }
 
-/* The time is in nanoseconds. */
+/* Builds an event with its check byte. The time is in nanoseconds. */
 static inline Event event_pack(Kind kind, uint64_t time, Fields fields)
 {
     return event_sealed((Event){

@@ -10,11 +10,11 @@
 #define SOURCE_BYTES 400
 #define NAME_CHARACTERS 1000 /* of an argument, or of a region's name */
 
+/* Whether payloads of this kind contain text from the program. */
 static inline bool payload_needs_masking(Kind kind)
 {
     return kind == KIND_NOTE || kind == KIND_FRAME || kind == KIND_REGION_NAME;
 }
 
-/* Masks a payload of one of those kinds in place. Returns its new length, which is never greater.
- */
+/* Masks such a payload in place, and returns its new length, which is never greater. */
 size_t mask_payload(Kind kind, char *payload, size_t length);

@@ -10,7 +10,7 @@
 #define MOST_ROUNDS 4
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 
-/* Characters. Those of <ctype.h> depend on the program's locale. */
+/* Character classes. Those of <ctype.h> depend on the program's locale. */
 
 static bool is_lower(char c)
 {
@@ -110,18 +110,18 @@ static bool is_listed(const char *word, size_t length, const char *list)
 
 /* Secrets that are known by their form. */
 
-/* What tells random characters from words. */
+/* Counts of character classes, which distinguish random strings from words. */
 typedef struct {
     size_t lower, upper, digits;
-    size_t humps;    /* capitals that follow a small letter */
+    size_t humps;    /* capitals after a lowercase letter */
     size_t switches; /* between letters and digits */
-    size_t in_words; /* small letters that stand beside another */
-    size_t longest;  /* run of letters and digits */
-} Mix;
+    size_t in_words; /* lowercase letters next to another one */
+    size_t longest;  /* the longest run of letters and digits */
+} CharacterCounts;
 
-static Mix mix_of(const char *text, size_t length)
+static CharacterCounts count_characters(const char *text, size_t length)
 {
-    Mix mix = {0};
+    CharacterCounts mix = {0};
     for (size_t at = 0, run = 0; at < length; at++) {
         char c = text[at], before = at ? text[at - 1] : ' ';
         mix.lower += is_lower(c);
@@ -143,7 +143,7 @@ static bool is_random_word(const char *word, size_t length)
 {
     if (length < 20)
         return false;
-    Mix mix = mix_of(word, length);
+    CharacterCounts mix = count_characters(word, length);
     size_t changes = mix.humps + mix.switches;
     return (length >= 32 && mix.digits >= 4 && mix.switches >= 2) ||
            (changes * 10 >= length * 3 && (mix.lower + mix.upper) * 10 >= length * 3) ||
@@ -157,7 +157,7 @@ static bool is_base64(const char *word, size_t length)
 {
     if (length < 32)
         return false;
-    Mix mix = mix_of(word, length);
+    CharacterCounts mix = count_characters(word, length);
     return (mix.lower + mix.upper + mix.digits) * 8 >= length * 7 && mix.humps * 14 >= length &&
            mix.in_words * 2 < length;
 }
@@ -181,7 +181,7 @@ static size_t issued_token_length(const char *at, const char *end)
         const char *tail = at + strlen(issuers[index].prefix);
         const char *signs = issuers[index].least_run ? "_-" : "_-.";
         size_t length = count_word(tail, lookahead(tail, end), signs);
-        Mix mix = mix_of(tail, length);
+        CharacterCounts mix = count_characters(tail, length);
         if (length >= 8 && mix.longest >= issuers[index].least_run &&
             (mix.digits || mix.upper || mix.longest >= 16))
             return (size_t)(tail - at) + count_word(tail, end, signs);
@@ -241,7 +241,7 @@ static void hide_url_user(char *user, const char *end)
         limit--;
     if (limit > user)
         memset(user, HIDDEN, (size_t)(limit - 1 - user));
-    else if (has_password && !is_among(peek(colon + 1, end), "{$%/")) /* the `@` is out of sight */
+    else if (has_password && !is_among(peek(colon + 1, end), "{$%/")) /* the `@` is too far away */
         memset(colon + 1, HIDDEN, count_until(colon + 1, end, BLANKS "/\"'"));
 }
 
@@ -345,7 +345,7 @@ static void hide_value(char *value, size_t length, Secrecy secrecy)
                     is_listed(value, length, "true false none null ") ||
                     (length && length <= 24 && is_among(*value, "<[") && is_among(end[-1], ">]") &&
                      count_until(value, end, "\"'") == length);
-    Mix mix = mix_of(value, length);
+    CharacterCounts mix = count_characters(value, length);
     bool is_random = mix.longest >= 16 || length > LOOKAHEAD / 2 ||
                      (length >= 8 && mix.digits >= 3) ||
                      (mix.longest >= 8 && mix.switches + mix.humps >= 3);
@@ -354,11 +354,11 @@ static void hide_value(char *value, size_t length, Secrecy secrecy)
         memset(value, HIDDEN, length);
 }
 
-/* Where the search by names is. */
+/* The state of the search for named values. */
 typedef struct {
     const char *start, *end;
     Syntax syntax;
-    char quote; /* that opened the string which it is in, or 0 */
+    char quote; /* the quote that opened the current string, or 0 */
     bool in_comment;
 } Search;
 
@@ -552,7 +552,7 @@ static void hide_named_values(const MaskedText *text)
     }
 }
 
-/* In `user, password = "me", "abc"`, the most telling name counts for each value. */
+/* In `user, password = "me", "abc"`, the name with the highest secrecy applies to every value. */
 static void hide_unpacked_values(char *start, const char *end)
 {
     char *first = start + count_among(start, end, BLANKS "(");
@@ -583,7 +583,7 @@ Secrecy secrecy_after_argument(const char *argument, size_t length)
 }
 
 /* Turns each run of HIDDEN into stars. */
-static void close_up(MaskedText *text)
+static void replace_with_stars(MaskedText *text)
 {
     size_t kept = 0, run = 0, old[] = {text->columns[0], text->columns[1]};
     for (size_t at = 0; at < text->length; at++) {
@@ -616,7 +616,7 @@ void mask_secrets(MaskedText *text)
                  at > start && end - at < LOOKAHEAD && !is_among(at[-1], BLANKS ",(\"'");)
                 *--at = HIDDEN;
         bool has_secret = memchr(start, HIDDEN, text->length);
-        close_up(text);
+        replace_with_stars(text);
         if (!has_secret)
             return;
     }

@@ -23,13 +23,15 @@ _NOT_FOUND = (
 
 
 def is_wanted(settings: Settings) -> bool:
+    """Whether copies are recorded."""
     return settings.copies
 
 
 def attach() -> None:
+    """Attaches to the first CUPTI library that accepts, or warns."""
     if not _cupy_major() and any(map(_is_loading, ("cupy", "cupy_backends.cuda.api.runtime"))):
-        return  # CuPy is importing cuda.bindings, and sets this off again when it is done
-    if reason := _why_none_attaches():
+        return  # CuPy is importing cuda.bindings, and triggers this again when it is done
+    if reason := _try_to_attach():
         warn(
             "cupti_unavailable",
             [],
@@ -39,13 +41,14 @@ def attach() -> None:
 
 
 def finish() -> None:
+    """Records what CUPTI still has in its buffers."""
     _core.cupti_flush()
     if refusal := _core.migrations_refusal():
         warn("migrations_unavailable", [], refusal)
 
 
-def _why_none_attaches() -> str | None:
-    """A CUPTI that is newer than the driver refuses, and an older one may then work."""
+def _try_to_attach() -> str | None:
+    """Tries each library, since a CUPTI that is newer than the driver refuses. None on success."""
     refusals = []
     for library in _candidates():
         try:

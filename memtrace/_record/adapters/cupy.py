@@ -21,10 +21,12 @@ _attached = False
 
 
 def is_wanted(settings: Settings) -> bool:
+    """Whether any of CuPy's spaces is traced, or copies, which must tell its blocks apart."""
     return bool(settings.spaces & {CUDA, CUDA_UVM, CUDA_HOST_PINNED}) or settings.copies
 
 
 def attach() -> None:
+    """Hooks CuPy's allocators, and counts what its pools hold already as reserved."""
     global _attached
     if _attached:
         return
@@ -56,6 +58,7 @@ def _reason(error: Exception) -> str:
 
 
 def finish() -> None:
+    """Warns if the hooks have been displaced."""
     if _attached and not _core.cupy_is_attached():
         record_warning(
             "cupy_displaced",
@@ -111,7 +114,7 @@ def _adopt_reserves(cuda: Any, owners: list[object]) -> None:
 
 
 def _device_pools(pool: object, device_pool_type: type) -> list[tuple[int, Any]]:
-    """The pool's own methods would start CUDA, and tell of the current device only."""
+    """The pool of each device. The pool's methods would start CUDA, and show only one."""
     found: list[tuple[int, Any]] = []
     for part in gc.get_referents(pool):
         if isinstance(part, tuple):

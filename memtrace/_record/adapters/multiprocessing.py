@@ -59,6 +59,7 @@ class _Children(set[object]):
     """Stands in for multiprocessing's set of live children, to count them."""
 
     def add(self, child: object) -> None:
+        """Adds a child, and updates the pool size of each live one."""
         super().add(child)
         if pid := _pid_of(child):
             workers[pid] = Worker(getattr(child, "_popen", None))

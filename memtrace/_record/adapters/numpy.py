@@ -18,10 +18,12 @@ _attached = False
 
 
 def is_wanted(settings: Settings) -> bool:
+    """Whether NumPy's space is traced."""
     return HOST in settings.spaces
 
 
 def attach() -> None:
+    """Hooks NumPy's allocator and its unpickling."""
     global _attached
     try:
         core = sys.modules.get("numpy._core._multiarray_umath")
@@ -48,6 +50,7 @@ def attach() -> None:
 
 
 def finish() -> None:
+    """Warns if the hook has been displaced."""
     if _attached and not _core.numpy_is_attached():
         record_warning(
             "numpy_displaced",

@@ -31,10 +31,12 @@ _is_fully_known = True
 
 
 def is_wanted(settings: Settings) -> bool:
+    """Whether PyTorch's space is traced."""
     return TORCH_CUDA in settings.spaces
 
 
 def attach() -> None:
+    """Patches the allocator now, and leaves the rest until PyTorch starts CUDA."""
     global _torch, _is_patched
     module = sys.modules["torch"]
     # The tests of a program often put a mock in its place.
@@ -51,6 +53,7 @@ def attach() -> None:
 
 
 def finish() -> None:
+    """Records the final reserves, and repeats any warning."""
     _core.torch_ask()
     if _torch is not None and _torch.cuda.is_initialized() and (warning := _warning()):
         record_warning(*warning)  # again, since this trace may have begun after the warning
@@ -84,7 +87,7 @@ def _follow_backward(run_backward: object) -> None:
 
 
 def _on_cuda_started() -> None:
-    """Only now is the allocator chosen for good. A program that stays on the CPU hears nothing."""
+    """The allocator is final only now. A program that stays on the CPU gets no warning."""
     global _is_fully_known
     compiled = _torch._C
     try:
@@ -118,7 +121,7 @@ def _warning() -> tuple[str, list[int], str] | None:
 
 
 def _obstacle() -> str | None:
-    """Why the allocator's reports cannot be had."""
+    """Why the allocator's reports are unavailable, if they are."""
     if not _is_patched:
         return f"this build ({_torch.__version__}) is unknown to memtrace"
     backend = _torch._C._cuda_getAllocatorBackend()

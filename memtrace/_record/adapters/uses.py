@@ -1,4 +1,4 @@
-"""Has each device block's uses followed, and closes the trace with what advice on them needs."""
+"""Turns on the tracking of each device block's uses, and adds the notes that advice needs."""
 
 from __future__ import annotations
 
@@ -21,15 +21,18 @@ _STARTED = time.time()
 
 
 def is_wanted(settings: Settings) -> bool:
+    """Whether the trace is an explain trace with CUPTI."""
     return settings.explain and settings.copies
 
 
 def attach() -> None:
+    """Starts tracking uses, or warns that the driver is too old."""
     if not _core.uses_attach(_closing_notes):
         _warn("that needs the driver of CUDA 12.4 or later")
 
 
 def finish() -> None:
+    """Warns if CUPTI stopped reporting during the trace."""
     if _core.uses_were_lost():
         _warn("CUPTI stopped reporting, as it does once another profiler has used it")
 
@@ -47,7 +50,7 @@ def _closing_notes(names: bytes, since: int, is_whole_process: bool) -> list[byt
     has_failed = sys.exception() is not None or (is_whole_process and hasattr(sys, "last_value"))
     end = "failure" if has_failed else "exit" if is_whole_process else "scope"
     was_collecting = gc.isenabled()
-    gc.disable()  # parsing would set the collector off, which would free the program's garbage
+    gc.disable()  # parsing would trigger the collector, which would free the program's garbage
     try:
         from memtrace._record.outlines import outlines_of
 

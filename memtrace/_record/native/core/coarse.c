@@ -8,8 +8,8 @@
 /* What one holder has gained or lost. */
 typedef struct {
     Fields holder;
-    size_t slot;   /* of its gain at the peak, or 0 */
-    uint64_t time; /* of the interval which has that slot */
+    size_t slot;   /* the slot that has its gain at the peak, or 0 */
+    uint64_t time; /* the time of the interval which has that slot */
     int64_t net;
     int64_t at_peak;
     bool moved;          /* since its level's latest peak */
@@ -25,9 +25,9 @@ typedef struct {
 
 /* The sum of some holders' gains. */
 typedef struct {
-    int64_t height; /* of the present level above its peak; never positive for long */
+    int64_t height; /* the current level minus its peak; a positive one is a new peak */
     uint32_t first_moved;
-} Level;
+} GainSum;
 
 /* A period is the time for which coarse_admits counts. It has one interval or more. */
 struct Coarse {
@@ -37,12 +37,12 @@ struct Coarse {
     uint64_t interval_time;
     /* Within the present interval. A holder's size field names its ledger. */
     Gains gains;
-    Level levels[LEDGER_COUNT][SPACE_COUNT];
+    GainSum levels[LEDGER_COUNT][SPACE_COUNT];
     size_t gpu_slot; /* of the interval's peak of Gpu; 0 as long as it has none */
     int64_t gpu_peak;
     /* Since the trace turned coarse. A holder's size field is a DevicePeak. */
     Gains device_gains;
-    Level device_levels[LEVEL_COUNT][DEVICE_COUNT];
+    GainSum device_levels[LEVEL_COUNT][DEVICE_COUNT];
 };
 
 void coarse_begin(Recorder *recorder)
@@ -66,7 +66,7 @@ void coarse_free(Coarse *coarse)
     }
 }
 
-static void follow_clock(Coarse *coarse, uint64_t time)
+static void start_period_if_due(Coarse *coarse, uint64_t time)
 {
     if (time < coarse->period_end)
         return;
@@ -81,7 +81,7 @@ bool coarse_admits(Recorder *recorder, Kind kind)
     if (!coarse_check(recorder))
         return true;
     Coarse *coarse = recorder->state.coarse;
-    follow_clock(coarse, recorder_time(recorder));
+    start_period_if_due(coarse, recorder_time(recorder));
     unsigned most = kind == KIND_DRIVER ? DRIVER_SAMPLES_PER_PERIOD : OTHER_EVENTS_PER_PERIOD;
     if (coarse->admitted[kind] == most)
         return false;
@@ -99,7 +99,7 @@ static Event gain_event(const Gain *gain, Kind kind)
     return event_pack(kind, gain->time, fields);
 }
 
-/* Readers have finished with the slots of earlier intervals, so those are never rewritten. */
+/* Readers have already consumed the slots of earlier intervals, so those are never rewritten. */
 static void write_at_peak(Recorder *recorder, Gain *gain, Kind kind)
 {
     if (gain->slot && gain->time == recorder->state.coarse->interval_time) {
@@ -134,9 +134,9 @@ static Gain *gain_of(Recorder *recorder, Gains *gains, Fields holder)
     return &gains->items[number - 1];
 }
 
-static void mark_peak(Recorder *recorder, Gains *gains, Level *level)
+static void mark_peak(Recorder *recorder, Gains *gains, GainSum *level)
 {
-    /* Falls go first, so that a kill half way through cannot leave a peak that never was. */
+    /* Decreases are written first, so that a kill half way through cannot leave a false peak. */
     for (int rising = 0; rising < 2; rising++) {
         for (uint32_t number = level->first_moved; number;) {
             Gain *gain = &gains->items[number - 1];
@@ -148,11 +148,11 @@ static void mark_peak(Recorder *recorder, Gains *gains, Level *level)
             number = gain->next_moved;
         }
     }
-    *level = (Level){0};
+    *level = (GainSum){0};
 }
 
-/* Follows a change that one of the level's gains has taken in. */
-static void move_level(Recorder *recorder, Gains *gains, Level *level, Gain *gain, int64_t change)
+/* Updates a sum after one of its gains has changed. */
+static void move_level(Recorder *recorder, Gains *gains, GainSum *level, Gain *gain, int64_t change)
 {
     if (!gain->moved) {
         gain->moved = true;
@@ -199,7 +199,7 @@ void coarse_add(Recorder *recorder, Ledger ledger, Fields block, int64_t change)
     if (recorder->sink.stopped)
         return;
     uint64_t time = recorder_time(recorder);
-    follow_clock(coarse, time);
+    start_period_if_due(coarse, time);
     if (!coarse->in_interval) {
         coarse->in_interval = true;
         /* Readers tell intervals apart by their time. */

@@ -28,7 +28,8 @@ static int open_locked(File *file, int flags)
     }
     struct stat status = {0};
     fstat(descriptor, &status);
-    /* Tells readers that the process still runs. Unlike lockf, it outlasts a read from within. */
+    /* Tells readers that the process still runs. Unlike lockf(), it survives when the process
+     * itself opens and closes the trace. */
     flock(descriptor, LOCK_EX | LOCK_NB);
     file->descriptor = descriptor;
     file->device = status.st_dev;

@@ -1,12 +1,12 @@
-/* Tells the compiler what an ordinary event runs, so that it lays that out in one piece.
+/* Compiler hints that keep the code of an ordinary event in one contiguous piece.
  *
  * That makes events cheaper, probably because CuPy's own code evicts ours from the instruction
- * cache between them, and one piece takes fewer cache lines. */
+ * cache between events, and one piece takes fewer cache lines. */
 #pragma once
 
-/* An entry point of ordinary events. All that it calls is inlined, but for what is RARE. */
+/* Marks an entry point of ordinary events. Everything that it calls is inlined, unless RARE. */
 #define PER_EVENT __attribute__((flatten))
-/* For small functions of headers, which link-time optimisation would otherwise leave out. */
+/* For small functions in headers, which link-time optimisation would otherwise not inline. */
 #define ALWAYS_INLINE static inline __attribute__((always_inline))
 #define NOT_INLINE __attribute__((noinline))
 #define RARE __attribute__((cold, noinline))

@@ -10,23 +10,23 @@ static inline Fields with_size(const volatile Fields *block, uint64_t size)
     return (Fields){block->address, size, block->id, block->space, block->device};
 }
 
-static void move_level(Recorder *recorder, int level, int64_t change, bool giving_back)
+static void move_level(Recorder *recorder, int level, int64_t change, bool is_free)
 {
     int64_t live = recorder->state.live[level] += change;
-    if (giving_back)
+    if (is_free)
         return;
     recorder->state.peak[level] = Py_MAX(recorder->state.peak[level], live);
     if (RARELY(recorder->visits))
         visits_observe(recorder->visits, level, live);
 }
 
-void ledger_account(Recorder *recorder, Ledger ledger, bool giving_back, const Fields *block)
+void ledger_account(Recorder *recorder, Ledger ledger, bool is_free, const Fields *block)
 {
-    int64_t change = giving_back ? -(int64_t)block->size : (int64_t)block->size;
+    int64_t change = is_free ? -(int64_t)block->size : (int64_t)block->size;
     if (ledger == LIVE) {
-        move_level(recorder, block->space, change, giving_back);
+        move_level(recorder, block->space, change, is_free);
         if (is_gpu_space(block->space))
-            move_level(recorder, GPU, change, giving_back);
+            move_level(recorder, GPU, change, is_free);
     }
 
     if (RARELY(coarse_check(recorder))) {
@@ -35,7 +35,7 @@ void ledger_account(Recorder *recorder, Ledger ledger, bool giving_back, const F
     }
     /* A block too large for the size field becomes several events, so that sums stay exact. */
     for (uint64_t size = block->size;; size -= SIZE_LIMIT) {
-        recorder_emit(recorder, ledger_kind(ledger, giving_back), with_size(block, size));
+        recorder_emit(recorder, ledger_kind(ledger, is_free), with_size(block, size));
         if (USUALLY(size <= SIZE_LIMIT))
             break;
     }
@@ -62,18 +62,18 @@ RARE static void notify_freeing(Recorder *recorder, uint64_t key, const Fields *
     NOTIFY(freeing, recorder, key, block);
 }
 
-static void give_back(Recorder *recorder, Ledger ledger, uint64_t key, const Fields *block)
+static void account_free(Recorder *recorder, Ledger ledger, uint64_t key, const Fields *block)
 {
     if (RARELY(listeners_follow_blocks) && ledger == LIVE)
         notify_freeing(recorder, key, block);
     ledger_account(recorder, ledger, true, block);
 }
 
-/* For a key that is in use again, so that its block must be gone. */
-RARE static void give_back_unseen(Recorder *recorder, Ledger ledger, uint64_t key,
+/* The key is in use again, so its old block must have been freed without our seeing it. */
+RARE static void free_stale_block(Recorder *recorder, Ledger ledger, uint64_t key,
                                   const Fields *block)
 {
-    give_back(recorder, ledger, key, block);
+    account_free(recorder, ledger, key, block);
 }
 
 static void record_allocation_locked(Ledger ledger, uint64_t key, const Fields *block)
@@ -88,7 +88,7 @@ static void record_allocation_locked(Ledger ledger, uint64_t key, const Fields *
             continue;
         }
         if (RARELY(remembered->size))
-            give_back_unseen(recorder, ledger, key, remembered);
+            free_stale_block(recorder, ledger, key, remembered);
         *remembered = with_size(block, block->size);
         remembered->id = stack_id(recorder);
         recorder->state.used = true;
@@ -105,7 +105,7 @@ static void record_free_locked(Ledger ledger, uint64_t key)
     EACH_RECORDER (recorder) {
         if (USUALLY(table_remove(blocks_of(recorder, ledger), key, &block))) {
             recorder_emit_recent_rss(recorder, block.size);
-            give_back(recorder, ledger, key, &block);
+            account_free(recorder, ledger, key, &block);
         }
     }
 }

@@ -144,6 +144,7 @@ void rss_forget(void);
 typedef struct Listener {
     /* Called without the lock, and perhaps without the GIL. */
     void (*allocated)(uint64_t key, const Fields *block); /* a live block has been recorded */
+    void (*foreign_allocated)(Fields block); /* untraced code has taken one from the driver */
     void (*failing)(Space space); /* before a failure is written, to update other figures */
     void (*failed)(Space space, int device, uint64_t size);
     void (*borrowed)(const Fields *block, bool releasing); /* see segment_borrow */

@@ -6,8 +6,8 @@
 
 static Table owned, borrowed, totals, streams;
 static uint64_t on_device[DEVICE_COUNT], in_space[SPACE_COUNT];
-static _Atomic bool
-    has_borrowed; /* spares other programs the lock, at each free of a pool's block */
+/* Programs that borrow nothing need not take the lock at each free of a pool's block. */
+static _Atomic bool has_borrowed;
 
 RARE static void account(Fields segment, bool releasing)
 {
@@ -15,7 +15,7 @@ RARE static void account(Fields segment, bool releasing)
     in_space[segment.space] += change;
     if (is_gpu_space(segment.space))
         on_device[segment.device] += change;
-    /* A recorder that has no file yet is introduced to all segments when it makes one. */
+    /* A recorder that has no file yet writes all existing segments when it creates one. */
     EACH_RECORDER (recorder)
         if (recorder->state.opened && recorder_traces(recorder, segment.space))
             ledger_account(recorder, RESERVED, releasing, &segment);
@@ -130,7 +130,7 @@ void segments_set_total(Total total, Space space, int device, uint64_t size)
     recorders_unlock();
 }
 
-static void introduce(Recorder *recorder)
+static void write_existing_segments(Recorder *recorder)
 {
     const Table *tables[] = {&owned, &borrowed, &totals};
     for (size_t which = 0; which < sizeof tables / sizeof *tables; which++)
@@ -153,4 +153,4 @@ static void forget(void)
     memset(in_space, 0, sizeof in_space);
 }
 
-LISTEN(.opened = introduce, .forked = forget)
+LISTEN(.opened = write_existing_segments, .forked = forget)

@@ -12,8 +12,8 @@
 /* Mapped pages count in the program's RSS, so the window is small: 48 KiB growing to 768 KiB. */
 #define FEWEST_SLOTS 2048
 #define MOST_SLOTS 32768
-/* A longer write makes a larger unit of the page cache, which ext4 goes through whole for each page
- * of it that is mapped. */
+/* The size of one write. A longer one creates a larger folio in the page cache, and ext4 processes
+ * the whole folio for each of its pages that is mapped. */
 #define PIECE_BYTES (64 << 10)
 
 #ifndef MADV_POPULATE_WRITE

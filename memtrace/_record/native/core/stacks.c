@@ -3,7 +3,8 @@
 #include "cpython/codes.h"
 #include "text.h"
 
-/* Recursion can make stacks without number. Past this many, new ones keep their inner end. */
+/* Recursion can make any number of stacks. Past this many, new ones keep only their inner
+ * frames. */
 #define DEEP_STACK_LIMIT 50000
 #define SHALLOW_DEPTH 8
 
@@ -12,7 +13,7 @@ static _Thread_local struct {
     char name[200];
 } task;
 
-static _Atomic bool has_tasks; /* spares other programs a call to find the thread's own storage */
+static _Atomic bool has_tasks; /* saves a thread-local look-up in programs without tasks */
 
 void stacks_set_task(const char *name)
 {
@@ -21,7 +22,7 @@ void stacks_set_task(const char *name)
     task.key = name[0] ? hash_bytes(task.name, strlen(task.name)) : 0;
 }
 
-static Text text; /* threads may have small stacks */
+static Text text; /* static, since threads may have small stacks */
 
 /* The id of the frame that is in `text`. */
 static uint32_t define_frame(Recorder *recorder)
@@ -35,7 +36,7 @@ static uint32_t define_frame(Recorder *recorder)
     return id;
 }
 
-/* A cache's keys are made of addresses, so those of dead code pile up. */
+/* The keys are made of addresses, so entries for dead code pile up until the cache is emptied. */
 static void cache(Table *table, uint64_t key, Fields value)
 {
     if (table->count >= DEEP_STACK_LIMIT)
@@ -93,14 +94,14 @@ RARE static uint32_t define_stack(Recorder *recorder, uint64_t key)
     return id;
 }
 
-/* A key holds as long as the stack's code lives. So a known stack has the highest number of its
- * code objects in `size`, and in `address` the count of deaths at which they were last alive. */
-RARE static bool still_holds(Fields *known)
+/* A key is valid as long as the stack's code objects live. So an entry has their highest number in
+ * `size`, and in `address` the value of code_deaths when they were last known to be alive. */
+RARE static bool is_still_valid(Fields *known)
 {
-    bool holds = codes_survive(known->size, known->address);
-    if (holds)
+    bool is_valid = codes_survive(known->size, known->address);
+    if (is_valid)
         known->address = code_deaths;
-    return holds;
+    return is_valid;
 }
 
 uint32_t stack_id(Recorder *recorder)
@@ -109,7 +110,7 @@ uint32_t stack_id(Recorder *recorder)
         return 0;
     uint64_t key = frames_key(recorder->depth, RARELY(has_tasks) ? task.key : 0);
     Fields *known = table_find(&recorder->state.known_stacks, key);
-    if (known && (known->address == code_deaths || still_holds(known)))
+    if (known && (known->address == code_deaths || is_still_valid(known)))
         return known->id;
     return define_stack(recorder, key);
 }

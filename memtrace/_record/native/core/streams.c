@@ -50,8 +50,8 @@ static bool is_same_file(const struct stat *one, const struct stat *other)
     return one->st_dev == other->st_dev && one->st_ino == other->st_ino;
 }
 
-/* Neither an inherited descriptor nor one made by dup2() is closed on exec. All that Python opens
- * are. */
+/* Descriptors that are inherited or made by dup2() lack FD_CLOEXEC. Those that Python opens have
+ * it. */
 static bool stat_stderr(struct stat *status)
 {
     return fcntl(STDERR_FILENO, F_GETFD) == 0 && fstat(STDERR_FILENO, status) == 0;
@@ -62,7 +62,8 @@ void stderr_remember(void)
     stat_stderr(&first_stderr);
 }
 
-/* Only this tells dup2() from a C library's open(). */
+/* A duplicate is the only sign that the file came from dup2(), and not from a C library's
+ * open(). */
 static bool stderr_has_duplicate(const struct stat *status)
 {
     struct stat other;

@@ -69,21 +69,21 @@ bool table_remove(Table *table, uint64_t key, Fields *removed)
         return false;
     Entry *entries = table->entries;
     size_t mask = table->capacity - 1;
-    __builtin_prefetch(&entries[(hash_mix(0, key) + 2) & mask]); /* for closing the gap */
-    size_t gap = (size_t)(table_probe(table, key) - entries);
-    if (RARELY(!entries[gap].key))
+    __builtin_prefetch(&entries[(hash_mix(0, key) + 2) & mask]); /* for closing the hole */
+    size_t hole = (size_t)(table_probe(table, key) - entries);
+    if (RARELY(!entries[hole].key))
         return false;
-    *removed = entries[gap].value;
+    *removed = entries[hole].value;
 
-    /* Closing the gap, instead of leaving a tombstone, keeps probes short for days. */
-    for (size_t index = gap; RARELY(entries[index = (index + 1) & mask].key);) {
+    /* Closing the hole, instead of leaving a tombstone, keeps probes short for days. */
+    for (size_t index = hole; RARELY(entries[index = (index + 1) & mask].key);) {
         size_t home = hash_mix(0, entries[index].key) & mask;
-        if (((index - home) & mask) >= ((index - gap) & mask)) {
-            entries[gap] = entries[index];
-            gap = index;
+        if (((index - home) & mask) >= ((index - hole) & mask)) {
+            entries[hole] = entries[index];
+            hole = index;
         }
     }
-    entries[gap].key = 0;
+    entries[hole].key = 0;
     table->count--;
     return true;
 }

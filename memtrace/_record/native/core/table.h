@@ -17,6 +17,7 @@ typedef struct {
 
 #define HASH_FACTOR UINT64_C(0x9E3779B97F4A7C15)
 
+/* Adds a word to a hash. */
 ALWAYS_INLINE uint64_t hash_mix(uint64_t hash, uint64_t word)
 {
     __uint128_t product = (__uint128_t)(hash ^ word) * HASH_FACTOR;
@@ -36,6 +37,7 @@ ALWAYS_INLINE Entry *table_probe(const Table *table, uint64_t key)
     return &table->entries[index];
 }
 
+/* The key's value, or NULL. */
 ALWAYS_INLINE Fields *table_find(const Table *table, uint64_t key)
 {
     if (!table->count)
@@ -56,9 +58,12 @@ ALWAYS_INLINE bool table_is_full(const Table *table)
     return 4 * table->count >= 3 * table->capacity;
 }
 
-/* The key's value, all zeros if it is new. NULL when there is no memory for it. */
+/* Adds the key if it is new, with a value of zeros. Returns the value, or NULL if memory runs
+ * out. */
 Fields *table_insert(Table *table, uint64_t key);
 /* Numbers keys from 1 in the order they come. 0 when ids or memory have run out. */
 uint32_t table_number(Table *table, uint64_t key, bool *is_new);
+/* Removes the key and copies its value out. Returns false if it was not there. */
 bool table_remove(Table *table, uint64_t key, Fields *removed);
+/* Empties the table and frees its memory. */
 void table_clear(Table *table);

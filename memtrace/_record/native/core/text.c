@@ -87,7 +87,7 @@ static uint64_t change_time(const struct stat *status)
     return (uint64_t)status->st_ctim.tv_sec * SECOND + (uint64_t)status->st_ctim.tv_nsec;
 }
 
-/* Reads on from the nearest mark before the line, and leaves marks on its way. */
+/* Appends a line of the file. Offsets of earlier lines are cached, to keep long files fast. */
 static void add_line(Text *text, int descriptor, const struct stat *status, int wanted)
 {
     static Table marks; /* where each line starts that follows a multiple of MARK_SPACING */

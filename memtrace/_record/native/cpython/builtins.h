@@ -1,4 +1,4 @@
-/* Exchanges the C function behind a built-in function or method. The program's objects stay the
+/* Replaces the C function pointer of a built-in function or method. The program's objects stay the
  * same, and its tracebacks gain no frame. */
 #pragma once
 
@@ -8,7 +8,8 @@
 /* Has room for the arguments of every calling convention, and passes on those that there are. */
 typedef PyObject *(*Builtin)(PyObject *self, void *first, void *second, void *third);
 
-/* Does nothing if `original` is set already, or if this is no built-in. */
+/* Replaces the function once, and stores the old one in `original`. False if it is not a
+ * built-in. */
 static inline bool builtin_replace(PyObject *callable, Builtin replacement, Builtin *original)
 {
     PyMethodDef *method = PyCFunction_Check(callable) ? ((PyCFunctionObject *)callable)->m_ml

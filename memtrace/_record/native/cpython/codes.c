@@ -49,9 +49,10 @@ bool codes_survive(uint64_t highest_number, uint64_t since_deaths)
     return true;
 }
 
-/* PyCode_Addr2Location reads a code's table of locations from its start each time, which for a long
- * module takes quadratic time. So the table is read here, leaving marks to go on from. Its format
- * is in CPython's InternalDocs/code_objects.md, and is the same from 3.11 to 3.15. */
+/* PyCode_Addr2Location parses a code object's location table from its start at each call, which
+ * takes quadratic time for a long module. So we parse the table here, and cache positions (marks)
+ * to resume from. CPython's InternalDocs/code_objects.md has the format, which is the same from
+ * 3.11 to 3.15. */
 
 enum { ONE_LINE = 10, NO_COLUMNS = 13, LONG_FORM = 14, NO_LOCATION = 15 };
 

@@ -16,7 +16,7 @@ static inline _PyInterpreterFrame *running(_PyInterpreterFrame *frame)
 
 static inline _PyInterpreterFrame *innermost(void)
 {
-#if PY_VERSION_HEX >= 0x030C0000 /* before, it may be another thread's */
+#if PY_VERSION_HEX >= 0x030C0000 /* before 3.12, it may be another thread's */
     PyThreadState *attached = ATTACHED_THREAD();
     if (attached)
         return running(INNERMOST(attached));
@@ -55,7 +55,7 @@ bool thread_holds_gil(void)
 #endif
 }
 
-/* Each step can be undone, so stacks that differ in one frame never share a key. */
+/* Each step is invertible, so stacks that differ in one frame never share a key. */
 static inline uint64_t mix_frames(uint64_t key, _PyInterpreterFrame *frame, int *depth)
 {
     for (; frame; frame = frame->previous) {

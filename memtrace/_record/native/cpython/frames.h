@@ -7,6 +7,7 @@
 
 #define DEPTH_LIMIT 1024
 
+/* A running frame. The pointers are borrowed. */
 typedef struct {
     PyCodeObject *code;
     PyObject *globals;
@@ -20,14 +21,15 @@ uint64_t frames_key(int depth, uint64_t seed);
 int frames_list(Frame *frames, int depth);
 extern PyObject *frames_hidden_folder;
 
-/* A thread that works for another one goes on with that one's frames, after any of its own. If
- * set, `frames_waiting` returns what frames_innermost() gave on the thread that waits for the
- * calling one, or NULL. It is set and called with the recorders' lock held. */
+/* A thread that works for another one gets that thread's frames after its own. If set,
+ * `frames_waiting` returns what frames_innermost() gave on the thread that waits for the calling
+ * one, or NULL. It is set and called with the recorders' lock held. */
 extern const void *(*frames_waiting)(void);
-/* The same for a thread that receives a process pool's results. It is set once, without the lock.
- */
+/* The same, for a thread that receives a process pool's results. It is set once, with no lock. */
 extern const void *(*_Atomic frames_waiting_for_pool)(void);
+/* An opaque pointer to the calling thread's innermost frame, or NULL. */
 const void *frames_innermost(void);
 
-/* The main interpreter's. PyGILState_Check always says yes once there has been another. */
+/* Whether this thread holds the main interpreter's GIL. PyGILState_Check will not do, since it
+ * always returns true once a subinterpreter has existed. */
 bool thread_holds_gil(void);

@@ -6,8 +6,8 @@
 #define MOST_NAMES 50000
 
 static uint64_t program_start;
-/* The time is in `address`. The first import of each module, and the latest compiling or loading of
- * each file, which has in `id` the version of the first code object that it made. */
+/* The time of each module's first import, and of the latest compiling or loading of each file, is
+ * in `address`. A file has in `id` the version of the first code object that it made. */
 static Table imports, files;
 
 static uint64_t key_of(PyObject *name)

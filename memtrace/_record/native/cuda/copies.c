@@ -1,5 +1,6 @@
-/* A copy is written twice: when it is issued, in the thread that knows the Python line, and when
- * CUPTI has timed it on the device. After a kill the first is there even if the second is not. */
+/* Records copies between host and device. Each is written twice: when it is issued, in the thread
+ * that knows the Python line, and when CUPTI has timed it on the device. After a kill, the trace
+ * has the first event even if it lacks the second. */
 #include "core/coarse.h"
 
 #include "core/stacks.h"
@@ -98,7 +99,7 @@ static void on_copies_launched(DriverCall call)
         if (!takes_copies(recorder))
             continue;
         Table *launches = recorder_table(recorder, &launched);
-        if (launches->count == LAUNCHES_REMEMBERED) /* nothing says when a launch is done with */
+        if (launches->count == LAUNCHES_REMEMBERED) /* we never learn when a launch has ended */
             table_clear(launches);
         Fields *launch = table_insert(launches, correlation_key(call.correlation));
         if (launch)

@@ -2,6 +2,7 @@
 #include "core/recorder.h"
 
 #include <dlfcn.h>
+#include <fnmatch.h>
 
 #include "cupti.h"
 #include "module.h"
@@ -43,13 +44,13 @@ static struct {
 } cupti;
 
 static void *subscriber;
-static pid_t subscribed_process;        /* CUPTI is of no use in a forked child */
+static pid_t subscribed_process;        /* CUPTI does not work in a forked child */
 static _Atomic uint64_t activity_kinds; /* a bit for each that is enabled */
 
-static const CuptiListener *served[MOST_LISTENERS];
-static _Atomic int served_count;
+static const CuptiListener *cupti_listeners[MOST_LISTENERS];
+static _Atomic int listener_count;
 
-/* By callback id, which differs from name to name and is looked up when attaching. */
+/* By callback id. The ids are looked up by name when attaching. */
 static struct {
     const DriverHook *hooks[MOST_LISTENERS];
     bool per_thread_stream;
@@ -71,7 +72,7 @@ static void on_callback(void *Py_UNUSED(user_data), int domain, uint32_t id,
     DriverCall call = {NULL, data->function_name, data->arguments, data->correlation,
                        callbacks[id].per_thread_stream};
     in_hook = true;
-    for (int index = 0; index < served_count; index++) {
+    for (int index = 0; index < listener_count; index++) {
         if (!(call.hook = callbacks[id].hooks[index]))
             continue;
         void (*run)(DriverCall) = data->is_exit ? call.hook->after_success : call.hook->before;
@@ -88,11 +89,11 @@ static void on_buffer_requested(uint8_t **buffer, size_t *size, size_t *most_rec
     *most_records = 0;
 }
 
-static void tell_of_delivery(bool is_last)
+static void notify_after_activities(bool is_last)
 {
-    for (int index = 0; index < served_count; index++)
-        if (served[index]->after_activities)
-            served[index]->after_activities(is_last);
+    for (int index = 0; index < listener_count; index++)
+        if (cupti_listeners[index]->after_activities)
+            cupti_listeners[index]->after_activities(is_last);
 }
 
 static void on_buffer_complete(void *Py_UNUSED(context), uint32_t Py_UNUSED(stream),
@@ -103,28 +104,24 @@ static void on_buffer_complete(void *Py_UNUSED(context), uint32_t Py_UNUSED(stre
     uint64_t clock_offset = monotonic_time() - cupti_time;
     void *record = NULL;
     while (filled && cupti.ActivityGetNextRecord(buffer, filled, &record) == 0)
-        for (int index = 0; index < served_count; index++)
-            if (served[index]->on_activity)
-                served[index]->on_activity(record, clock_offset);
+        for (int index = 0; index < listener_count; index++)
+            if (cupti_listeners[index]->on_activity)
+                cupti_listeners[index]->on_activity(record, clock_offset);
     free(buffer);
-    tell_of_delivery(false);
+    notify_after_activities(false);
 }
 
-/* The first hook for a function, whose name is given by its first `length` characters. */
-static const DriverHook *hook_named(const DriverHook *hook, const char *name, size_t length)
+static const DriverHook *first_match(const DriverHook *hook, const char *name)
 {
-    for (; hook && hook->name; hook++) {
-        size_t fixed = strcspn(hook->name, "*");
-        if ((hook->name[fixed] ? fixed <= length : fixed == length) &&
-            !strncmp(hook->name, name, fixed))
+    for (; hook && hook->name; hook++)
+        if (fnmatch(hook->name, name, 0) == 0)
             return hook;
-    }
     return NULL;
 }
 
-static int serve(int index)
+static int start_listener(int index)
 {
-    const CuptiListener *listener = served[index];
+    const CuptiListener *listener = cupti_listeners[index];
     int error = 0;
     for (uint32_t id = 1; id < CALLBACK_ID_LIMIT && !error; id++) {
         const char *name = NULL;
@@ -133,8 +130,9 @@ static int serve(int index)
             continue;
         const char *ending = strstr(name, "_pt");
         callbacks[id].per_thread_stream = ending != NULL;
-        size_t length = ending ? (size_t)(ending - name) : strlen(name);
-        if ((callbacks[id].hooks[index] = hook_named(listener->hooks, name, length)))
+        char stem[128];
+        snprintf(stem, sizeof stem, "%.*s", ending ? (int)(ending - name) : INT_MAX, name);
+        if ((callbacks[id].hooks[index] = first_match(listener->hooks, stem)))
             error = cupti.EnableCallback(1, subscriber, DOMAIN_DRIVER, id);
     }
     return !error && listener->start ? listener->start() : error;
@@ -142,13 +140,13 @@ static int serve(int index)
 
 void cupti_listen(const CuptiListener *listener)
 {
-    for (int index = 0; index < served_count; index++)
-        if (served[index] == listener)
+    for (int index = 0; index < listener_count; index++)
+        if (cupti_listeners[index] == listener)
             return;
-    served[served_count] = listener;
-    int index = served_count++;
+    cupti_listeners[listener_count] = listener;
+    int index = listener_count++;
     if (is_attached())
-        serve(index);
+        start_listener(index);
 }
 
 int cupti_enable_activity(int kind)
@@ -191,9 +189,9 @@ static void unsubscribe(void)
             cupti.ActivityDisable(kind);
     activity_kinds = 0;
     cupti.Unsubscribe(subscriber);
-    for (int index = 0; index < served_count; index++)
-        if (served[index]->stop)
-            served[index]->stop();
+    for (int index = 0; index < listener_count; index++)
+        if (cupti_listeners[index]->stop)
+            cupti_listeners[index]->stop();
 }
 
 static int subscribe(void)
@@ -202,8 +200,8 @@ static int subscribe(void)
     if (error)
         return error;
     error = cupti.ActivityRegisterCallbacks(on_buffer_requested, on_buffer_complete);
-    for (int index = 0; index < served_count && !error; index++)
-        error = serve(index);
+    for (int index = 0; index < listener_count && !error; index++)
+        error = start_listener(index);
     if (error)
         unsubscribe();
     return error;
@@ -233,7 +231,7 @@ static PyObject *cupti_flush(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(no
     if (is_attached()) {
         Py_BEGIN_ALLOW_THREADS
         cupti.ActivityFlushAll(FLUSH_FORCED);
-        tell_of_delivery(true);
+        notify_after_activities(true);
         Py_END_ALLOW_THREADS
     }
     Py_RETURN_NONE;
@@ -249,7 +247,7 @@ static void detach_with_last_user(Recorder *finishing, bool Py_UNUSED(is_whole_p
         subscriber = NULL;
         memset(callbacks, 0, sizeof callbacks);
     }
-    served_count = 0;
+    listener_count = 0;
 }
 
 LISTEN(.finishing = detach_with_last_user)

@@ -19,22 +19,22 @@ typedef struct {
     bool per_thread_stream;    /* whether stream 0 stands for the thread's own default stream */
 } DriverCall;
 
+/* What to call before and after one function of the driver. */
 struct DriverHook {
-    /* As in cupti_driver_cbid.h, less any _ptsz or _ptds. A last * stands for any ending. */
+    /* As in cupti_driver_cbid.h, without _ptsz or _ptds. It may have a * as a wildcard. */
     const char *name;
     void (*before)(DriverCall call);
     void (*after_success)(DriverCall call);
-    /* For the listener's own use: mostly positions among the arguments, from 1. */
+    /* For the listener's own use. Most are positions of arguments, counted from 1. */
     int size, stream, source, detail;
 };
 
 typedef struct {
     /* Ends with {0}. A driver function gets the first that matches, from each listener. */
     const DriverHook *hooks;
-    /* Any member may be NULL. `start` runs once CUPTI is attached, and returns 0 or CUPTI's error.
-     */
+    /* Runs once CUPTI is attached, and returns 0 or CUPTI's error. Any member may be NULL. */
     int (*start)(void);
-    void (*stop)(void); /* both have the GIL */
+    void (*stop)(void); /* both are called with the GIL */
     /* Gets each activity record, in a thread of CUPTI's. A record begins with its 32-bit kind.
      * Adding `clock_offset` turns CUPTI's times into the monotonic clock's. */
     void (*on_activity)(const void *record, uint64_t clock_offset);
@@ -42,13 +42,15 @@ typedef struct {
     void (*after_activities)(bool is_last);
 } CuptiListener;
 
-/* Needs the GIL, and may come before or after CUPTI is attached, any number of times. The listener
- * is served while CUPTI is attached and a trace runs, and is forgotten when CUPTI is detached. */
+/* Adds a listener, which is called while CUPTI is attached and a trace runs, and is dropped when
+ * CUPTI is detached. Needs the GIL. It may be repeated, before or after CUPTI is attached. */
 void cupti_listen(const CuptiListener *listener);
 
-/* For an attached CUPTI. These return 0 or CUPTI's error, which the last puts into words. */
+/* Turns on a kind of activity record in an attached CUPTI. Returns 0 or CUPTI's error. */
 int cupti_enable_activity(int kind);
+/* Chooses the counters of managed memory. Returns 0 or CUPTI's error. */
 int cupti_configure_unified_memory(const void *counters, uint32_t count);
+/* The message for one of CUPTI's errors. */
 const char *cupti_error_text(int error);
 
 /* The call's argument at a position from 1, or 0 for position 0. */

@@ -13,14 +13,14 @@
 /* The search for allocations takes longer, and is repeated when this much is newly unexplained. */
 #define SEARCH_STEP (16 << 20)
 
-/* NVML can be slow, and the program waits for it. So samples live on an allowance: some time to
- * begin with, and then a share of the time that passes. */
+/* NVML can be slow, and the program waits for it. So sampling has a budget: an initial amount of
+ * time, which is refilled by a share of the time that passes. */
 typedef struct {
-    uint64_t at_first, time_divisor;
-    uint64_t repaid; /* the time at which it will be whole again */
-} Allowance;
+    uint64_t initial, time_divisor;
+    uint64_t refilled_at; /* the time at which the budget will be full again */
+} TimeBudget;
 
-static Allowance when_due = {SECOND, 50, 0}, before_releases = {SECOND / 16, 500, 0};
+static TimeBudget regular_budget = {SECOND, 50, 0}, release_budget = {SECOND / 16, 500, 0};
 
 /* What is remembered of a GPU between samples. */
 typedef struct {
@@ -30,20 +30,20 @@ typedef struct {
     _Atomic uint64_t next_time, next_reserved; /* at which a sample is due */
     _Atomic uint64_t highest_reserved;         /* of all samples */
     int64_t context;                           /* as measured at the first sample */
-    int64_t rest, unpooled;                    /* as they were at the last search */
+    int64_t unexplained, unpooled;             /* as they were at the last search */
 } Device;
 
 typedef struct {
-    Figure figure;
+    NvmlReading reading;
     uint64_t pages, stacks, context, unpooled, free;
     bool has_free;
 } Sample;
 
 static Device devices[DEVICE_COUNT];
-static atomic_flag sampling = ATOMIC_FLAG_INIT; /* guards the devices, and NVML */
+static atomic_flag sampling = ATOMIC_FLAG_INIT; /* guards `devices` and all calls of NVML */
 static bool is_forked;
 
-static void note_refusal(int number)
+static void warn_of_nvml_error(int number)
 {
     record_warning(
         "nvml_unavailable", "",
@@ -63,10 +63,10 @@ static void identify(Device *device, int number)
     if ((device->handle = nvml_find(whole_gpu)) || !(device->handle = nvml_find(device->uuid)))
         strcpy(device->uuid, whole_gpu);
     if (!device->handle && nvml_is_installed())
-        note_refusal(number);
+        warn_of_nvml_error(number);
 }
 
-/* What the pages that the device's segments touch hold beyond them. Small segments share a page. */
+/* The bytes that the driver loses by rounding the segments up to pages. Small ones share a page. */
 static uint64_t lost_to_pages(int number)
 {
     Table edges = {0};
@@ -94,19 +94,19 @@ static uint64_t at_least_zero(int64_t bytes)
     return bytes > 0 ? (uint64_t)bytes : 0;
 }
 
-/* The context is measured once: it is what the driver holds at the first sample beyond all
- * allocations, those of unknown code too. Whatever the driver takes later is not added to it. */
+/* The context is measured once, at the first sample: it is the driver's figure minus all
+ * allocations, including those of untraced code. What the driver takes later is not added to it. */
 static void read_gauges(Device *device, int number, Sample *sample)
 {
     int64_t stacks = driver_stack_growth(number);
     sample->pages = lost_to_pages(number);
     int64_t pooled = (int64_t)(segments_on_device(number) + sample->pages);
-    int64_t rest = (int64_t)sample->figure.bytes - pooled - stacks;
-    if (!device->searched || llabs(rest - device->rest) >= SEARCH_STEP) {
-        device->rest = rest;
+    int64_t unexplained = (int64_t)sample->reading.bytes - pooled - stacks;
+    if (!device->searched || llabs(unexplained - device->unexplained) >= SEARCH_STEP) {
+        device->unexplained = unexplained;
         device->unpooled = (int64_t)at_least_zero((int64_t)driver_allocated_pages(number) - pooled);
         if (!device->searched)
-            device->context = rest - device->unpooled;
+            device->context = unexplained - device->unpooled;
         device->searched = true;
     }
     sample->unpooled = (uint64_t)device->unpooled;
@@ -114,27 +114,27 @@ static void read_gauges(Device *device, int number, Sample *sample)
     sample->context = at_least_zero(device->context + (stacks < 0 ? stacks : 0));
 }
 
-static bool read_sample(Device *device, int number, Allowance *allowance, Sample *sample)
+static bool read_sample(Device *device, int number, TimeBudget *budget, Sample *sample)
 {
     uint64_t start = monotonic_time();
     if (!device->handle)
         return false;
-    if (allowance->repaid > start + allowance->time_divisor * allowance->at_first) {
-        if (allowance == &when_due)
+    if (budget->refilled_at > start + budget->time_divisor * budget->initial) {
+        if (budget == &regular_budget)
             record_warning(
                 "nvml_slow", "",
                 "NVML was slow, so samples were left out: the driver's figures may be stale.");
         return false;
     }
-    bool sampled = nvml_read(device->handle, &sample->figure);
+    bool sampled = nvml_read(device->handle, &sample->reading);
     if (sampled) {
         read_gauges(device, number, sample);
         sample->has_free = sample->has_free && nvml_read_free(device->handle, &sample->free);
     } else {
-        note_refusal(number);
+        warn_of_nvml_error(number);
     }
     uint64_t spent = monotonic_time() - start;
-    allowance->repaid = Py_MAX(allowance->repaid, start) + allowance->time_divisor * spent;
+    budget->refilled_at = Py_MAX(budget->refilled_at, start) + budget->time_divisor * spent;
     return sampled;
 }
 
@@ -174,13 +174,13 @@ static void emit_sample(Recorder *recorder, int number, const Sample *sample)
     emit_gauge(recorder, number, GAUGE_UNPOOLED, sample->unpooled);
     if (sample->has_free)
         emit_gauge(recorder, number, GAUGE_FREE, sample->free);
-    Figure figure = sample->figure;
+    NvmlReading reading = sample->reading;
     recorder_emit(recorder, KIND_DRIVER,
-                  (Fields){.size = figure.bytes, .id = figure.whole_device, .device = number});
+                  (Fields){.size = reading.bytes, .id = reading.whole_device, .device = number});
 }
 
 /* A thread that finds another one sampling goes on without a sample. */
-static void take_sample(int number, Allowance *allowance, bool with_free_bytes)
+static void take_sample(int number, TimeBudget *budget, bool with_free_bytes)
 {
     Device *device = &devices[number];
     if (!recorders || atomic_flag_test_and_set(&sampling))
@@ -188,7 +188,7 @@ static void take_sample(int number, Allowance *allowance, bool with_free_bytes)
     if (!device->known)
         identify(device, number);
     Sample sample = {.has_free = with_free_bytes};
-    bool sampled = read_sample(device, number, allowance, &sample);
+    bool sampled = read_sample(device, number, budget, &sample);
 
     recorders_begin_event();
     EACH_RECORDER (recorder) {
@@ -209,12 +209,12 @@ static void take_sample(int number, Allowance *allowance, bool with_free_bytes)
 
 void driver_sample(int number)
 {
-    take_sample(number, &when_due, true);
+    take_sample(number, &regular_budget, true);
 }
 
 RARE static void take_due_sample(int number)
 {
-    take_sample(number, &when_due, false);
+    take_sample(number, &regular_budget, false);
 }
 
 void driver_observe(int number)
@@ -228,17 +228,18 @@ void driver_before_release(int number)
 {
     if (number >= 0 && number < DEVICE_COUNT && devices[number].handle &&
         segments_on_device(number) > devices[number].highest_reserved)
-        take_sample(number, &before_releases, false);
+        take_sample(number, &release_budget, false);
 }
 
-/* Scopes can end any number of times, so theirs count against the allowance. A forked child asks
- * about no GPU that it has not used: the driver's state there may be its parent's. */
+/* Takes a last sample of each GPU. Any number of scopes can end, so their samples count against the
+ * budget. A forked child skips GPUs that it has not used, since the driver's state there may be its
+ * parent's. */
 static void sample_all(Recorder *recorder, bool is_whole_process)
 {
     int count = takes_samples(recorder) && !is_forked ? driver_device_count() : 0;
     for (int number = 0; number < DEVICE_COUNT; number++)
         if (devices[number].known || (number < count && driver_has_context(number)))
-            take_sample(number, is_whole_process ? &(Allowance){0} : &when_due, false);
+            take_sample(number, is_whole_process ? &(TimeBudget){0} : &regular_budget, false);
 }
 
 static void sample_soon(Recorder *Py_UNUSED(recorder))

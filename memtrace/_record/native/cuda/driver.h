@@ -10,5 +10,5 @@
 void driver_observe(int device);
 /* Call before memory goes back to the driver, so that the highest figure is not missed. */
 RARE void driver_before_release(int device);
-/* Takes a sample, unless sampling has had too much of the program's time. */
+/* Takes a sample now, unless sampling has used up its time budget. */
 RARE void driver_sample(int device);

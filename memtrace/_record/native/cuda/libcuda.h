@@ -1,4 +1,4 @@
-/* Questions to the CUDA driver. None of them loads it, starts it, creates a context or disturbs a
+/* Queries of the CUDA driver. None of them loads it, starts it, creates a context or disturbs a
  * stream capture, and none needs the GIL. */
 #pragma once
 
@@ -16,13 +16,17 @@ typedef struct {
 /* A function of the driver, or NULL if the program has not loaded that. */
 void *driver_function(const char *name);
 
+/* The kind of memory and the device that an address belongs to. */
 Place driver_place_of(uint64_t address);
+/* Whether the stream is being captured into a graph. */
 bool driver_is_capturing(uint64_t stream);
+/* The device of this thread's context, or 0. */
 int driver_current_device(void);
-/* 0 until the program has started CUDA. */
+/* The number of devices, or 0 until the program has started CUDA. */
 int driver_device_count(void);
+/* Whether the device's primary context is active. */
 bool driver_has_context(int device);
-/* Of the device or its MIG slice, as the 36 characters that follow "GPU-" or "MIG-". */
+/* Gets the UUID of the device or its MIG slice: the 36 characters after "GPU-" or "MIG-". */
 bool driver_uuid(int device, char text[37]);
 /* What the kernels' stacks take beyond their default size; negative if that was lowered. */
 int64_t driver_stack_growth(int device);

@@ -1,13 +1,14 @@
-/* CUPTI reports migrations by the thousand, as ranges of addresses, and often long after their
- * block was freed. So a history of managed blocks tells whose pages they were, and the bytes are
- * summed by block and direction before they are written. The recorders' lock guards both. */
+/* Records the migrations of managed memory between the host and a device.
+ *
+ * CUPTI reports them by the thousand, as ranges of addresses, and often long after their block was
+ * freed. So we keep a history of managed blocks to find each range's owner, and sum the bytes by
+ * block and direction before writing them. The recorders' lock guards both. */
 #include "core/coarse.h"
 
 #include <stdatomic.h>
 
 #include "core/stacks.h"
 #include "cupti.h"
-#include "migrations.h"
 #include "module.h"
 
 #define ACTIVITY_UNIFIED_MEMORY 25
@@ -177,8 +178,7 @@ static void write_sums(bool is_last)
     recorders_unlock();
 }
 
-/* The counters are switched on by the first managed block, so other programs hear nothing of them.
- */
+/* The first managed block turns the counters on, so programs without one get no warning. */
 static void enable_counters(uint64_t Py_UNUSED(key), const Fields *block)
 {
     /* CUpti_ActivityUnifiedMemoryCounterConfig: scope, counter, device, on */
@@ -195,8 +195,10 @@ static void enable_counters(uint64_t Py_UNUSED(key), const Fields *block)
     record_warning("migrations_unavailable", "", "%s", refusal);
 }
 
-void migrations_follow_foreign(Fields block)
+static void remember_foreign(Fields block)
 {
+    if (block.space != CUDA_UVM)
+        return;
     recorders_begin_event();
     EACH_RECORDER (recorder) {
         if (recorder->copies && recorder_traces(recorder, CUDA_UVM)) {
@@ -208,7 +210,8 @@ void migrations_follow_foreign(Fields block)
     enable_counters(0, &block);
 }
 
-static Listener block_listener = {.allocated = enable_counters, .recorded = remember};
+static Listener block_listener = {
+    .allocated = enable_counters, .foreign_allocated = remember_foreign, .recorded = remember};
 
 static int start(void)
 {

@@ -50,9 +50,9 @@ static void load(void)
     nvml.processes = dlsym(library, "nvmlDeviceGetComputeRunningProcesses_v3");
     if (!nvml.processes) /* driver 535.98 has none */
         nvml.processes = dlsym(library, "nvmlDeviceGetComputeRunningProcesses_v2");
-    bool is_whole = start && nvml.handle_by_uuid && nvml.memory && nvml.processes;
+    bool is_complete = start && nvml.handle_by_uuid && nvml.memory && nvml.processes;
     unsigned reserved = streams_reserve(); /* NVML keeps descriptors open */
-    nvml.error = is_whole ? start() : ERROR_NO_FUNCTION;
+    nvml.error = is_complete ? start() : ERROR_NO_FUNCTION;
     streams_release(reserved);
     nvml.started = !nvml.error;
 }
@@ -76,7 +76,7 @@ void *nvml_find(const char *uuid)
     return nvml.error ? NULL : handle;
 }
 
-static bool read_own_process(void *handle, Figure *figure)
+static bool read_own_process(void *handle, NvmlReading *reading)
 {
     static union {
         Process narrow[MOST_PROCESSES];
@@ -86,13 +86,12 @@ static bool read_own_process(void *handle, Figure *figure)
     memset(&list, 0, 2 * sizeof(WideProcess));
     if (nvml.processes(handle, &count, &list))
         return false;
-    /* The second entry tells the width: in a wide list its pid lies where a narrow one has bytes.
-     */
+    /* The second entry shows the width: a wide list has its pid where a narrow one has a size. */
     bool is_wide = !list.narrow[1].pid && list.wide[1].process.pid - 1 < HIGHEST_PID;
     for (unsigned index = 0; index < count; index++) {
         const Process *process = is_wide ? &list.wide[index].process : &list.narrow[index];
         if (process->pid == (unsigned)getpid() && process->used != ULLONG_MAX) {
-            *figure = (Figure){process->used, false};
+            *reading = (NvmlReading){process->used, false};
             return true;
         }
     }
@@ -105,14 +104,14 @@ static bool read_memory(void *handle, Memory *memory)
     return !(nvml.error = nvml.memory(handle, memory));
 }
 
-bool nvml_read(void *handle, Figure *figure)
+bool nvml_read(void *handle, NvmlReading *reading)
 {
-    if (read_own_process(handle, figure))
+    if (read_own_process(handle, reading))
         return true;
     /* In a container, NVML may list processes under their outer ids, or not at all. */
     Memory memory;
     bool is_read = read_memory(handle, &memory);
-    *figure = (Figure){memory.used, true};
+    *reading = (NvmlReading){memory.used, true};
     return is_read;
 }
 

@@ -10,18 +10,18 @@
 #include "core/segments.h"
 
 typedef struct {
-    int pools;          /* how many this thread is inside */
-    int other_calls;    /* allocators other than pools, likewise */
+    int pools;          /* the calls of pools that this thread is inside */
+    int other_calls;    /* the same for other allocators */
     bool in_async_pool; /* whose reserves CUDA reports as a total */
     bool refused;       /* by CUDA, during the outermost pool's call */
     Space refused_space;
     unsigned blocks, failures;        /* how many were recorded, to tell if an inner call did so */
-    uint64_t last_address, last_size; /* of the latest of those blocks */
+    uint64_t last_address, last_size; /* of the latest recorded block */
 } Thread;
 
 static _Thread_local Thread thread;
 
-/* The compiler would search for the thread's own storage anew after each call. */
+/* The empty asm keeps the compiler from repeating the thread-local look-up after each call. */
 static Thread *this_thread(void)
 {
     Thread *own = &thread;

@@ -1,9 +1,9 @@
-/* Reroutes CuPy's allocators through cupy.c.
+/* Routes CuPy's allocators through cupy.c.
  *
- * Setting an allocator of our own would last only until the program sets another, and would show
- * in get_allocator(). So the C pointers behind CuPy's methods and type slots are exchanged. That
- * also reaches bound methods and imported names that the program took earlier. It leans on how
- * Cython builds CuPy, so all is checked before anything is changed. */
+ * An allocator of our own would last only until the program sets another, and would show in
+ * get_allocator(). So we replace the C function pointers of CuPy's methods and types. That also
+ * reaches bound methods and imported names that the program took earlier. It depends on how Cython
+ * builds CuPy, so everything is checked before anything is changed. */
 #include "cupy.h"
 #include "core/segments.h"
 #include "module.h"
@@ -75,7 +75,7 @@ static PyObject *unwrapped(PyObject *allocator)
     GETTER(get_allocator)                                                                          \
     GETTER(get_thread_allocator)
 
-/* OWNER types take memory from CUDA themselves. */
+/* OWNER types take memory from CUDA themselves. HOLDER types get it from elsewhere. */
 #define TYPES(OWNER, HOLDER)                                                                       \
     OWNER(Memory, CUDA, CUDA)                                                                      \
     OWNER(ManagedMemory, CUDA_UVM, CUDA_UVM)                                                       \
@@ -154,7 +154,7 @@ static PyObject *part(PyObject *parts, const char *name)
     PyObject *found = PyDict_GetItemString(parts, name);
     if (!found && !PyErr_Occurred())
         PyErr_Format(PyExc_TypeError, "%s is missing", name);
-    return Py_XNewRef(found); /* kept for good, as the hooks are */
+    return Py_XNewRef(found); /* never released, since the hooks are never removed */
 }
 
 static PyTypeObject *type_part(PyObject *parts, const char *name)
@@ -191,7 +191,7 @@ static bool has_expected_layout(PyObject *probe)
            memory->size == 2 && memory->device_id == 3;
 }
 
-/* Subclasses that exist already have copied the slot. */
+/* Existing subclasses have their own copies of tp_init. */
 static void replace_init(PyObject *type, initproc original, initproc hook)
 {
     if (((PyTypeObject *)type)->tp_init == original)
@@ -211,8 +211,8 @@ static void reroute_type(PyTypeObject *type, size_t index)
         return;
     *type_hooks[index].init_original = type->tp_init;
     replace_init((PyObject *)type, type->tp_init, type_hooks[index].init);
-    type->tp_vectorcall = NULL; /* a shortcut that would pass tp_init by */
-    /* Subclasses reach the slot through this descriptor, which has its own copy of the pointer. */
+    type->tp_vectorcall = NULL; /* a shortcut that would bypass tp_init */
+    /* Subclasses call tp_init through this descriptor, which has its own copy of the pointer. */
     PyObject *descriptor = PyDict_GetItemString(type->tp_dict, "__init__");
     if (descriptor && Py_IS_TYPE(descriptor, &PyWrapperDescr_Type))
         ((PyWrapperDescrObject *)descriptor)->d_wrapped = type->tp_init;
@@ -281,7 +281,8 @@ static PyObject *cupy_is_attached(PyObject *Py_UNUSED(module), PyObject *Py_UNUS
     return PyBool_FromLong(attached);
 }
 
-/* In one call, so that no other thread runs: a half-built tuple must not get a second owner. */
+/* This is one C call, so that no other thread runs meanwhile: gc.get_objects() may return a tuple
+ * that is still being built, and that must not have a second owner when its thread resumes. */
 static PyObject *cupy_find_owners(PyObject *Py_UNUSED(module), PyObject *args)
 {
     PyObject *get_objects;

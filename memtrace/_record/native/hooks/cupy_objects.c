@@ -35,7 +35,7 @@ uint64_t number_attribute(PyObject *object, const char *name)
     return take_number(object ? PyObject_GetAttrString(object, name) : NULL);
 }
 
-/* Asks by name, and notes the word of the object that has the answer, if only one has. */
+/* Gets the attribute by name. If exactly one word of the object has its value, remembers which. */
 RARE static PyObject *find_attribute(PyObject *object, Attribute *attribute)
 {
     PyObject *value = PyObject_GetAttr(object, PyDescr_NAME(attribute->descriptor));
@@ -51,7 +51,7 @@ RARE static PyObject *find_attribute(PyObject *object, Attribute *attribute)
     return value;
 }
 
-/* Spares a call into CuPy, which would be a good part of an event's cost. */
+/* Reads the field directly, since a call into CuPy would be a large part of an event's cost. */
 static PyObject *attribute(PyObject *object, Attribute *attribute)
 {
     if (RARELY(!Py_IS_TYPE(object, attribute->type)))

@@ -7,7 +7,6 @@
 #include "cuda/cupti.h"
 #include "cupy.h"
 #include "cuda/driver.h"
-#include "cuda/migrations.h"
 #include "module.h"
 
 #define MOST_LEFT_OUT 8
@@ -61,8 +60,7 @@ static bool record(Fields block)
     if (!block.address || is_counted_elsewhere(block.space))
         return false;
     record_allocation(FOREIGN, block.address, &block);
-    if (block.space == CUDA_UVM)
-        migrations_follow_foreign(block);
+    NOTIFY(foreign_allocated, block);
     return true;
 }
 
@@ -88,13 +86,13 @@ static void on_free(DriverCall call)
 static Table handles;  /* the id counts references and mappings together */
 static Table mappings; /* by address: the size, and the handle as the address */
 
-static bool hold(uint64_t handle)
+static bool add_handle_reference(uint64_t handle)
 {
     Fields *known = table_find(&handles, handle);
     return known && ++known->id;
 }
 
-static void let_go(uint64_t handle)
+static void drop_handle_reference(uint64_t handle)
 {
     Fields unused;
     recorders_lock();
@@ -124,13 +122,13 @@ static void on_created(DriverCall call)
 static void on_retained(DriverCall call)
 {
     recorders_lock();
-    hold(result_of(call));
+    add_handle_reference(result_of(call));
     recorders_unlock();
 }
 
 static void on_release(DriverCall call)
 {
-    let_go(call_argument(call, 1));
+    drop_handle_reference(call_argument(call, 1));
 }
 
 static void on_mapped(DriverCall call)
@@ -139,7 +137,8 @@ static void on_mapped(DriverCall call)
     recorders_lock();
     Fields *mapping = table_insert(&mappings, call_argument(call, 1));
     if (mapping)
-        *mapping = (Fields){hold(handle) ? handle : 0, .size = call_argument(call, 2)};
+        *mapping =
+            (Fields){add_handle_reference(handle) ? handle : 0, .size = call_argument(call, 2)};
     recorders_unlock();
 }
 
@@ -153,7 +152,7 @@ static void on_unmap(DriverCall call)
         recorders_unlock();
         if (!found)
             return;
-        let_go(mapping.address);
+        drop_handle_reference(mapping.address);
     }
 }
 

@@ -1,5 +1,5 @@
-/* NumPy array data. PyDataMem_SetHandler would reach one thread only, so the default handler
- * itself is exchanged, for one of the same name that delegates to it. */
+/* Records the data of NumPy's arrays. PyDataMem_SetHandler would reach one thread only, so we
+ * replace the default handler itself with one of the same name that delegates to it. */
 #include "core/ledgers.h"
 #include "heap/looks.h"
 #include "module.h"
@@ -52,8 +52,9 @@ static void *traced_realloc(void *context, void *pointer, size_t size)
         return original.realloc(context, pointer, size);
     if (!pointer)
         return allocated(original.realloc(context, NULL, size), size);
-    /* NumPy may wait for the GIL in there, so the lock cannot be held. Another thread may then be
-     * given the old address, so the block is known by one on this thread's stack meanwhile. */
+    /* NumPy's realloc may wait for the GIL, so the lock cannot be held across it. Another thread
+     * may then be given the old address, so meanwhile the block's key is an address on our
+     * stack. */
     uint64_t old_key = KEY(pointer), passing_key = KEY(&old_key);
     rekey_block(old_key, passing_key);
     void *moved = original.realloc(context, pointer, size);

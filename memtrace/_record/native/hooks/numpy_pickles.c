@@ -39,7 +39,8 @@ static void on_bytearray_release(PyObject *bytearray, Py_buffer *view)
         uncount_buffer(PyByteArray_AS_STRING(bytearray));
 }
 
-/* Only from the first buffer on, so that other programs do not pay for it. */
+/* Hooks the frees of bytes and bytearray at the first buffer, so other programs do not pay for
+ * it. */
 static void watch_frees(void)
 {
     if (original_bytes_dealloc)
@@ -200,7 +201,7 @@ static PyObject *numpy_attach_pickles(PyObject *Py_UNUSED(module), PyObject *arg
     if (!builtin_replace(setstate, on_setstate, &original_setstate))
         return PyErr_Format(PyExc_TypeError, "ndarray.__setstate__ is of an unknown kind");
     base_descriptor = Py_NewRef(base);
-    /* Exchanging the C function of numpy.frombuffer instead would change that built-in's hash, by
+    /* Replacing the C function of numpy.frombuffer instead would change that built-in's hash, by
      * which Numba and others look it up. */
     original_frombuffer = frombuffer->vectorcall;
 #if PY_VERSION_HEX >= 0x030C0000

@@ -1,8 +1,9 @@
-/* PyTorch's device memory.
+/* Records PyTorch's device memory.
  *
- * Its caching allocator tells the profiler of each block and each failure, through two slots that
- * are exchanged here. Those calls come under the allocator's lock and mostly without the GIL. A
- * thread that holds the GIL may be waiting for that lock, so they must never take the GIL. */
+ * Its caching allocator reports each block and each failure to the profiler, and adapters/torch.py
+ * patches those two GOT entries to point here. The calls come under the allocator's lock, and
+ * mostly without the GIL. A thread that holds the GIL may be waiting for that lock, so the hooks
+ * must never take the GIL. */
 #include "cpython/builtins.h"
 
 #include <stdatomic.h>
@@ -60,8 +61,9 @@ static void on_usage(void *address, int64_t size, size_t allocated, size_t reser
     }
 }
 
-/* PyTorch takes the GIL back after each operation, without its lock. That is the first moment at
- * which the heap can be looked at, and on some threads, or before a `del`, the only one. */
+/* We also patch libtorch's GOT entry for PyEval_RestoreThread, which it calls after each operation,
+ * without its lock. That is the first moment at which the heap can be scanned. On some threads, or
+ * before a `del`, it is the only one. */
 static void on_restore_thread(PyThreadState *thread)
 {
     restore_thread(thread);
@@ -94,8 +96,8 @@ static uint64_t bytes_of_card(void)
     return get_info && get_info(&available, &total) == 0 ? total : UINT64_MAX;
 }
 
-/* PyTorch calls its observers right after on_failure, with the GIL and without its lock, which
- * makes it safe to look at the heap. Without a limit, `allowed` is the whole card. */
+/* PyTorch calls its observers right after on_failure, with the GIL and without its lock, so the
+ * heap can be scanned. Without a limit, `allowed` is the whole card. */
 static PyObject *torch_observe_failure(PyObject *Py_UNUSED(module), PyObject *args)
 {
     unsigned char device;

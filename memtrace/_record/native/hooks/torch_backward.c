@@ -13,7 +13,7 @@
 
 #define MOST_TASK_BYTES 4096
 
-/* A thread inside backward(). Its frames stand still from `frame` outwards until it returns. */
+/* A thread inside backward(). Its frames from `frame` outwards do not change until it returns. */
 typedef struct Caller {
     pthread_t thread;
     const void *frame;

@@ -79,7 +79,7 @@ static void update(int device, uint64_t reserved)
     publish(device);
 }
 
-RARE static bool allocated_rarely(const Fields *block, uint64_t reserved)
+RARE static bool update_for_allocation(const Fields *block, uint64_t reserved)
 {
     pthread_mutex_lock(&lock);
     Fields growth = *block; /* the first block of a new segment is at its start */
@@ -99,7 +99,7 @@ RARE static bool allocated_rarely(const Fields *block, uint64_t reserved)
 bool torch_pool_allocated(const Fields *block, uint64_t reserved)
 {
     if (RARELY(reserved != reported[block->device] || is_shared || cupy_is_allocating()))
-        return allocated_rarely(block, reserved);
+        return update_for_allocation(block, reserved);
     return true;
 }
 

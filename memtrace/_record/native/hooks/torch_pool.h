@@ -9,7 +9,9 @@
 
 /* `reserved` is always PyTorch's own figure for the device, after the change. */
 
-/* Returns whether the block is TorchCuda's. */
+/* Updates the reserves for a new block. Returns whether the block counts in PyTorch's space. */
 bool torch_pool_allocated(const Fields *block, uint64_t reserved);
+/* Updates the reserves for a freed block. */
 void torch_pool_freed(const Fields *block, uint64_t reserved);
+/* Updates the reserves when they have changed without a block. */
 void torch_pool_set_reserved(int device, uint64_t reserved);

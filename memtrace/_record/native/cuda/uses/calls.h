@@ -3,9 +3,10 @@
 
 #include "cuda/cupti.h"
 
+/* The hooks for those calls, for a CuptiListener. */
 extern const DriverHook CALL_HOOKS[];
 
 /* Whether the driver has all that the hooks need. */
 bool calls_find_driver(void);
-/* Whether the hooks are still being called: another profiler can detach CUPTI without a word. */
+/* Whether the hooks are still being called. Another profiler can detach CUPTI silently. */
 bool calls_are_seen(void);

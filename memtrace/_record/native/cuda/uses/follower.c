@@ -15,8 +15,9 @@
 #define TABLE_SAMPLE_BYTES (16 << 10)
 #define MOST_TABLE_BYTES (1 << 20)
 #define MOST_EXPOSED 1024
-/* A kill leaves no time for writing, so a large block's last use is also written once it is idle.
- * That takes a quarter of its age, so that its events grow only with the logarithm of its age. */
+/* A kill leaves no time to write last uses, so a large block's is also written once the block is
+ * idle. It must be idle for a quarter of its age, so its events grow only logarithmically with that
+ * age. */
 #define LEAST_SWEPT_BYTES (1 << 20)
 #define LEAST_IDLE (100 * MILLISECOND)
 #define SWEEP_PAUSE_PER_BLOCK 5000 /* nanoseconds */
@@ -24,10 +25,10 @@
 /* The bits of the size of a KIND_LAST_USE event. */
 enum { ON_SIDE_STREAM = 1, ON_OTHER_DEVICE = 2 };
 
-struct Block {
+struct TrackedBlock {
     uint64_t start, end;
-    Block *next_unwritten, **link; /* the link that points here is NULL outside the list */
-    uint64_t born, used_at, last_call, uses;
+    TrackedBlock *next_unwritten, **link; /* the link that points here is NULL outside the list */
+    uint64_t allocated_at, used_at, last_call, uses;
     uint32_t stack; /* of the last use */
     uint8_t space, device;
     uint8_t other_queues; /* that have used it: ON_SIDE_STREAM and ON_OTHER_DEVICE */
@@ -47,15 +48,16 @@ static int exposed_count;
 /* Blocks never overlap, so a search for a range finds a block that overlaps it. */
 static int compare_ranges(const void *left, const void *right)
 {
-    const Block *one = left, *other = right;
+    const TrackedBlock *one = left, *other = right;
     return one->end <= other->start ? -1 : one->start >= other->end;
 }
 
-static Block *block_between(Follower *follower, uint64_t start, uint64_t end)
+static TrackedBlock *block_between(Follower *follower, uint64_t start, uint64_t end)
 {
     if (end <= follower->lowest || start >= follower->highest)
         return NULL;
-    Block **found = tfind(&(Block){.start = start, .end = end}, &follower->blocks, compare_ranges);
+    TrackedBlock **found =
+        tfind(&(TrackedBlock){.start = start, .end = end}, &follower->blocks, compare_ranges);
     return found ? *found : NULL;
 }
 
@@ -81,7 +83,8 @@ static void note_files(Follower *follower, uint32_t stack)
     }
 }
 
-static void emit(Follower *follower, Kind kind, const Block *block, uint64_t size, uint64_t time)
+static void emit(Follower *follower, Kind kind, const TrackedBlock *block, uint64_t size,
+                 uint64_t time)
 {
     Recorder *recorder = follower->recorder;
     uint32_t stack = kind == KIND_ESCAPE ? 0 : block->stack;
@@ -90,7 +93,7 @@ static void emit(Follower *follower, Kind kind, const Block *block, uint64_t siz
         sink_append(&recorder->sink, event_pack(kind, time - recorder->state.origin, fields));
 }
 
-static void write_last_use(Follower *follower, Block *block)
+static void write_last_use(Follower *follower, TrackedBlock *block)
 {
     if (!block->link)
         return;
@@ -100,7 +103,7 @@ static void write_last_use(Follower *follower, Block *block)
     block->link = NULL;
 }
 
-static void forget(Follower *follower, Block *block)
+static void forget(Follower *follower, TrackedBlock *block)
 {
     tdelete(block, &follower->blocks, compare_ranges);
     free(block->pointers);
@@ -110,7 +113,7 @@ static void forget(Follower *follower, Block *block)
 static void follower_scan(Follower *follower, const void *bytes, size_t length, Access access);
 
 /* An escaped block is followed no further, and what it points to escapes with it. */
-static void escape(Follower *follower, Block *block)
+static void escape(Follower *follower, TrackedBlock *block)
 {
     write_last_use(follower, block);
     emit(follower, KIND_ESCAPE, block, 0, event_time);
@@ -120,11 +123,11 @@ static void escape(Follower *follower, Block *block)
 
 static void escape_between(Follower *follower, uint64_t start, uint64_t end)
 {
-    for (Block *block; (block = block_between(follower, start, end));)
+    for (TrackedBlock *block; (block = block_between(follower, start, end));)
         escape(follower, block);
 }
 
-static void list_as_unwritten(Follower *follower, Block *block)
+static void list_as_unwritten(Follower *follower, TrackedBlock *block)
 {
     if ((block->next_unwritten = follower->unwritten))
         block->next_unwritten->link = &block->next_unwritten;
@@ -134,17 +137,17 @@ static void list_as_unwritten(Follower *follower, Block *block)
 RARE static void sweep(Follower *follower)
 {
     follower->next_sweep = event_time + LEAST_IDLE;
-    for (Block *block = follower->unwritten, *next; block; block = next) {
+    for (TrackedBlock *block = follower->unwritten, *next; block; block = next) {
         next = block->next_unwritten;
         uint64_t idle = event_time - block->used_at;
         if (block->end - block->start >= LEAST_SWEPT_BYTES && idle >= LEAST_IDLE &&
-            idle >= (event_time - block->born) / 4)
+            idle >= (event_time - block->allocated_at) / 4)
             write_last_use(follower, block);
         follower->next_sweep += SWEEP_PAUSE_PER_BLOCK;
     }
 }
 
-static void use(Follower *follower, Block *block, Access access)
+static void use(Follower *follower, TrackedBlock *block, Access access)
 {
     if (block->last_call == follower->calls)
         return;
@@ -170,7 +173,7 @@ static void use(Follower *follower, Block *block, Access access)
     }
 }
 
-static Block *block_at(Follower *follower, const void *word)
+static TrackedBlock *block_at(Follower *follower, const void *word)
 {
     uint64_t address;
     memcpy(&address, word, WORD);
@@ -180,7 +183,7 @@ static Block *block_at(Follower *follower, const void *word)
 static void follower_scan(Follower *follower, const void *bytes, size_t length, Access access)
 {
     for (size_t offset = 0; offset + WORD <= length; offset += WORD) {
-        Block *block = block_at(follower, (const char *)bytes + offset);
+        TrackedBlock *block = block_at(follower, (const char *)bytes + offset);
         if (block && access == KEEPS_ADDRESS)
             escape(follower, block);
         else if (block)
@@ -197,10 +200,10 @@ static bool has_pointers(Follower *follower, const char *bytes, size_t length)
 }
 
 /* Makes the block a table, unless that would put a table into a table. */
-static bool make_table(Follower *follower, Block *table, const char *bytes, size_t length)
+static bool make_table(Follower *follower, TrackedBlock *table, const char *bytes, size_t length)
 {
     for (size_t offset = 0; offset + WORD <= length; offset += WORD) {
-        Block *block = block_at(follower, bytes + offset);
+        TrackedBlock *block = block_at(follower, bytes + offset);
         if (block && block->pointers)
             return false;
         if (block)
@@ -246,7 +249,7 @@ void follower_upload(Follower *follower, uint64_t target, Rows rows, Access acce
     rows = joined(rows);
     if (access == USES && !begins_with_pointers(follower, rows))
         return;
-    Block *block = block_at(follower, &target);
+    TrackedBlock *block = block_at(follower, &target);
     uint64_t count = rows.height * rows.depth;
     if (block && count == 1 && rows.width <= MOST_TABLE_BYTES &&
         make_table(follower, block, row_at(rows, 0), rows.width))
@@ -257,7 +260,7 @@ void follower_upload(Follower *follower, uint64_t target, Rows rows, Access acce
 
 void follower_describe(Follower *follower, uint64_t address, const void *bytes, size_t length)
 {
-    Block *block = block_at(follower, &address);
+    TrackedBlock *block = block_at(follower, &address);
     for (size_t offset = 0; block && offset + WORD <= length; offset += WORD)
         if (block_at(follower, (const char *)bytes + offset) == block) {
             use(follower, block, USES);
@@ -306,7 +309,7 @@ void access_unreadable(DriverCall call)
     EACH_FOLLOWER (follower) {
         has_blocks |= follower->blocks != NULL;
         if (follower->has_new_blocks) /* an escape without an address is that of all blocks */
-            emit(follower, KIND_ESCAPE, &(Block){0}, 0, event_time);
+            emit(follower, KIND_ESCAPE, &(TrackedBlock){0}, 0, event_time);
         follower->has_new_blocks = false;
     }
     recorders_unlock();
@@ -355,16 +358,16 @@ bool followers_expose(uint64_t start, uint64_t end)
 void follower_add_block(Follower *follower, const Fields *fields)
 {
     uint64_t start = fields->address, end = start + fields->size;
-    Block made = {.start = start,
-                  .end = end,
-                  .born = event_time,
-                  .space = fields->space,
-                  .device = fields->device};
+    TrackedBlock made = {.start = start,
+                         .end = end,
+                         .allocated_at = event_time,
+                         .space = fields->space,
+                         .device = fields->device};
     follower->has_new_blocks = true;
     note_files(follower, fields->id);
     /* A library's pool can lie within another library's block, whose uses are then not its own. */
     escape_between(follower, start, end);
-    Block *block = is_exposed(start, end) ? NULL : malloc(sizeof made);
+    TrackedBlock *block = is_exposed(start, end) ? NULL : malloc(sizeof made);
     if (block)
         *block = made;
     if (block && tsearch(block, &follower->blocks, compare_ranges)) {
@@ -378,7 +381,7 @@ void follower_add_block(Follower *follower, const Fields *fields)
 
 void follower_remove_block(Follower *follower, const Fields *fields)
 {
-    Block *block = block_at(follower, &fields->address);
+    TrackedBlock *block = block_at(follower, &fields->address);
     if (block && block->start == fields->address && block->space == fields->space) {
         write_last_use(follower, block);
         forget(follower, block);
@@ -411,7 +414,7 @@ void follower_end(Follower *follower)
     EACH_FOLLOWER (other)
         if (other->next == follower)
             other->next = follower->next;
-    for (Block *block; (block = block_between(follower, 0, UINT64_MAX));)
+    for (TrackedBlock *block; (block = block_between(follower, 0, UINT64_MAX));)
         forget(follower, block);
     table_clear(&follower->noted);
     free(follower->files);

@@ -7,7 +7,7 @@
 #include "core/recorder.h"
 #include "cuda/cupti.h"
 
-typedef struct Block Block;
+typedef struct TrackedBlock TrackedBlock;
 
 /* Where a driver call runs. Only the default stream of a block's own device is sure to be done with
  * the block before its next owner there begins. */
@@ -42,7 +42,7 @@ typedef struct Follower {
     uint64_t since;           /* the trace's time of the first block that was tracked */
     void *blocks;             /* a tsearch(3) tree of the live blocks */
     uint64_t lowest, highest; /* the bounds of all blocks so far; most words of data lie outside */
-    Block *unwritten;         /* the list of blocks whose last use is not in the trace yet */
+    TrackedBlock *unwritten;  /* the list of blocks whose last use is not in the trace yet */
     uint64_t next_sweep;      /* when to check that list for idle blocks */
     bool has_new_blocks;      /* since all blocks last escaped */
     uint64_t calls;           /* counts the driver calls, so that each uses a block once */

@@ -12,12 +12,13 @@ void on_address_shared(DriverCall call);
 /* Shares the bytes from the address on, whose number is the next argument. */
 void on_range_shared(DriverCall call);
 
-/* Memory from cuMemCreate is shared by its handle, before or after it is mapped to addresses. */
+/* Memory from cuMemCreate is shared by its handle, before or after it is mapped to addresses. These
+ * 5 hooks track each handle and its mappings. */
 void on_handle_created(DriverCall call);
 void on_handle_imported(DriverCall call);
 void on_handle_mapped(DriverCall call);
 void on_handle_unmapped(DriverCall call);
 void on_handle_shared(DriverCall call);
 
-/* For when the hooks stop, and what is known of handles would go stale. */
+/* Drops what is known about handles, which would go stale once the hooks stop. */
 void sharing_forget_handles(void);

@@ -12,8 +12,8 @@ static bool is_on_device(uint32_t type, uint64_t address)
     return space == CUDA || space == CUDA_UVM;
 }
 
-/* The caller's word is not enough: the driver may accept a device address that is said to be the
- * host's, and effect that here would be a fault. */
+/* The declared type is not enough: the driver may accept a device address that is declared as the
+ * host's, and reading that here would crash. */
 static bool is_on_host(uint32_t type, uint64_t address)
 {
     if (!address)

@@ -1,4 +1,4 @@
-/* Joins the following of uses to CUPTI, to the life of each recorder, and to Python. */
+/* Connects the tracking of uses (follower.h) to CUPTI, to the recorders and to Python. */
 #include "module.h"
 
 #include "calls.h"
@@ -12,7 +12,7 @@ static PyObject *closing_notes; /* see uses_attach in _core.pyi */
 static Listener listener;
 
 /* Has an entry once the recorder is finishing, so that it gets no new follower. */
-static Table *finishing_mark(Recorder *recorder)
+static Table *finishing_flag(Recorder *recorder)
 {
     static TableName name;
     return recorder_table(recorder, &name);
@@ -36,7 +36,7 @@ static void on_recorded(Recorder *recorder, uint64_t Py_UNUSED(key), const Field
     if (!is_gpu_space(block->space) || !recorder->explain || !can_follow)
         return;
     Follower *follower = follower_of(recorder);
-    if (!follower && !finishing_mark(recorder)->count)
+    if (!follower && !finishing_flag(recorder)->count)
         follower = follower_start(recorder);
     if (follower)
         follower_add_block(follower, block);
@@ -63,7 +63,7 @@ static void on_forked(void)
         follower_end(followers);
 }
 
-/* What fails here costs only the advice that needs the notes. */
+/* An error here is dropped: it loses only the advice that needs these notes. */
 static void write_closing_notes(Recorder *recorder, const Follower *ended, bool is_whole)
 {
     PyObject *notes = PyObject_CallFunction(closing_notes, "y#KO", ended->files ? ended->files : "",
@@ -85,7 +85,7 @@ static void on_finishing(Recorder *recorder, bool is_whole_process)
     Follower ended = {0};
     bool is_needed = false;
     recorders_begin_event();
-    table_insert(finishing_mark(recorder), 1);
+    table_insert(finishing_flag(recorder), 1);
     Follower *follower = follower_of(recorder);
     if (follower) {
         follower_flush(follower);
