@@ -7,7 +7,7 @@ import sys
 
 from memtrace import _native
 from memtrace._errors import MemtraceError, how_to_export, quoted, tell
-from memtrace._exit import fates, finishing, runs
+from memtrace._exit import finishing, runs
 from memtrace._record import identity, session
 from memtrace._record.adapters.multiprocessing import workers
 from memtrace._record.settings import Settings, is_switched_on
@@ -51,7 +51,7 @@ class trace:
     def __enter__(self) -> trace:
         self._latest = session.start(self._settings, identity.of_scope(), write_outputs)
         self._sessions.append(self._latest)
-        _native.keep_room(True)
+        _native.reserve_address_space(True)
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
@@ -69,34 +69,34 @@ def trace_process() -> None:
     except MemtraceError:
         os.environ["MEMTRACE"] = "0"  # one warning is enough: children would only repeat it
         raise
-    _native.keep_room(True)
+    _native.reserve_address_space(True)
     os.environ["MEMTRACE_DIR"] = settings.dir  # children may start in another directory
 
 
 def write_outputs(ended: session.Session) -> None:
-    _native.keep_room(False)
+    _native.reserve_address_space(False)
     try:
         _hand_over(ended)
     except MemoryError:  # ours, so it must not reach the program
         tell(f"no memory is left for the timelines. {how_to_export(ended.settings.dir)}")
     finally:
-        _native.keep_room(bool(session.running))
+        _native.reserve_address_space(bool(session.running))
 
 
 def _hand_over(ended: session.Session) -> None:
     """One process of each job speaks, and any that died of a lack of memory."""
     path, settings, own = ended.recorder.path(), ended.settings, ended.identity
     folder = os.path.dirname(path) if path else settings.dir  # it may have been renamed
-    fates.mark_workers(folder, own.run, workers)
+    runs.mark_workers(folder, own.run, workers)
     summary = f"memtrace summary {quoted(folder)}"
     speaks = own.speaks(settings.ranks)
     traces, last_line = [path] if path else [], ""
     # Only forked children join a scope's run, so without those the folder need not be searched.
     if speaks and own.rank is None and (ended.has_forked or not own.is_scope):
         others = [trace for trace in runs.traces_of_run(folder, own.run) if trace.path != path]
-        fates.mark_dead(others)
+        runs.mark_dead(others)
         if not runs.launcher_waits(own.run):  # `with multiprocessing.Pool()` kills its workers
-            traces += [trace.path for trace in others if runs.is_left(trace, settings.events)]
+            traces += [t.path for t in others if runs.lacks_text_files(t, settings.events)]
         if others:
             last_line = (
                 f"{counted(len(others), 'other process')} of this run left traces: {summary}"
@@ -107,10 +107,10 @@ def _hand_over(ended: session.Session) -> None:
         traces,
         events=settings.events,
         quiet=settings.quiet,
-        spoken=[path] if path and (speaks or ended.died_of_memory) else [],
+        peaks_of=[path] if path and (speaks or ended.died_of_memory) else [],
         last_line=last_line,
         when=_when(ended),
-        is_looked_after=own.rank is None and not speaks,
+        parent_writes_files=own.rank is None and not speaks,
     )
 
 

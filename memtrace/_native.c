@@ -2,13 +2,15 @@
  * _native.pyi describes it. */
 #include "_native.h"
 
+#include "_exit/native/module.h"
+
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "memtrace._native", .m_size = -1};
 
 PyMODINIT_FUNC PyInit__native(void)
 {
     PyObject *module = PyModule_Create(&definition);
     if (module && (add_reading(module) < 0 || add_sums(module) < 0 || add_writing(module) < 0 ||
-                   add_ending(module) < 0 || add_messages(module) < 0))
+                   add_exit_functions(module) < 0))
         Py_CLEAR(module);
     return module;
 }

@@ -10,5 +10,3 @@
 int add_reading(PyObject *module);
 int add_sums(PyObject *module);
 int add_writing(PyObject *module);
-int add_ending(PyObject *module);
-int add_messages(PyObject *module);

@@ -76,26 +76,31 @@ def is_ready(descriptor: int, /) -> bool:
 def write_stderr(text: bytes, /) -> None:
     """Writes to standard error for as long as that is ready, and drops the rest."""
 
-def die_with_parent(pid: int, /) -> None:
-    """Has this process killed when its parent dies, or now if `pid` is no longer its parent."""
+def open_private(path: bytes, flags: int, /) -> int:
+    """Like os.open, but the descriptor is never 0, 1 or 2."""
 
-def keep_room(is_wanted: bool, /) -> None:
-    """Holds or gives back the address space that an ending needs, should the program use up all."""
+def hold_signals(is_over: bool, /) -> None:
+    """Keeps SIGTERM and similar signals from killing this process. See signals.h."""
 
-def finish(
-    space_names: list[bytes],
-    paths: list[bytes],
-    messages: list[bytes],
-    reporter: list[bytes],
+def release_signals() -> None:
+    """Undoes `hold_signals(False)`, and delivers the signal that came meanwhile, if any."""
+
+def run_reporter(
+    command: list[bytes],
     environment: list[bytes],
+    failure_message: bytes,
     when: int,
-    is_long: bool,
-    patience: float,
-    is_looked_after: bool,
     write_message: Callable[[str], None],
     /,
 ) -> None:
-    """Writes the timelines and runs the reporter, if any. See ending.h.
+    """Runs the reporter and passes on its output, or the failure message if it dies.
 
-    Where `when` is NOW, all text goes to `write_message`. Otherwise it goes to standard error.
+    If `when` is NOW, the text goes to `write_message`, and the caller must release the signals.
+    Otherwise the text goes to standard error.
     """
+
+def die_with_parent() -> None:
+    """Makes the kernel kill this process when its parent dies."""
+
+def reserve_address_space(is_wanted: bool, /) -> None:
+    """Reserves or releases address space for ending a trace, should the program use up the rest."""

@@ -11,7 +11,7 @@ from argparse import ArgumentParser, Namespace
 from contextlib import suppress
 
 from memtrace._errors import MemtraceError, tell
-from memtrace._exit import fates, finishing, runs
+from memtrace._exit import finishing, runs
 from memtrace._read.peek import Peek
 from memtrace._read.process import Process
 from memtrace._record import identity
@@ -70,7 +70,7 @@ def main(options: Namespace) -> int:
     if (now := os.path.realpath(f"/proc/self/fd/{folder}")) != os.path.realpath(settings.dir):
         folders.append(now)
     traces = [t for f in folders for t in runs.traces_of_run(f, launcher.run, prefix, scopes=True)]
-    fates.mark_dead(traces)
+    runs.mark_dead(traces)
     _finish_what_is_left(traces, settings, was_killed=status < 0)
     if not traces and command[0] != sys.executable and not settings.quiet and not prefix:
         tell("no trace: the command allocated nothing, or its Python has no memtrace installed.")
@@ -79,7 +79,7 @@ def main(options: Namespace) -> int:
 
 def _finish_what_is_left(traces: list[Peek], settings: Settings, was_killed: bool) -> None:
     left, spoken = [], []
-    for trace in (trace for trace in traces if runs.is_left(trace, settings.events)):
+    for trace in (trace for trace in traces if runs.lacks_text_files(trace, settings.events)):
         process = Process()
         process.take_notes(b"".join(trace.opening))
         if trace.is_closed and not process.is_child and not was_killed:
@@ -91,7 +91,7 @@ def _finish_what_is_left(traces: list[Peek], settings: Settings, was_killed: boo
     with suppress(KeyboardInterrupt):
         signal.sigtimedwait([signal.SIGINT], 0)  # that one was meant for the program
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
-        finishing.finish(left, events=settings.events, quiet=settings.quiet, spoken=spoken)
+        finishing.finish(left, events=settings.events, quiet=settings.quiet, peaks_of=spoken)
 
 
 def _command(program: list[str]) -> list[str]:

@@ -1,1 +1,1 @@
-"""What happens when a trace has ended: its text files are written, and its peaks are told."""
+"""What happens when a trace has ended: its text files are written, and its peaks are printed."""

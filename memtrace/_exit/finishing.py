@@ -1,7 +1,8 @@
-"""Hands ended traces to the C that writes their timelines, and to the reporter.
+"""Decides who writes an ended trace's text files, and when.
 
-The process may be dying, short of memory, or hold another thread's import lock. So all that this
-module needs is loaded when tracing starts, and the analysis runs in a fresh interpreter.
+The process may be dying, be short of memory, or hold another thread's import lock. So everything
+that this module needs is imported when tracing starts, and all slow work goes to the reporter, a
+fresh interpreter.
 """
 
 from __future__ import annotations
@@ -11,18 +12,16 @@ import sys
 
 from memtrace import _native
 from memtrace._errors import as_message, how_to_export, quoted, tell, write_message
-from memtrace._format.names import TRACE_SUFFIX, timeline_ending
-from memtrace._format.spaces import SPACES
+from memtrace._exit.timelines import write_timelines
 
-# When the slow part is done: at once, while the program goes on; at once, in a worker that is about
-# to call os._exit; as soon as the interpreter is finalised; or as the last step of exit().
+# When the reporter runs: at once, while the program goes on; at once, in a worker that is about to
+# call os._exit; as soon as the interpreter is finalised; or as the last step of exit().
 NOW, BEFORE_OS_EXIT, AFTER_PYTHON, AT_EXIT = range(4)
 
-_LONG_BYTES = 4 << 20  # the timelines of less take a few milliseconds
+# A job for the reporter: "timelines", "peaks" or "events" with a trace, or "line" with a text.
+Task = tuple[str, str]
 
-# The seconds after which a wait is announced. With short traces it is only for Python to start,
-# which is no news on a busy machine.
-_PATIENCE_IF_LONG, _PATIENCE_IF_SHORT = 0.5, 3.0
+_LONG_BYTES = 4 << 20  # the timelines of a smaller trace take less than 0.1 s in plain Python
 
 _ONE_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 _PYTHON = os.path.join(  # sys.executable may be a program that embeds Python
@@ -36,66 +35,86 @@ def finish(
     *,
     events: bool,
     quiet: bool,
-    spoken: list[str] | None = None,
+    peaks_of: list[str] | None = None,
     last_line: str = "",
     when: int = NOW,
-    is_looked_after: bool = False,
+    parent_writes_files: bool = False,
 ) -> None:
-    """Writes the traces' text files, tells the peaks of those `spoken`, and then the last line.
+    """Writes the traces' text files, and prints the peaks of those in `peaks_of` and the last line.
 
-    `is_looked_after` says that another process will make up for an interruption.
+    `parent_writes_files` says that another process writes what an interruption leaves undone.
     """
-    tasks = [f"peaks={trace}" for trace in spoken or [] if not quiet]
+    tasks: list[Task] = [("peaks", trace) for trace in peaks_of or [] if not quiet]
     if last_line and not quiet:
         if tasks:
-            tasks.append(f"line={last_line}")
+            tasks.append(("line", last_line))
         else:
             tell(last_line)
     if not traces:
         return
-    tasks += [f"events={trace}" for trace in traces if events]
-
-    paths = []
-    for trace in traces:
-        stem = trace.removesuffix(TRACE_SUFFIX)
-        paths += [trace, *(stem + timeline_ending(space) for space in SPACES)]
+    tasks += [("events", trace) for trace in traces if events]
     size = sum(os.path.getsize(trace) for trace in traces if os.path.exists(trace))
-    is_long = size >= _LONG_BYTES
-    environment = {**os.environ, **_ONE_THREAD} if tasks else {}
-    _native.finish(
-        _encoded(list(SPACES)),
-        _encoded(paths),
-        _encoded([as_message(text) for text in _messages(traces, events, quiet)]),
-        _encoded(_reporter_command(tasks) if tasks else []),
-        _encoded([f"{name}={value}" for name, value in environment.items()]),
+
+    is_over = when == BEFORE_OS_EXIT  # in the other cases, Python has yet to be finalised
+    try:
+        _native.hold_signals(is_over)
+        if size >= _LONG_BYTES and os.access(_PYTHON, os.X_OK):
+            tasks[:0] = [("timelines", trace) for trace in traces]
+        else:  # at once, so that a crash later in the exit cannot lose them
+            _write_timelines_here(traces)
+        if tasks:
+            flags = {"quiet": quiet, "parent_writes_files": parent_writes_files}
+            _run_reporter(tasks, [flag for flag, is_set in flags.items() if is_set], when)
+    finally:
+        if not is_over:
+            _native.release_signals()
+
+
+def what_is_missing(tasks: list[Task]) -> str:
+    """The line that says which of these tasks' results the user lacks, and how to get it."""
+    if source := _source(tasks, "timelines"):
+        return f"interrupted before the timelines were written. {how_to_export(source)}"
+    if source := _source(tasks, "events"):
+        return f"the events were not written. {how_to_export(source, 'mem_events')}"
+    if source := _source(tasks, "peaks"):
+        return f"stopped before it had the peaks. For them: memtrace summary {quoted(source)}"
+    return ""
+
+
+def _source(tasks: list[Task], name: str) -> str:
+    """The trace of the one task with this name, the folder of several, or an empty string."""
+    traces = [trace for task, trace in tasks if task == name]
+    return os.path.dirname(traces[0]) if len(traces) > 1 else "".join(traces)
+
+
+def _write_timelines_here(traces: list[str]) -> None:
+    for done, trace in enumerate(traces):
+        try:
+            write_timelines(trace)
+        except MemoryError:
+            raise
+        except BaseException:  # from one of the program's signal handlers
+            tell(what_is_missing([("timelines", trace) for trace in traces[done:]]))
+            raise
+
+
+def _run_reporter(tasks: list[Task], flags: list[str], when: int) -> None:
+    # Without the site module it is untraced, and runs none of the user's start-up code.
+    command = [_PYTHON, "-ISB" if sys.dont_write_bytecode else "-IS", "-Wignore"]
+    if sys.pycache_prefix:
+        command.append(f"-Xpycache_prefix={sys.pycache_prefix}")
+    command += [_REPORTER, str(os.getpid()), *flags]
+    command += [f"folder={folder}" for folder in sys.path if isinstance(folder, str)]
+    command += [f"{name}={value}" for name, value in tasks]
+    environment = [f"{name}={value}" for name, value in {**os.environ, **_ONE_THREAD}.items()]
+    if source := _source(tasks, "timelines"):  # a reporter that dies cannot say how far it got
+        failure = f"stopped early, so its text files may be missing. {how_to_export(source)}"
+    else:
+        failure = what_is_missing(tasks)
+    _native.run_reporter(
+        list(map(os.fsencode, command)),
+        list(map(os.fsencode, environment)),
+        os.fsencode(as_message(failure)),
         when,
-        is_long,
-        _PATIENCE_IF_LONG if is_long else _PATIENCE_IF_SHORT,
-        is_looked_after,
         write_message,
     )
-
-
-def _messages(traces: list[str], events: bool, quiet: bool) -> list[str]:
-    """For a long wait, for missing timelines, and for a reporter that did not finish."""
-    source = traces[0] if len(traces) == 1 else os.path.dirname(traces[0])
-    return [
-        "" if quiet else "finishing its files. Ctrl-C skips that, and keeps the trace.",
-        f"interrupted before the timelines were written. {how_to_export(source)}",
-        f"the events were not written. {how_to_export(source, 'mem_events')}"
-        if events
-        else f"stopped before it had the peaks. For them: memtrace summary {quoted(source)}",
-    ]
-
-
-def _reporter_command(tasks: list[str]) -> list[str]:
-    # Without the site module it is untraced, and runs none of the user's start-up code.
-    flags = ["-ISB" if sys.dont_write_bytecode else "-IS", "-Wignore"]
-    if sys.pycache_prefix:
-        flags.append(f"-Xpycache_prefix={sys.pycache_prefix}")
-    folders = [f"folder={folder}" for folder in sys.path if isinstance(folder, str)]
-    return [_PYTHON, *flags, _REPORTER, str(os.getpid()), *folders, *tasks]
-
-
-def _encoded(texts: list[str]) -> list[bytes]:
-    return [os.fsencode(text) for text in texts]

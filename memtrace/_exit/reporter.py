@@ -1,19 +1,27 @@
-"""The script that a fresh interpreter runs for an ended trace, for all that needs its analysis.
+"""The script that a fresh interpreter runs for ended traces. It does all the slow work.
 
-Its arguments are its parent's pid, `folder=` for each entry of the program's sys.path, and then its
-tasks in order: `peaks=TRACE`, `line=TEXT` and `events=TRACE`. Its parent passes on what it writes
-to standard error, and says how to recover where it fails.
+Its arguments are its parent's pid, the flags `quiet` and `parent_writes_files`, `folder=` for each
+entry of the program's sys.path, and then its tasks in order: `timelines=TRACE`, `peaks=TRACE`,
+`line=TEXT` and `events=TRACE`. It starts with all signals blocked. Its parent passes on what it
+writes to standard error, and sends SIGRTMIN to make it stop.
 """
 
 import gc
 import os
+import signal
 import sys
+from collections.abc import Callable
 
 _DEPENDENCIES = ("numpy", "psutil", "rich")
 
+# The seconds after which the user is told why the program waits. For short traces the wait is only
+# for imports, and slow imports are no news on a busy machine.
+_NOTICE_DELAY_IF_LONG, _NOTICE_DELAY_IF_SHORT = 0.5, 3.0
+_NOTICE = "finishing its files. Ctrl-C skips that, and keeps the trace."
+
 
 def _find_packages(folders: list[str]) -> None:
-    """The standard library stays first, and folders of the user's own modules stay out."""
+    """Makes memtrace and its dependencies importable, but none of the user's own modules."""
     sys.path += [
         folder
         for folder in folders
@@ -33,38 +41,83 @@ def _say_peaks(trace: str) -> None:
     say_peaks(Analysis(TraceFile(trace)).read().result(is_brief=True))
 
 
-def _write_events(trace: str) -> None:
+def _write_text_file(trace: str, is_events: bool) -> None:
     from pathlib import Path
 
-    from memtrace._errors import MemtraceError, tell
-    from memtrace._export.text_files import write_events
-    from memtrace._format.names import EVENTS_SUFFIX, TRACE_SUFFIX
+    from memtrace._errors import MemtraceError
+    from memtrace._exit.timelines import tell_write_error
+    from memtrace._export.text_files import write_events, write_timelines
+    from memtrace._format.names import EVENTS_SUFFIX
     from memtrace._read.peek import Peek
     from memtrace._read.trace_file import TraceFile
     from memtrace._writing import atomic_file
 
     try:
-        with atomic_file(Path(trace.removesuffix(TRACE_SUFFIX) + EVENTS_SUFFIX)) as file:
-            write_events(TraceFile(trace), file)
+        if is_events:
+            with atomic_file(Path(trace).with_suffix(EVENTS_SUFFIX)) as file:
+                write_events(TraceFile(trace), file)
+        else:
+            with write_timelines(TraceFile(trace), Path(trace).parent):
+                pass
     except MemtraceError as error:
-        if not Peek(trace).stop_errno:  # otherwise the recorder has told of the same full disk
-            tell(f"{error}. `memtrace export` makes the text files from the trace.")
+        if not Peek(trace).stop_errno:  # otherwise the recorder has reported the same full disk
+            tell_write_error(str(error))
+
+
+def _run_tasks(arguments: list[tuple[str, str]]) -> None:
+    from memtrace._errors import tell
+    from memtrace._exit.finishing import what_is_missing
+
+    actions: dict[str, Callable[[str], None]] = {
+        "timelines": lambda trace: _write_text_file(trace, is_events=False),
+        "peaks": _say_peaks,
+        "line": tell,
+        "events": lambda trace: _write_text_file(trace, is_events=True),
+    }
+    names = {name for name, _ in arguments}
+    tasks = [(name, value) for name, value in arguments if name in actions]
+
+    def announce(*_: object) -> None:
+        names.discard("parent_writes_files")  # from here on, an interruption is worth a line
+        if "quiet" not in names:
+            tell(_NOTICE)
+
+    def stop(*_: object) -> None:
+        signal.pthread_sigmask(signal.SIG_BLOCK, handlers)
+        if "parent_writes_files" not in names:
+            tell(what_is_missing(tasks))
+        os.dup2(1, 2)  # that is /dev/null: an interrupted import of NumPy prints its error
+        raise SystemExit  # which removes unfinished files
+
+    handlers = {signal.SIGALRM: announce, signal.SIGRTMIN: stop}
+    for number, handler in handlers.items():
+        signal.signal(number, handler)
+    delay = _NOTICE_DELAY_IF_LONG if "timelines" in names else _NOTICE_DELAY_IF_SHORT
+    signal.setitimer(signal.ITIMER_REAL, delay)
+    try:
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, handlers)
+        while tasks:
+            name, value = tasks[0]
+            actions[name](value)
+            del tasks[0]
+    except Exception:
+        tell(what_is_missing(tasks))
 
 
 def main() -> None:
+    """Exits with status 0 if it has done its tasks, or has said what is missing."""
     gc.disable()  # the program's exit waits for this process
     arguments = [argument.partition("=")[::2] for argument in sys.argv[2:]]
     status = 1
     try:
-        _find_packages([value for key, value in arguments if key == "folder"])
+        _find_packages([value for name, value in arguments if name == "folder"])
         from memtrace import _native
-        from memtrace._errors import tell
 
-        _native.die_with_parent(int(sys.argv[1]))
-        tasks = {"peaks": _say_peaks, "line": tell, "events": _write_events}
-        for key, value in arguments:
-            if key in tasks:
-                tasks[key](value)
+        _native.die_with_parent()
+        if os.getppid() == int(sys.argv[1]):  # otherwise it has died already
+            _run_tasks(arguments)
+        status = 0
+    except SystemExit:  # it was asked to stop
         status = 0
     finally:
         os._exit(status)

@@ -15,7 +15,7 @@ import numpy as np
 
 from memtrace._errors import tell
 from memtrace._format.layout import Kind
-from memtrace._format.names import EVENTS_SUFFIX, timeline_ending
+from memtrace._format.names import EVENTS_SUFFIX, TIMELINE_HEADER, timeline_ending
 from memtrace._model.lines import Lines
 from memtrace._native import AtomicFile
 from memtrace._read.events import Events, Integers, Mask, distinct
@@ -24,7 +24,6 @@ from memtrace._read.reader import Reader
 from memtrace._writing import prepared, printable, writing
 
 _EMPTY = np.int64(-(2**63))  # a cell that is left out
-_TIMELINE_HEADER = "# Space {}\n# Time(s)  Size(MB)   HighWater(MB)   HighWater-Process(MB)\n"
 _EVENTS_HEADER = (
     b"# Memory Events\n# Time     Ptr                  Size        MemSpace      Op         Name\n"
 )
@@ -43,7 +42,7 @@ def write_timelines(reader: Reader, folder: Path) -> Iterator[list[Path]]:
                     name = recording.space_names[space]
                     paths[space] = folder / (recording.stem + timeline_ending(name))
                     files[space] = stack.enter_context(closing(AtomicFile(prepared(paths[space]))))
-                    files[space].write(_TIMELINE_HEADER.format(name).encode())
+                    files[space].write(TIMELINE_HEADER.format(name).encode())
                 rows = np.flatnonzero((events.space == space) & ~events.partial)
                 sizes = [(column[rows], "m") for column in levels]
                 files[space].write_rows([(events.time[rows], "s"), *sizes], b" ")

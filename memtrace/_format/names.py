@@ -5,6 +5,7 @@ from memtrace._format.spaces import SPACES
 TRACE_SUFFIX = ".memtrace"
 USAGE_SUFFIX = ".memspace_usage"
 EVENTS_SUFFIX = ".mem_events"
+TIMELINE_HEADER = "# Space {}\n# Time(s)  Size(MB)   HighWater(MB)   HighWater-Process(MB)\n"
 
 
 def timeline_ending(space: str) -> str:

@@ -133,18 +133,20 @@ def test_a_scope_prints_to_a_stream_that_stands_in_for_standard_error(lab):
     assert result.stdout.endswith(f"more: memtrace summary {lab.file()}\n 1\n")
 
 
-def test_where_no_interpreter_can_be_started_the_timelines_are_still_written(lab):
+@pytest.mark.parametrize("steps", [0, 100_000], ids=["short", "long"])
+def test_where_no_interpreter_can_be_started_the_timelines_are_still_written(lab, steps):
     job = lab.write(f"""
         import sys, numpy as np
         sys.base_exec_prefix = "/nowhere"
         import memtrace
         with memtrace.trace():
             {ARRAY}
+            for _ in range({steps}): np.empty(200)
     """)
     assert lab.python(job).stderr == (
         f"memtrace: stopped before it had the peaks. For them: memtrace summary {lab.file()}\n"
     )
-    assert sizes(lab) == ("3.0",)
+    assert sizes(lab) == ("3.0",) * (1 + 2 * steps)
 
 
 def test_a_killed_childs_timeline_is_written_once(lab):

@@ -199,6 +199,37 @@ def test_a_signal_at_the_end_of_a_scope_is_still_the_programs(lab, number, endin
     assert names(lab) == {".py", ".memtrace"}
 
 
+def test_a_timeout_while_a_scope_writes_a_short_timeline_reaches_the_program(lab):
+    job = lab.write("""
+        import glob, signal, memtrace, numpy as np
+        def expire_once_a_draft_exists(*_):
+            if glob.glob("*.part"):
+                signal.setitimer(signal.ITIMER_REAL, 0)
+                raise TimeoutError
+        signal.signal(signal.SIGALRM, expire_once_a_draft_exists)
+        try:
+            with memtrace.trace():
+                for _ in range(20_000): np.empty(200)
+                signal.setitimer(signal.ITIMER_REAL, 0.05, 0.05)
+        except TimeoutError:
+            print("caught")
+    """)
+    result = lab.python(job, env={"NAMED_FILES_ONLY": "1"})
+    assert result.stdout == "caught\n"
+    assert result.stderr.startswith(RECOVERY)
+    assert names(lab) == {".py", ".memtrace"}
+
+
+def test_a_reporter_that_is_killed_leaves_the_status_and_one_line(lab):
+    with lab.start(sys.executable, lab.write(JOB), env=ON) as running:
+        assert ANNOUNCED in running.stderr
+        (reporter,) = psutil.Process(running.pid).children()
+        reporter.kill()
+        (line,) = running.stderr
+    assert running.returncode == 7
+    assert line.startswith("memtrace: stopped early, so its text files may be missing.")
+
+
 @pytest.mark.parametrize(
     ("last_line", "status"),
     [

@@ -95,6 +95,8 @@ static char *put_label(AtomicFile *file, char *out, PyObject *labels, int64_t nu
 static void print_rows(AtomicFile *file, const Column *columns, int count, char separator)
 {
     for (Py_ssize_t row = 0; row < columns[0].values.len / 8; row++) {
+        if (row % 4096 == 0 && PyErr_CheckSignals() < 0) /* the disk may be slow */
+            return;
         char *out = atomic_end(file);
         for (const Column *column = columns; column < columns + count; column++) {
             int64_t value = ((const int64_t *)column->values.buf)[row];

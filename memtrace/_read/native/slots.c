@@ -13,13 +13,6 @@ static ssize_t read_from(int descriptor, size_t slot, void *bytes, size_t length
     return count;
 }
 
-bool header_read(int descriptor, Header *header)
-{
-    return read_from(descriptor, 0, header, sizeof *header) == sizeof *header &&
-           !memcmp(header->magic, FORMAT_MAGIC, sizeof header->magic) && header->version >= 1 &&
-           header->version <= FORMAT_VERSION;
-}
-
 bool slots_move(SlotReader *slots, size_t number)
 {
     ssize_t length = read_from(slots->descriptor, number, slots->window, sizeof slots->window);

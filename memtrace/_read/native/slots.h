@@ -26,9 +26,6 @@ typedef struct {
     uint8_t *kind, *space, *device, *partial;
 } Batch;
 
-/* Reads the first slot. Returns false unless the file is a trace of a version that can be read. */
-bool header_read(int descriptor, Header *header);
-
 /* Moves the window to this slot. Returns false past the end of the file. */
 bool slots_move(SlotReader *slots, size_t number);
 
