@@ -186,22 +186,29 @@ def migrations_refusal() -> str:
 # The heap
 
 def heap_scan(recorder: Recorder, /) -> bool:
-    """Looks at the heap now. False if it could not: inside the collector, or without memory."""
+    """Scans the heap now. Returns False inside the garbage collector, or without memory."""
 
 def heap_scan_at_exit() -> None:
-    """Takes each trace's last look now. Another follows only if a ninth more is live by then."""
+    """Runs each trace's exit scan early. It is repeated only if the live bytes grow by over 11%."""
 
 def heap_prepare(
     gc_callbacks: object, library_marks: tuple[str, ...], any_python_class: type, /
 ) -> None:
-    """A file whose name contains one of the marks is a library's."""
+    """Enables heap scans. A file whose name contains one of the marks belongs to a library."""
 
-def heap_know_numpy(array_type: type, is_numpy2: bool, /) -> None: ...
-def heap_know_cupy(array_type: type, memory_type: type, /, *offsets: int) -> None: ...
-def heap_know_torch(
+def heap_register_numpy(array_type: type, is_numpy2: bool, /) -> None:
+    """Lets scans read NumPy's arrays."""
+
+def heap_register_cupy(array_type: type, memory_type: type, /, *offsets: int) -> None:
+    """Lets scans read CuPy's arrays. The offsets are those of cupy_offsets in arrays.c."""
+
+def heap_register_torch(
     tensor_type: type, storage_type: type, offsets: tuple[int, ...], functions: list[int], /
-) -> None: ...
-def heap_know_torch_dtype(code: int, name: str, size: int, /) -> None: ...
+) -> None:
+    """Lets scans read PyTorch's tensors. tensors.c lists the offsets and the functions."""
+
+def heap_register_torch_dtype(code: int, name: str, size: int, /) -> None:
+    """Gives the name and the item size of one PyTorch dtype."""
 
 # Uses
 

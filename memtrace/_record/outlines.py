@@ -1,7 +1,8 @@
-"""Outlines the user's source files: their statements, and the names that each reads and binds.
+"""Makes outlines of the user's source files: each statement, and the names it reads and binds.
 
-Advice such as `del raw` must be valid where it is put, and a trace is often read far from its
-source. An outline holds no values. docs/trace.md describes it.
+Advice such as `del raw` must be valid where it is inserted, but a trace is often read on a machine
+that lacks the source. So the trace carries an outline, which holds none of the program's values.
+docs/trace.md describes it. A "chain" is a name with its attributes and keys, such as `self.work`.
 """
 
 from __future__ import annotations
@@ -26,11 +27,12 @@ from memtrace._format.outline import (
 )
 from memtrace._record import _core
 
-_MOST_SOURCE_BYTES = 500_000
-_MOST_OUTLINE_BYTES = 1_000_000
-_NOT_THE_USERS = ("/site-packages/", "/dist-packages/", os.path.dirname(os.__file__) + "/")
+_MAX_SOURCE_BYTES = 500_000
+_MAX_OUTLINE_BYTES = 1_000_000
+_LIBRARY_FOLDERS = ("/site-packages/", "/dist-packages/", os.path.dirname(os.__file__) + "/")
 _TAKES_ADDRESS = re.compile(r"\.(ptr|data_ptr|device_\w*pointer|__cuda_array_interface__)\b")
-_CHAINS = ("reads", "binds", "pins")
+_CHAIN_FIELDS = ("reads", "binds", "pins")
+_CONSUMES_GENERATOR = ("sum", "min", "max", "any", "all", "list", "tuple")
 _KINDS: dict[type, str] = {
     **dict.fromkeys((ast.Assign, ast.AnnAssign), "assign"),
     **dict.fromkeys((ast.Return, ast.Raise), "return"),
@@ -49,43 +51,48 @@ _KINDS: dict[type, str] = {
 
 
 def outlines_of(files: list[str], started: float) -> Iterator[str]:
-    """The name and outline of each of the user's files that has not changed since `started`."""
+    """Yields the name and outline, as JSON, of each user file unchanged since `started`."""
     for file in sorted(files):
-        if any(folder in file for folder in _NOT_THE_USERS):
+        if any(folder in file for folder in _LIBRARY_FOLDERS):
             continue
         with suppress(OSError, SyntaxError, ValueError, RecursionError):
-            outline = json.dumps([file, outline_of(_source(file, started))], separators=(",", ":"))
-            if len(outline) <= _MOST_OUTLINE_BYTES:
+            outline = json.dumps(
+                [file, outline_of(_read_source(file, started))], separators=(",", ":")
+            )
+            if len(outline) <= _MAX_OUTLINE_BYTES:
                 yield outline
 
 
 def outline_of(source: str | bytes) -> list[Statement]:
+    """Parses source code, and returns its top-level statements."""
     with warnings.catch_warnings(action="ignore"):
         return _block(ast.parse(source).body)
 
 
-def _source(file: str, started: float) -> str | bytes:
-    if not os.path.isfile(file):  # a notebook's cell, or nothing
+def _read_source(file: str, started: float) -> str | bytes:
+    """Returns a file's source, or nothing if it is too large or has changed during the run."""
+    if not os.path.isfile(file):  # it may be a notebook's cell
         return "".join(linecache.getlines(file)) if file in linecache.cache else ""
     status = os.stat(file)
-    if status.st_size > _MOST_SOURCE_BYTES or status.st_mtime > started:
+    if status.st_size > _MAX_SOURCE_BYTES or status.st_mtime > started:
         return ""
     return _core.read_source(os.fsencode(file))
 
 
 def _block(nodes: Iterable[ast.stmt]) -> list[Statement]:
-    """Nothing can be put between statements that share a line, so they become one."""
+    """Outlines a body. Statements on one line are merged, since no line fits between them."""
     block: list[Statement] = []
     for statement in map(_statement, nodes):
         shares_line = block and block[-1].last == statement.first
-        block.append(_as_one([block.pop(), statement]) if shares_line else statement)
+        block.append(_merged([block.pop(), statement]) if shares_line else statement)
     return block
 
 
-def _as_one(statements: list[Statement]) -> Statement:
+def _merged(statements: list[Statement]) -> Statement:
+    """Merges statements, and all those nested in them, into one without a body."""
     parts = [part for statement in statements for part in statement.walk()]
     jumps = any(part.kind in ("return", "break", "continue") for part in parts)
-    reads, binds, pins = (sorted({c for p in parts for c in getattr(p, f)}) for f in _CHAINS)
+    reads, binds, pins = (sorted({c for p in parts for c in getattr(p, f)}) for f in _CHAIN_FIELDS)
     first, last = statements[0].first, statements[-1].last
     callees = {callee for part in parts for callee in part.callees or ()}
     callees.update(UNNAMED for part in parts if part.kind == "with")
@@ -94,7 +101,8 @@ def _as_one(statements: list[Statement]) -> Statement:
 
 
 def _statement(node: ast.stmt) -> Statement:
-    kind, names = _KINDS.get(type(node), "other"), _Names()
+    """Outlines one statement, with the bodies nested in it."""
+    kind, names = _KINDS.get(type(node), "other"), _ChainCollector()
     names.visit_fields(node)
     clauses = getattr(node, "handlers", getattr(node, "cases", []))
     bodies = [getattr(node, field, []) for field in ("body", "orelse", "finalbody")]
@@ -115,27 +123,29 @@ def _statement(node: ast.stmt) -> Statement:
             name = DICT_DISPLAY
 
     inner = [part for block in blocks for statement in block for part in statement.walk()]
+    # An array whose address is taken may be used through that address at any later time.
     looped = [*names.reads, *(read for part in inner if kind == "loop" for read in part.reads)]
     if any(map(_TAKES_ADDRESS.search, looped)):
         names.pins |= names.reads
-    reads, binds, pins = (sorted(getattr(names, field)) for field in _CHAINS)
+    reads, binds, pins = (sorted(getattr(names, field)) for field in _CHAIN_FIELDS)
     once = [call for call, count in Counter(names.calls).items() if count == 1 and kind != "loop"]
     lines = node.lineno, node.end_lineno or 0
     statement = Statement(
         kind, *lines, reads, binds, pins, blocks, name, once, sorted(names.callees)
     )
     starts_on_header = bodies[0] and bodies[0][0].lineno == node.lineno
-    return _as_one([statement]) if starts_on_header and not name else statement
+    return _merged([statement]) if starts_on_header and not name else statement
 
 
 def _frozen_fields(node: ast.ClassDef) -> set[str]:
+    """The fields of a frozen dataclass or a named tuple, which advice must not delete."""
     header = " ".join(map(ast.unparse, [*node.decorator_list, *node.bases]))
     fields = (chain_text(part.target) for part in node.body if isinstance(part, ast.AnnAssign))
     return {f".{field}" for field in fields} if re.search("frozen|NamedTuple", header) else set()
 
 
-class _Names(ast.NodeVisitor):
-    """The chains of one statement, without those of the statements inside it."""
+class _ChainCollector(ast.NodeVisitor):
+    """Collects the chains of one statement, without those of the statements nested in it."""
 
     def __init__(self) -> None:
         self.reads: set[str] = set()
@@ -145,6 +155,7 @@ class _Names(ast.NodeVisitor):
         self.callees: set[str] = set()
 
     def visit_fields(self, node: ast.AST) -> None:
+        """Records a node's own effects, and visits its children except nested statements."""
         if isinstance(node, ast.Global | ast.Nonlocal):
             self.binds.update(node.names)
         elif isinstance(node, ast.Import):
@@ -162,20 +173,13 @@ class _Names(ast.NodeVisitor):
                 self.visit_chain(child, self.reads)
                 self.visit_chain(child)
             elif isinstance(child, ast.GeneratorExp) and isinstance(node, ast.Call):
-                called = chain_text(node.func) in (
-                    "sum",
-                    "min",
-                    "max",
-                    "any",
-                    "all",
-                    "list",
-                    "tuple",
-                )
-                self.visit_inner(child, is_deferred=not called)
+                is_consumed = chain_text(node.func) in _CONSUMES_GENERATOR
+                self.visit_nested_scope(child, is_deferred=not is_consumed)
             elif not isinstance(child, ast.stmt):
                 self.visit(child)
 
     def visit_chain(self, node: ast.AST, into: set[str] | None = None) -> None:
+        """Records a name, attribute or subscript as read or bound, or in `into` if given."""
         chain = chain_text(node)
         if chain is None:
             if isinstance(node, ast.Subscript) and not isinstance(node.ctx, ast.Load):
@@ -192,22 +196,24 @@ class _Names(ast.NodeVisitor):
         if not isinstance(node, ast.Name):
             self.visit(node)
 
-    def visit_inner(self, node: ast.AST, is_deferred: bool = False) -> None:
-        """An expression with names of its own. One that is deferred can read at any later time."""
-        inner = _Names()
+    def visit_nested_scope(self, node: ast.AST, is_deferred: bool = False) -> None:
+        """Visits a comprehension or lambda. A deferred one may read its names at any later time."""
+        inner = _ChainCollector()
         inner.visit_fields(node)
         self.reads |= inner.reads
         self.callees |= inner.callees
-        self.calls += 2 * inner.calls
+        self.calls += 2 * inner.calls  # so that none of them counts as called once
         self.pins |= inner.pins | (inner.reads if is_deferred else set())
 
     def visit_deferred(self, node: ast.AST) -> None:
-        self.visit_inner(node, is_deferred=True)
+        """Visits a lambda or a generator expression."""
+        self.visit_nested_scope(node, is_deferred=True)
 
     def visit_arg(self, node: ast.arg) -> None:
+        """Records a parameter as bound."""
         self.binds.add(node.arg)
 
     generic_visit = visit_fields
     visit_Name = visit_Attribute = visit_Subscript = visit_chain
-    visit_ListComp = visit_SetComp = visit_DictComp = visit_inner
+    visit_ListComp = visit_SetComp = visit_DictComp = visit_nested_scope
     visit_Lambda = visit_GeneratorExp = visit_deferred

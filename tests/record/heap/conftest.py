@@ -1,4 +1,4 @@
-"""One scan at a small program, with NumPy and with CuPy. A block is known by its KiB."""
+"""Scans a small program once, with NumPy and with CuPy. Blocks are identified by their KiB."""
 
 import textwrap
 
@@ -21,7 +21,7 @@ def scan():
 
 @pytest.fixture(params=["numpy", pytest.param("cupy", marks=pytest.mark.cupy)])
 def scan_of(request, lab):
-    """Runs a program, and gives the scan that its call of scan() brought about."""
+    """Runs a program, and returns the scan that its call of scan() triggered."""
 
     def run(source):
         lab.memtrace(

@@ -1,4 +1,4 @@
-"""A heap scan does not crash; and if it does all the same, that costs only the scan."""
+"""A heap scan should not crash. If it does, only the scan is lost."""
 
 import signal
 
@@ -132,7 +132,7 @@ def test_another_threads_fault_during_a_scan_goes_to_the_programs_handler(lab, p
     assert [scan.reason for scan in scans_in(lab.file())] == [FAILURE, EXIT]
 
 
-def test_a_pybind11_object_is_not_asked_while_it_is_constructed(lab):
+def test_a_pybind11_object_is_not_traversed_while_it_is_constructed(lab):
     pybind11 = pytest.importorskip("pybind11")
     flags = [f"-I{pybind11.get_include()}", "-fvisibility=hidden", "-Wl,--no-as-needed", "-lstdc++"]
     compile_library(SUPPORT / "bound.cpp", lab.folder / "bound.so", *flags)

@@ -30,7 +30,7 @@ def facts(scan, mib):
 
 @needs("torch")
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def test_tensors_have_keepers_and_shapes_and_no_mode_hears_of_it(lab, device):
+def test_tensors_have_keepers_and_shapes_and_no_function_mode_is_called(lab, device):
     source = f"""
         import gc, numpy, torch
 

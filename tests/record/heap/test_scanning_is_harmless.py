@@ -231,7 +231,7 @@ def test_an_array_of_objects_is_not_read_while_it_moves(lab):
     assert scans[-1].reason == EXIT and scans[-1].of_kib(1).path == "objects[*]"
 
 
-def test_a_finaliser_may_bring_on_a_scan_while_its_holder_is_half_gone(lab):
+def test_a_finaliser_may_trigger_a_scan_while_its_container_is_being_freed(lab):
     _, scans = run(
         lab,
         """
@@ -284,7 +284,7 @@ def test_no_scan_happens_inside_the_collector(lab):
 
 
 @pytest.mark.no_sanitizer
-def test_a_scan_without_memory_is_given_up(lab):
+def test_a_scan_without_memory_is_abandoned(lab):
     output, scans = run(
         lab,
         """

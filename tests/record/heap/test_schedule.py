@@ -11,7 +11,7 @@ def scans_of(lab, source, *flags):
 
 
 @pytest.mark.parametrize(("size", "reasons"), [(64 * MIB - 1, []), (64 * MIB, [EXIT])])
-def test_by_default_only_64_mib_at_exit_bring_a_scan(lab, size, reasons):
+def test_by_default_only_64_mib_at_exit_trigger_a_scan(lab, size, reasons):
     scans = scans_of(
         lab, f"import numpy; numpy.empty(1 << 28, 'u1'); a = numpy.empty({size}, 'u1')"
     )
@@ -36,7 +36,25 @@ def test_a_loop_of_caught_failures_is_not_scanned_each_time_but_a_new_line_is(la
     assert scans[-1].of_kib(1).path == "last"
 
 
-def test_a_steady_leak_is_scanned_seldom_and_yet_near_its_peak(lab):
+def test_a_higher_peak_is_scanned_after_routine_scans_have_used_their_budget(lab):
+    source = """
+        import numpy as np
+        def main():
+            first = np.empty(10 << 20, "u1")
+            for _ in range(20_000):
+                try:
+                    np.empty(1 << 50, "u1")
+                except MemoryError:
+                    pass
+            second = np.empty(2 << 20, "u1")
+            print(len(second))
+        main()
+    """
+    last = scans_of(lab, source, "--explain")[-1]
+    assert (last.reason, last.of_kib(2 * KIB).path) == (PEAK, "second")
+
+
+def test_a_steady_leak_is_scanned_rarely_but_close_to_its_peak(lab):
     source = """
         import numpy as np
         def main():
@@ -93,7 +111,7 @@ def test_a_coarse_trace_has_sums(lab):
     assert KEPT not in {kind for kind, *_ in events(lab.file())}
 
 
-def test_a_forked_child_and_a_scope_each_tell_of_their_own_blocks(lab):
+def test_a_forked_child_and_a_scope_each_report_their_own_blocks(lab):
     source = """
         import os
         import numpy as np
@@ -200,7 +218,7 @@ def test_a_scan_that_nobody_asked_for_adds_at_most_32_mib_to_the_rss(lab, heap, 
     assert len(scans_in(lab.file())) == 2 * fits
 
 
-def test_a_failure_tells_the_array_that_was_wanted(scan_of):
+def test_a_failure_records_the_array_that_was_wanted(scan_of):
     scan = scan_of("""
         try:
             xp.empty((1 << 20, 3, 1 << 25), "c8")

@@ -11,7 +11,7 @@
 
 static struct _gc_runtime_state *collector;
 
-bool collector_find(PyObject *callbacks)
+bool find_gc_state(PyObject *callbacks)
 {
     char *start = (char *)PyInterpreterState_Main();
     size_t within = offsetof(struct _gc_runtime_state, callbacks);
@@ -21,7 +21,7 @@ bool collector_find(PyObject *callbacks)
     return collector;
 }
 
-bool heap_is_whole(void)
+bool heap_can_be_scanned(void)
 {
     /* Python 3.11.0 leaves a frame on the stack while it frees that frame's variables. */
     return collector && Py_Version >= 0x030B01F0 && Py_IsInitialized() &&
@@ -37,7 +37,7 @@ static void each_in_generation(struct gc_generation *generation, void (*visit)(P
 
 void each_tracked_object(void (*visit)(PyObject *object))
 {
-#if PY_VERSION_HEX >= 0x030E0000 /* whose releases name the three generations in two ways */
+#if PY_VERSION_HEX >= 0x030E0000 /* its patch releases name the generations differently */
     struct gc_generation *generations =
         (void *)((char *)collector + offsetof(struct _gc_runtime_state, permanent_generation) -
                  NUM_GENERATIONS * sizeof *generations);
@@ -49,7 +49,7 @@ void each_tracked_object(void (*visit)(PyObject *object))
         each_in_generation(&generations[age], visit);
 }
 
-static RawFrame *complete(RawFrame *frame)
+static RawFrame *skip_incomplete(RawFrame *frame)
 {
     while (frame && (IS_SHIM(frame) || _PyFrame_IsIncomplete(frame)))
         frame = frame->previous;
@@ -59,15 +59,15 @@ static RawFrame *complete(RawFrame *frame)
 RawFrame *frame_innermost(PyThreadState *thread)
 {
 #if PY_VERSION_HEX < 0x030D0000
-    if (!thread->cframe) /* it is being set up, which needs no GIL */
+    if (!thread->cframe) /* a new thread is being set up without the GIL */
         return NULL;
 #endif
-    return complete(INNERMOST(thread));
+    return skip_incomplete(INNERMOST(thread));
 }
 
 RawFrame *frame_caller(RawFrame *frame)
 {
-    return complete(frame->previous);
+    return skip_incomplete(frame->previous);
 }
 
 RawFrame *frame_inside(PyObject *object)
@@ -78,7 +78,7 @@ RawFrame *frame_inside(PyObject *object)
     }
     if (!PyGen_CheckExact(object) && !PyCoro_CheckExact(object) && !PyAsyncGen_CheckExact(object))
         return NULL;
-    PyGenObject *generator = (PyGenObject *)object; /* the three have one layout */
+    PyGenObject *generator = (PyGenObject *)object; /* all three have the same layout */
     return generator->gi_frame_state <= FRAME_EXECUTING ? (RawFrame *)&generator->gi_iframe : NULL;
 }
 
@@ -122,7 +122,7 @@ PyObject *frame_slot(RawFrame *frame, int index, bool *is_borrowed)
     return tag == 3 ? NULL : (PyObject *)(slots[index] - tag);
 }
 
-/* Finds the values that an instance has in place of a dict, and its dict. */
+/* Returns the attribute values that an instance stores inline, or NULL. Also finds its dict. */
 static PyDictValues *managed_values(PyObject *object, PyObject **dict)
 {
 #if PY_VERSION_HEX >= 0x030D0000
@@ -165,7 +165,7 @@ PyObject *each_inline_attribute(PyObject *object,
 
 bool call_soon(int (*function)(void *))
 {
-#if PY_VERSION_HEX >= 0x030C0000 /* where any thread can take the call, not just the main one */
+#if PY_VERSION_HEX >= 0x030C0000 /* any thread can run this call, not just the main one */
     return _PyEval_AddPendingCall(PyInterpreterState_Main(), function, NULL, 0) == 0;
 #else
     return Py_AddPendingCall(function, NULL) == 0;

@@ -1,5 +1,5 @@
-/* What a look needs of the interpreter's insides. The public ways to the same things make objects:
- * a frame's f_locals, for one, leaves a dict behind that keeps the arrays. All need the GIL. */
+/* Reads the CPython internals that a heap scan needs. The public API would create objects: a
+ * frame's f_locals, for example, leaves a dict behind that keeps arrays alive. Needs the GIL. */
 #pragma once
 
 #define PY_SSIZE_T_CLEAN
@@ -8,14 +8,17 @@
 
 typedef struct _PyInterpreterFrame RawFrame;
 
-/* Finds the collector's state by its list gc.callbacks, since patch releases move it. */
-bool collector_find(PyObject *callbacks);
-/* False while the collector runs, in a subinterpreter, and at shutdown. */
-bool heap_is_whole(void);
+/* Finds the garbage collector's state, whose offset changes between patch releases, by searching
+ * for the list gc.callbacks. Returns false if it is not found. */
+bool find_gc_state(PyObject *callbacks);
+/* False while the garbage collector runs, in a subinterpreter, and at shutdown. */
+bool heap_can_be_scanned(void);
+/* Visits every object that the garbage collector tracks, oldest first. */
 void each_tracked_object(void (*visit)(PyObject *object));
 
-/* A thread's frames, innermost first; NULL after the last. */
+/* A thread's innermost frame, or NULL. */
 RawFrame *frame_innermost(PyThreadState *thread);
+/* The next frame outwards, or NULL. */
 RawFrame *frame_caller(RawFrame *frame);
 /* The frame inside a generator, a coroutine or the frame object of a finished call, or NULL. */
 RawFrame *frame_inside(PyObject *object);
@@ -26,17 +29,20 @@ RawFrame *frame_inside(PyObject *object);
 #define EACH_FRAME(frame, thread)                                                                  \
     for (RawFrame *frame = frame_innermost(thread); frame; frame = frame_caller(frame))
 
+/* The frame's f_code, borrowed. */
 PyCodeObject *frame_code(RawFrame *frame);
+/* The line that the frame is running. */
 int frame_line(RawFrame *frame);
+/* The frame's f_globals, borrowed. */
 PyObject *frame_globals(RawFrame *frame);
 /* The dict of a class body's or exec()'s locals, or the one that locals() made; or NULL. */
 PyObject *frame_namespace(RawFrame *frame);
 
-/* A frame's slots are its variables, and then its stack of operands. While it is inside a C
- * function the height of that stack is not stored: the count is then the most that it can be, and
- * the operands may be stale. */
+/* Counts a frame's slots: its variables, followed by its operand stack. While the frame is calling
+ * a C function, the stack's height is not stored. The count is then an upper bound, `is_exact` is
+ * false, and the operands may be stale. */
 int frame_slot_count(RawFrame *frame, bool *is_exact);
-/* May be NULL. A borrowed reference is not in the object's count. */
+/* The object in a slot, or NULL. A borrowed reference is not in the object's reference count. */
 PyObject *frame_slot(RawFrame *frame, int index, bool *is_borrowed);
 
 /* Visits the attributes that an instance stores without a dict. Returns its dict, or NULL. */
@@ -44,5 +50,5 @@ PyObject *each_inline_attribute(PyObject *object,
                                 void (*visit)(PyObject *name, PyObject *value, void *context),
                                 void *context);
 
-/* Has the function called between two bytecodes, soon. This alone needs no GIL. */
+/* Schedules a call between two bytecodes, and returns false if it cannot. Needs no GIL. */
 bool call_soon(int (*function)(void *));

@@ -1,46 +1,39 @@
-/* Reads where an array's elements are, its shape and its dtype, straight from the object. */
+/* Reads the address, shape and dtype of NumPy, CuPy and Numba arrays straight from their objects.
+ * Using their attributes would create objects, and could run the code of a subclass. */
 #pragma once
 
+#include "format.h"
 #include "objects.h"
 
+/* What a scan knows about one array or tensor. */
 typedef struct {
-    uint64_t storage; /* an address in its block; 0 while that is being allocated */
-    uint64_t start;   /* of its first element */
-    uint64_t bytes;   /* that it covers */
-    uint64_t whole;   /* the bytes that were asked for its block, where they were rounded; or 0 */
+    uint64_t storage;       /* an address inside its block; 0 while that is being allocated */
+    uint64_t start;         /* the address of its first element */
+    uint64_t bytes;         /* how much memory its elements cover */
+    uint64_t storage_bytes; /* its block's size before rounding, or 0 if that is unknown */
     const int64_t *shape;
-    const char *dtype; /* NULL if it has no shape and dtype to show */
-    uint16_t bits;     /* if not 0, they end the dtype's name */
+    const char *dtype; /* NULL if its shape and dtype should not be shown */
+    uint16_t bits;     /* if not 0, appended to the dtype's name, as in float32 */
     uint16_t dimensions;
-    bool repeats; /* it is broadcast, or its windows overlap, so a copy is larger than `bytes` */
-    /* For PyTorch: the C++ tensor, and the counts of references to it and to its storage. */
+    bool repeats; /* it is broadcast or its windows overlap, so a copy is larger than `bytes` */
+    /* For PyTorch: the C++ tensor, and the reference counts of the tensor and its storage. */
     const void *tensor;
     uint32_t tensor_references, storage_references;
-} Array;
+} ArrayInfo;
 
-/* False if the object is not yet complete. */
-bool array_read(PyObject *object, Sort sort, Array *array);
-/* Reads a NumPy array at an address that may be anything at all. */
-bool array_peek(const void *address, Array *array);
-/* Whether the target is the array's base or data, and so only another way to the same block. */
-bool array_rests_on(PyObject *object, Sort sort, PyObject *target);
-/* The base of a NumPy array, or the Memory object of a CuPy array; or NULL. */
-PyObject *array_memory(PyObject *object, Sort sort);
-bool numpy_owns_data(PyObject *object);
-/* NumPy does not show the collector an array's base, or the elements of an array of objects. */
-int numpy_traverse(PyObject *object, visitproc visit, void *context);
+/* Reads a NumPy, CuPy or Numba array. Returns false if it is not fully constructed. */
+bool array_read(PyObject *object, ObjectKind kind, ArrayInfo *array);
+/* Reads a NumPy array if there is one at this address. Any address is safe. */
+bool array_read_untrusted(const void *address, ArrayInfo *array);
+/* Sets the array's shape, `bytes` and `repeats`. Strides are in units of `stride_bytes`. */
+void array_set_shape(ArrayInfo *array, int64_t dimensions, const int64_t *shape,
+                     const int64_t *strides, uint64_t stride_bytes, uint64_t item_bytes);
 
-/* Sets the shape and the bytes. A step is a stride in units of `step_bytes`. */
-void array_measure(Array *array, int64_t dimensions, const int64_t *shape, const int64_t *steps,
-                   uint64_t step_bytes, uint64_t item_bytes);
-/* Names a NumPy dtype and gives its size. `is_sound` allows following the pointers in it. */
-uint64_t array_name_dtype(Array *array, const void *dtype, bool is_sound);
+/* Whether the first object is the array's `base` or `data`, which lead to the same block. */
+bool is_base_of(PyObject *object, PyObject *array, ObjectKind kind);
+/* Visits the references that NumPy hides from the collector: the base, and object elements. */
+int numpy_traverse(PyObject *object, visitproc visit, void *arg);
 
-bool numba_read(PyObject *object, Array *array);
-bool tensor_read(PyObject *object, Sort sort, Array *array);
-/* A tensor keeps these two in C++, where they need have no Python object. */
-bool tensor_read_grad(PyObject *object, Array *array);
-bool tensor_read_base(PyObject *object, Array *array);
-
-/* Room for numbers that lasts as long as the look, or NULL. */
-int64_t *array_numbers(size_t count);
+/* Returns false for an array that was made from a bare address, and so does not keep the block
+ * alive. Where compiled code hides the owner, as in a capsule or a tensor, we assume it does. */
+bool may_keep_block(PyObject *array, const Fields *block);

@@ -1,47 +1,43 @@
-/* Names the reference cycles that keep garbage.
- *
- * Each node of garbage is referred to by another one. So if each gets one of those as its parent,
- * the way up from any of them ends in a cycle. A node's `route` then holds that cycle's number. */
-#include "routes.h"
+#include "cycles.h"
 
-#define MOST_NAMES 8
-#define ON_THE_WAY UINT32_MAX
+#define MAX_NAMES 8
+#define VISITING UINT32_MAX /* in a node's `route`, which otherwise holds its cycle's number */
 
-static Indices cycle;
-static VECTOR(Words) cycle_words;
+static NodeIndices cycle; /* the one being named, from child to parent */
+static VECTOR(Rope) cycle_names;
 static struct {
-    PyObject *part;
-    Label label;
-} sought;
+    PyObject *child;
+    EdgeLabel label;
+} query;
 
 static void choose_parents(void)
 {
     EACH_NODE (index)
-        if (!NODE(index)->origin)
+        if (!NODE(index)->root)
             EACH_EDGE (edge, index) {
-                Node *part = NODE(edges.items[edge]);
-                if (!part->origin && !part->parent)
-                    part->parent = index;
+                Node *child = NODE(edges.items[edge]);
+                if (!child->root && !child->parent)
+                    child->parent = index;
             }
 }
 
-static void compare_part(PyObject *part, Label label)
+static void match_child(PyObject *child, EdgeLabel label)
 {
-    if (part == sought.part && !sought.label.relation)
-        sought.label = label;
+    if (child == query.child && !query.label.kind)
+        query.label = label;
 }
 
-static Name name_of_reference(const Node *node, const Node *part)
+static Name name_of_edge(const Node *node, const Node *child)
 {
-    sought.part = part->object;
-    sought.label = (Label){0};
-    each_label(node, false, compare_part);
-    bool is_useful = name_is_identifier(sought.label.name) &&
-                     !(sought.label.name.literal && !strncmp(sought.label.name.literal, "__", 2));
-    return is_useful ? sought.label.name : (Name){0};
+    query.child = child->object;
+    query.label = (EdgeLabel){0};
+    each_label(node, false, match_child);
+    bool is_useful = name_is_identifier(query.label.name) &&
+                     !(query.label.name.literal && !strncmp(query.label.name.literal, "__", 2));
+    return is_useful ? query.label.name : (Name){0};
 }
 
-/* Lists, dicts, cells and bound methods only connect the things that the user thinks of. */
+/* Lists, dicts, cells and bound methods get no name. They only connect what the user thinks of. */
 static Name name_of_node(const Node *node)
 {
     PyObject *object = node->object;
@@ -58,60 +54,57 @@ static Name name_of_node(const Node *node)
                                  : NULL};
 }
 
-static bool is_name(Name name)
-{
-    return name.string || name.literal;
-}
-
-/* The cycle's nodes are listed upwards, against the references. */
-static Words name_cycle(void)
+/* Lists the names around the cycle, from the first node that has one and back to it. */
+static Rope name_cycle(void)
 {
     size_t count = cycle.count, start = 0;
-    while (start < count && !is_name(name_of_node(NODE(cycle.items[start]))))
+    while (start < count && !name_exists(name_of_node(NODE(cycle.items[start]))))
         start++;
     Name first = start < count ? name_of_node(NODE(cycle.items[start]))
                                : (Name){.literal = type_name(Py_TYPE(NODE(*cycle.items)->object))};
-    Words words = words_add(words_add_name(0, first), ARROW);
+    Rope rope = rope_add(rope_add_name(0, first), ARROW);
     for (size_t step = 0, names = 0; step < count; step++) {
         const Node *node = NODE(cycle.items[(start + count - step) % count]);
-        const Node *part = NODE(cycle.items[(start + 2 * count - step - 1) % count]);
-        Name both[] = {step ? name_of_node(node) : (Name){0}, name_of_reference(node, part)};
+        const Node *child = NODE(cycle.items[(start + 2 * count - step - 1) % count]);
+        Name both[] = {step ? name_of_node(node) : (Name){0}, name_of_edge(node, child)};
         for (int which = 0; which < 2; which++) {
-            if (!is_name(both[which]))
+            if (!name_exists(both[which]))
                 continue;
-            if (++names == MOST_NAMES)
-                return words_add_name(words_add(words, ELLIPSIS ARROW), first);
-            words = words_add(words_add_name(words, both[which]), ARROW);
+            if (++names == MAX_NAMES)
+                return rope_add_name(rope_add(rope, ELLIPSIS ARROW), first);
+            rope = rope_add(rope_add_name(rope, both[which]), ARROW);
         }
     }
-    return words_add_name(words, first);
+    return rope_add_name(rope, first);
 }
 
-uint32_t cycle_above(uint32_t node)
+uint32_t cycle_keeping(uint32_t node)
 {
     if (!cycle.items) {
         choose_parents();
         PUSH(cycle, 0);
-        PUSH(cycle_words, 0);
+        PUSH(cycle_names, 0);
     }
+    /* Follow the parents until they end, or reach a known cycle, or a node that this walk has
+     * visited. */
     uint32_t top = node;
     for (; top && !NODE(top)->route; top = NODE(top)->parent)
-        NODE(top)->route = ON_THE_WAY;
+        NODE(top)->route = VISITING;
     uint32_t number = NODE(top)->route;
-    if (number == ON_THE_WAY) {
+    if (number == VISITING) {
         cycle.count = 0;
         for (uint32_t index = top; !cycle.count || index != top; index = NODE(index)->parent)
             PUSH(cycle, index);
-        number = PUSH(cycle_words, name_cycle());
+        number = PUSH(cycle_names, name_cycle());
     }
     if (!number)
-        number = PUSH(cycle_words, words_add(0, ELLIPSIS));
-    for (; NODE(node)->route == ON_THE_WAY; node = NODE(node)->parent)
+        number = PUSH(cycle_names, rope_add(0, ELLIPSIS));
+    for (; NODE(node)->route == VISITING; node = NODE(node)->parent)
         NODE(node)->route = number;
     return number;
 }
 
-Words cycle_name(uint32_t number)
+Rope cycle_name(uint32_t number)
 {
-    return cycle_words.items[number];
+    return cycle_names.items[number];
 }

@@ -2,117 +2,81 @@
 
 #include "arrays.h"
 
-/* Nodes are found through a map of the address space, made page by page. Unlike a hash table it
- * keeps neighbours together, so a large heap costs no more for each object than a small one. */
-#define PAGE_BITS 13
-#define CELL_BITS 5 /* no object that is a node has fewer than 32 bytes */
-#define CELLS (1 << (PAGE_BITS - CELL_BITS))
-#define RECENT_PAGES 16384
-#define USUAL_NODES 60000
-#define LOOK_AHEAD 8
-#define QUEUE_LENGTH 256
-#define MOST_NEAR_REFERENCES 20000
-
 Nodes nodes;
-Indices edges;
-Extent graph_extent;
+NodeIndices edges;
+bool graph_is_partial;
 
-static Indices cells;
-static Table pages; /* the id of each is its first cell */
-static struct {
-    uint64_t page;
-    uint32_t first_cell;
-} recent_pages[RECENT_PAGES];
+/* A hash table from an object's address to its node. It is kept at most half full. */
+static NodeIndices buckets;
+/* These become nodes after the other tracked objects. See traverse_cpp_object. */
+static VECTOR(PyObject *) cpp_objects;
+/* We must not jump out of a tp_traverse, and some ignore an error from their visitor. So a visitor
+ * that runs out of memory sets this, and the scan is abandoned afterwards. */
+static bool is_out_of_memory;
 
-/* Objects that were met in a tp_traverse, from which there must be no jump, and have no node. */
-typedef struct {
-    PyObject *object;
-    uint32_t edge;
-} Stranger;
+/* Nodes */
 
-static VECTOR(Stranger) strangers;
-static VECTOR(PyObject *) borrowed;      /* once for each edge that is not in the object's count */
-static VECTOR(PyObject *) bound_objects; /* they become the last nodes; see traverse_bound */
-static size_t counted_edges;
-
-/* Most of a look's time would go to waiting for the objects that are referred to. So references
- * wait here while those are fetched from memory. */
-static struct {
-    PyObject *targets[QUEUE_LENGTH];
-    size_t count, total;
-    uint32_t source;
-    bool has_failed; /* not every tp_traverse passes a failure on, or stops at one */
-} queue;
-
-/* In the queue, it begins the references of the next node. */
-static PyObject next_node = {.ob_type = &PyBaseObject_Type};
-#define NEXT_NODE (&next_node)
-
-/* That map takes as much memory as the nodes do. So a bounded scan uses a hash table instead, with
- * more slots than it has room for nodes. */
-#define HASHED_CELLS (1 << 20)
-_Static_assert(HASHED_CELLS * sizeof(Node) > SCRATCH_BOUND, "the table must never be full");
-static bool cells_are_hashed;
-
-static uint32_t *hashed_cell_of(const void *address)
+/* Objects within the same 512 bytes get neighbouring buckets, which saves many cache misses. */
+static inline uint32_t *bucket_of(const void *address)
 {
-    size_t index = hash_mix(0, (uintptr_t)address) % HASHED_CELLS;
-    while (cells.items[index] && NODE(cells.items[index])->object != address)
-        index = (index + 1) % HASHED_CELLS;
-    return &cells.items[index];
-}
-
-static inline uint32_t *cell_of(const void *address)
-{
-    if (cells_are_hashed)
-        return hashed_cell_of(address);
-    uint64_t page = (uintptr_t)address >> PAGE_BITS;
-    __typeof__(*recent_pages) *recent = &recent_pages[page % RECENT_PAGES];
-    if (RARELY(recent->page != page)) {
-        const Fields *known = table_find(&pages, page);
-        if (!known)
-            return NULL;
-        recent->page = page;
-        recent->first_cell = known->id;
-    }
-    return &cells.items[recent->first_cell + ((uintptr_t)address >> CELL_BITS) % CELLS];
+    size_t mask = buckets.count - 1;
+    size_t at = (hash_mix(0, (uintptr_t)address >> 9) + ((uintptr_t)address >> 5)) & mask;
+    while (buckets.items[at] && NODE(buckets.items[at])->object != address)
+        at = (at + 1) & mask;
+    return &buckets.items[at];
 }
 
 uint32_t graph_find(const void *address)
 {
-    const uint32_t *cell = (uintptr_t)address >> PAGE_BITS ? cell_of(address) : NULL;
-    return cell && NODE(*cell)->object == address ? *cell : 0;
+    return *bucket_of(address);
 }
 
-ALWAYS_INLINE uint32_t add_node(PyObject *object)
+/* Rebuilds the hash table with room for more nodes. Returns false if there is no memory. */
+RARE static bool grow_buckets(void)
 {
-    uint32_t *cell = cell_of(object);
-    if (RARELY(!cell)) {
-        if (!HAS_ROOM(cells, CELLS))
-            abandon_scan();
-        scratch_entry(&pages, (uintptr_t)object >> PAGE_BITS)->id = (uint32_t)cells.count;
-        cells.count += CELLS;
-        cell = cell_of(object);
-    }
-    if (!*cell) {
-        int32_t references = (int32_t)Py_MIN(Py_REFCNT(object), INT32_MAX / 2);
-        *cell = PUSH(nodes, (Node){object, .unseen = references, .sort = sort_of(object)});
-    }
-    return *cell;
+    size_t count = 4096;
+    while (count <= 2 * nodes.count)
+        count *= 2;
+    if (!RESERVE(buckets, count - buckets.count))
+        return false;
+    memset(buckets.items, 0, buckets.count * sizeof *buckets.items);
+    buckets.count = count;
+    for (uint32_t index = 1; index < nodes.count; index++)
+        if (NODE(index)->kind < FRAME_VARIABLES)
+            *bucket_of(NODE(index)->object) = index;
+    return true;
+}
+
+static inline Node new_node(PyObject *object)
+{
+    int32_t references = (int32_t)Py_MIN(Py_REFCNT(object), INT32_MAX / 2);
+    return (Node){object, .hidden_refs = references, .kind = kind_of(object)};
+}
+
+/* Adds an object that has no node yet. Returns 0 if there is no memory. */
+static uint32_t try_to_add(PyObject *object)
+{
+    if (!RESERVE(nodes, 1) || (2 * nodes.count >= buckets.count && !grow_buckets()))
+        return 0;
+    uint32_t index = PUSH(nodes, new_node(object));
+    return *bucket_of(object) = index;
 }
 
 uint32_t graph_add(PyObject *object)
 {
-    return add_node(object);
+    uint32_t index = graph_find(object);
+    if (!index && !(index = try_to_add(object)))
+        abandon_scan();
+    return index;
 }
 
-uint32_t graph_add_frame(RawFrame *frame, Sort sort)
+void graph_add_frame(RawFrame *frame, ObjectKind kind)
 {
-    return PUSH(nodes, (Node){(PyObject *)frame, .sort = sort});
+    PUSH(nodes, (Node){(PyObject *)frame, .kind = kind});
 }
 
-/* A quarter of a typical heap is these, which lead only to a module or to a type made in C. */
-static inline bool is_dead_end(PyObject *object)
+/* These lead only to a module or a compiled type, and make up a quarter of a typical heap. */
+static bool is_dead_end(PyObject *object)
 {
     PyTypeObject *type = Py_TYPE(object);
     if (type == &_PyWeakref_RefType)
@@ -124,197 +88,123 @@ static void add_tracked(PyObject *object)
 {
     if (Py_REFCNT(object) < 1 || is_dead_end(object))
         return;
-    if (RARELY(sort_of(object) == BOUND_OBJECT))
-        PUSH(bound_objects, object);
+    if (kind_of(object) == CPP_OBJECT)
+        PUSH(cpp_objects, object);
     else
-        add_node(object);
+        PUSH(nodes, new_node(object));
 }
 
-void graph_begin(Extent extent)
+void graph_begin(bool is_partial)
 {
-    graph_extent = extent;
-    sorts_forget();
-    memset(recent_pages, 0, sizeof recent_pages);
+    graph_is_partial = is_partial;
+    is_out_of_memory = false;
+    forget_kinds();
     PUSH(nodes, (Node){0});
-    cells_are_hashed = scratch_is_bounded();
-    if (cells_are_hashed && !HAS_ROOM(cells, HASHED_CELLS))
+    if (!is_partial)
+        each_tracked_object(add_tracked);
+    if (!grow_buckets())
         abandon_scan();
-    if (extent != WHOLE_HEAP)
-        return;
-    if (!HAS_ROOM(nodes, USUAL_NODES) || !HAS_ROOM(cells, 16 * USUAL_NODES))
-        abandon_scan();
-    each_tracked_object(add_tracked);
 }
 
-/* The collector stops tracking dicts and tuples that hold no containers, and to it a NumPy array is
- * none. Any other container that it does not track may be half made. */
-static bool may_hide_arrays(PyObject *object)
+/* Edges */
+
+/* Whether an object that is referred to, but has no node yet, should get one. */
+static bool should_follow(PyObject *object)
 {
-    return PyDict_CheckExact(object) || PyTuple_CheckExact(object);
+    ObjectKind kind = kind_of(object);
+    if (Py_REFCNT(object) < 1)
+        return false;
+    /* The collector untracks dicts and tuples that hold no containers, and it does not regard a
+     * NumPy array as one. Any other untracked container may be only half constructed. */
+    if (PyDict_CheckExact(object) || PyTuple_CheckExact(object) || kind == NUMPY_ARRAY ||
+        kind == CUPY_ARRAY || !PyType_IS_GC(Py_TYPE(object)))
+        return true;
+    /* A running generator would report its frame's references twice, which could hide others. */
+    return graph_is_partial && PyObject_GC_IsTracked(object) && kind != CLASS &&
+           !PyModule_Check(object) && !frame_inside(object);
 }
 
-/* A running generator shows the references of its frame a second time, which could hide others. */
-static bool is_near(PyObject *object, Sort sort)
+/* A visitproc. Adds an edge from the node that is being traversed. */
+static int add_edge(PyObject *target, void *Py_UNUSED(context))
 {
-    return PyObject_GC_IsTracked(object) && sort != CLASS && !PyModule_Check(object) &&
-           !frame_inside(object);
-}
-
-static inline void add_edge(PyObject *target)
-{
-    const uint32_t *cell = cell_of(target);
-    uint32_t node = cell ? *cell : 0;
-    if (!node) {
-        Sort sort = sort_of(target);
-        bool is_whole = may_hide_arrays(target) || sort == NUMPY_ARRAY || sort == CUPY_ARRAY ||
-                        !PyType_IS_GC(Py_TYPE(target)) ||
-                        (graph_extent != WHOLE_HEAP && is_near(target, sort));
-        if (!is_whole || Py_REFCNT(target) < 1)
-            return;
-        strangers.items[strangers.count++] = (Stranger){target, (uint32_t)edges.count};
-    }
-    edges.items[edges.count++] = node;
-}
-
-/* Fails, as a tp_traverse expects, with -1. */
-static int empty_queue(void)
-{
-    queue.total += queue.count;
-    if (queue.has_failed || !HAS_ROOM(edges, QUEUE_LENGTH) || !HAS_ROOM(strangers, QUEUE_LENGTH) ||
-        (graph_extent == NEARBY && queue.total > MOST_NEAR_REFERENCES)) {
-        queue.has_failed = true;
-        queue.count = 0;
+    if (!target || kind_of(target) == LEAF)
+        return 0;
+    uint32_t index = graph_find(target);
+    if (!index && !should_follow(target))
+        return 0;
+    if ((!index && !(index = try_to_add(target))) || !RESERVE(edges, 1)) {
+        is_out_of_memory = true;
         return -1;
     }
-    size_t count = 0;
-    for (size_t at = 0; at < queue.count; at++) { /* without a branch, which would be a guess */
-        PyObject *target = queue.targets[count] = queue.targets[at];
-        count += (sort_of(target) != ATOM) | (target == NEXT_NODE);
-    }
-    for (size_t at = 0; at < count; at++)
-        if (queue.targets[at] != NEXT_NODE)
-            add_edge(queue.targets[at]);
-        else
-            NODE(++queue.source)->first_edge = (uint32_t)edges.count;
-    queue.count = 0;
+    edges.items[edges.count++] = index;
+    NODE(index)->hidden_refs--;
     return 0;
 }
 
-static inline int enqueue(PyObject *target)
-{
-    __builtin_prefetch(target);
-    queue.targets[queue.count++] = target;
-    return queue.count == QUEUE_LENGTH ? empty_queue() : 0;
-}
-
-static int visit(PyObject *target, void *Py_UNUSED(context))
-{
-    return target ? enqueue(target) : 0;
-}
-
-static int traverse_frame(RawFrame *frame, Sort sort)
+static void traverse_frame(RawFrame *frame, ObjectKind kind)
 {
     bool is_exact, is_borrowed;
     int variables = frame_code(frame)->co_nlocalsplus, slots = frame_slot_count(frame, &is_exact);
-    int end = sort == VARIABLES ? variables : is_exact ? slots : 0;
-    for (int index = sort == VARIABLES ? 0 : variables; index < end; index++) {
+    int end = kind == FRAME_VARIABLES ? variables : is_exact ? slots : 0;
+    for (int index = kind == FRAME_VARIABLES ? 0 : variables; index < end; index++) {
         PyObject *value = frame_slot(frame, index, &is_borrowed);
-        if (visit(value, NULL))
-            return -1;
-        if (is_borrowed && value)
-            PUSH(borrowed, value);
+        add_edge(value, NULL);
+        if (is_borrowed && value) /* this edge is not in the reference count */
+            NODE(graph_find(value))->hidden_refs++;
     }
-    return sort == VARIABLES ? visit(frame_namespace(frame), NULL) : 0;
+    if (kind == FRAME_VARIABLES)
+        add_edge(frame_namespace(frame), NULL);
 }
 
-/* Functions are the most common objects, and half of their references are to strings and code. */
-static int traverse_function(const PyFunctionObject *function)
+/* Functions are the most common objects, so we skip their names, docstrings and code. */
+static void traverse_function(const PyFunctionObject *function)
 {
-    return visit(function->func_globals, NULL) || visit(function->func_defaults, NULL) ||
-           visit(function->func_kwdefaults, NULL) || visit(function->func_closure, NULL) ||
-           visit(function->func_dict, NULL) || visit(function->func_annotations, NULL);
+    PyObject *fields[] = {function->func_globals,    function->func_defaults,
+                          function->func_kwdefaults, function->func_closure,
+                          function->func_dict,       function->func_annotations};
+    for (size_t index = 0; index < sizeof fields / sizeof *fields; index++)
+        add_edge(fields[index], NULL);
 }
 
-static void add_strangers(void)
+static void add_attribute_edge(PyObject *Py_UNUSED(name), PyObject *value, void *context)
 {
-    EACH (stranger, strangers)
-        edges.items[stranger->edge] = graph_add(stranger->object);
-    strangers.count = 0;
+    add_edge(value, context);
 }
 
-/* Takes the edges so far from their targets' unseen references. */
-static void count_edges(void)
+/* The collector tracks such an object before its C++ constructor has run, when its tp_traverse may
+ * read uninitialised memory. The code that constructs it holds a hidden reference. So we call
+ * tp_traverse only if edges explain all references, and otherwise follow just the attributes. */
+static void traverse_cpp_object(PyObject *object)
 {
-    for (; counted_edges < edges.count; counted_edges++)
-        NODE(edges.items[counted_edges])->unseen--;
-    EACH (object, borrowed)
-        NODE(graph_find(*object))->unseen++;
-    borrowed.count = 0;
+    if (NODE(graph_find(object))->hidden_refs <= 0)
+        Py_TYPE(object)->tp_traverse(object, add_edge, NULL);
+    else
+        add_edge(each_inline_attribute(object, add_attribute_edge, NULL), NULL);
 }
 
-static void visit_attribute(PyObject *Py_UNUSED(name), PyObject *value, void *Py_UNUSED(context))
+static void traverse(PyObject *object, ObjectKind kind)
 {
-    visit(value, NULL);
-}
-
-/* The collector tracks a bound object before its C++ constructor has run, and its tp_traverse may
- * then read garbage. Whoever constructs it holds a reference that no object shows. So it is asked
- * only if all of its references have been seen; of any other, only the attributes are followed. */
-static int traverse_bound(PyObject *object)
-{
-    if (empty_queue())
-        return -1;
-    add_strangers();
-    count_edges();
-    if (NODE(graph_find(object))->unseen <= 0)
-        return Py_TYPE(object)->tp_traverse(object, visit, NULL);
-    return visit(each_inline_attribute(object, visit_attribute, NULL), NULL);
-}
-
-static int traverse(PyObject *object, Sort sort)
-{
-    if (RARELY(sort == BOUND_OBJECT))
-        return traverse_bound(object);
-    if (sort == ATOM)
-        return 0;
-    if (sort == VARIABLES || sort == OPERANDS)
-        return traverse_frame((RawFrame *)object, sort);
-    if (sort == NUMPY_ARRAY && numpy_traverse(object, visit, NULL))
-        return -1;
-    PyTypeObject *type = Py_TYPE(object);
-    if (type == &PyFunction_Type)
-        return traverse_function((PyFunctionObject *)object);
-    return PyType_IS_GC(type) && type->tp_traverse ? type->tp_traverse(object, visit, NULL) : 0;
-}
-
-static inline void fetch_ahead(uint32_t index)
-{
-    if (index + 2 * LOOK_AHEAD >= nodes.count)
-        return;
-    const char *far = (const char *)NODE(index + 2 * LOOK_AHEAD)->object;
-    __builtin_prefetch(far);
-    __builtin_prefetch(far + 64);
-    const Node *near = NODE(index + LOOK_AHEAD);
-    if (near->sort == CONTAINER && PyDict_CheckExact(near->object)) {
-        const char *keys = (const char *)((PyDictObject *)near->object)->ma_keys;
-        __builtin_prefetch(keys);
-        __builtin_prefetch(keys + 64);
-    }
+    if (kind == NUMPY_ARRAY)
+        numpy_traverse(object, add_edge, NULL);
+    if (kind == FRAME_VARIABLES || kind == FRAME_OPERANDS)
+        traverse_frame((RawFrame *)object, kind);
+    else if (kind == CPP_OBJECT)
+        traverse_cpp_object(object);
+    else if (PyFunction_Check(object))
+        traverse_function((PyFunctionObject *)object);
+    else if (kind != LEAF && PyType_IS_GC(Py_TYPE(object)) && Py_TYPE(object)->tp_traverse)
+        Py_TYPE(object)->tp_traverse(object, add_edge, NULL);
 }
 
 void graph_connect(void)
 {
-    queue.count = queue.total = queue.source = queue.has_failed = 0;
-    counted_edges = 0;
-    EACH (object, bound_objects)
-        add_node(*object);
+    EACH (object, cpp_objects)
+        graph_add(*object);
     for (uint32_t index = 1; index < nodes.count; index++) {
-        fetch_ahead(index);
-        if (enqueue(NEXT_NODE) || traverse(NODE(index)->object, NODE(index)->sort) ||
-            queue.has_failed || (index + 1 == nodes.count && empty_queue()))
+        NODE(index)->first_edge = (uint32_t)edges.count;
+        traverse(NODE(index)->object, NODE(index)->kind);
+        if (is_out_of_memory)
             abandon_scan();
-        add_strangers();
     }
     PUSH(nodes, (Node){.first_edge = (uint32_t)edges.count});
-    count_edges();
 }

@@ -1,55 +1,60 @@
-/* The heap as a graph: a node for each object that may lead to an array, and an edge for each
- * reference between two of them. Objects are only read; not even a reference count changes. */
+/* The heap as a graph. It has a node for each object that may lead to an array, and an edge for
+ * each reference between two of them. Objects are only read: not even a reference count changes. */
 #pragma once
 
 #include "objects.h"
-#include "scratch.h"
+#include "sandbox.h"
 
-/* How a node was reached, best first. */
+/* The kinds of root from which a node can be reached, in order of preference. */
 typedef enum {
-    UNREACHED,    /* which makes it garbage */
-    FROM_OWN,     /* the user's variables, or the exception being handled */
-    FROM_LIBRARY, /* a library's globals */
-    FROM_CALL,    /* a library's locals */
-    FROM_STACK,   /* the operands and C variables of what is running */
-    FROM_UNSEEN,  /* a reference that no object shows */
-} Origin;
+    UNREACHABLE, /* the node is garbage */
+    USER_ROOT,   /* the user's variables, or the exception being handled */
+    LIBRARY_GLOBAL,
+    LIBRARY_LOCAL,
+    STACK_ROOT,  /* an operand or a C variable of running code */
+    HIDDEN_ROOT, /* a reference that is counted, but that no object shows */
+} RootKind;
 
 typedef struct {
-    PyObject *object;    /* for the sorts VARIABLES and OPERANDS, a RawFrame */
+    PyObject *object;    /* a RawFrame for FRAME_VARIABLES and FRAME_OPERANDS */
     uint32_t first_edge; /* its edges end where the next node's begin */
-    uint32_t parent;     /* on the shortest way to it; 0 where that starts */
-    int32_t unseen;      /* how many references to it have no edge */
-    uint32_t route;      /* see routes.c and cycles.c */
-    uint8_t sort, origin;
-    uint8_t wanted, other_parents; /* see routes.c */
-    bool is_inner;                 /* reached only as what an array rests on */
-    uint8_t in_use;                /* by the running expression: itself, and its items to a depth */
-    bool is_called;                /* a frame that runs on behalf of one of the user's */
+    int32_t hidden_refs; /* its reference count, minus the edges that lead to it */
+    uint8_t kind;        /* an ObjectKind */
+    /* search.c sets these: */
+    uint8_t root;           /* a RootKind */
+    bool is_only_a_base;    /* it is reached only through another array's base or data */
+    bool is_library_call;   /* a library's frame that was called from the user's code */
+    uint32_t parent;        /* on the shortest path from a root; 0 for a root */
+    uint8_t argument_depth; /* not 0 if the running expression or call is using it */
+    /* routes.c sets these, and cycles.c uses `parent` and `route` of unreachable nodes: */
+    uint8_t route_kind, other_parents;
+    uint32_t route;
 } Node;
 
 typedef VECTOR(Node) Nodes;
-typedef VECTOR(uint32_t) Indices;
+typedef VECTOR(uint32_t) NodeIndices;
 
-/* Node 0 stands for none, and the last one only ends the edges. */
+/* Node 0 means "none", and the last node only marks the end of the edges. An edge is the index of
+ * the node that it leads to. */
 extern Nodes nodes;
-extern Indices edges;
+extern NodeIndices edges;
 
 #define NODE(index) (&nodes.items[index])
 #define EACH_NODE(index) for (uint32_t index = 1; index + 1 < nodes.count; index++)
 #define EACH_EDGE(edge, index)                                                                     \
     for (uint32_t edge = NODE(index)->first_edge; edge < NODE((index) + 1)->first_edge; edge++)
 
-/* A graph has all that the collector tracks, or only what the nodes that are added to it lead to,
- * up to the next module, class or generator. NEARBY is the latter, but abandoned if it grows large.
- */
-typedef enum { WHOLE_HEAP, OWN_OBJECTS, NEARBY } Extent;
-extern Extent graph_extent;
+/* A full graph has every object that the garbage collector tracks. A partial one has only what its
+ * roots lead to, and stops at modules, classes and generators. */
+extern bool graph_is_partial;
 
-void graph_begin(Extent extent);
+/* Starts a graph. Add its roots next, and then connect it. */
+void graph_begin(bool is_partial);
+/* Returns the object's node, which is added if necessary. */
 uint32_t graph_add(PyObject *object);
-uint32_t graph_add_frame(RawFrame *frame, Sort sort);
-/* Adds the edges, and the objects that only they lead to. */
+/* Adds a node for the variables or the operands of a running frame. */
+void graph_add_frame(RawFrame *frame, ObjectKind kind);
+/* Adds the edges, and the objects that are found only by following them. */
 void graph_connect(void);
-/* The node at this address, which may be anything; or 0. */
+/* Returns the node of the object at this address, or 0. Any address is safe. */
 uint32_t graph_find(const void *address);

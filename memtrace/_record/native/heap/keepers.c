@@ -1,237 +1,229 @@
 #include "keepers.h"
 
-#include "ownership.h"
+#include "cycles.h"
 #include "search.h"
+#include "tensors.h"
 
-#define ROUNDING 512 /* a block this small may be mostly padding */
+#define ROUNDING 512 /* pools round sizes up to this, so a smaller block may be mostly padding */
 
-/* An array or a pointer that lies in a block. */
+/* An array or a pointer object that points into a block. */
 typedef struct {
-    uint32_t node; /* 0 for a NumPy array that only a stack refers to */
-    uint32_t previous;
-    enum { AS_ARRAY, AS_POINTER, AS_GRAD, AS_BASE } role;
-    Array array;
-} Holder;
+    uint32_t node;     /* 0 for a NumPy array that only a stack refers to */
+    uint32_t previous; /* the block's previous referrer */
+    enum { AS_ARRAY, AS_POINTER, AS_GRAD, AS_BASE } role; /* AS_GRAD, AS_BASE: of a tensor */
+    ArrayInfo array;
+} Referrer;
 
-/* How well a holder explains its block, best first. */
-typedef enum { DIRECT, INNER, GARBAGE, INCIDENTAL } Standing;
+/* How well a referrer explains why its block is alive, best first. */
+typedef enum { DIRECT, ONLY_A_BASE, GARBAGE, INCIDENTAL } Relevance;
 
-Blocks blocks;
+ScannedBlocks scanned_blocks;
 
-static VECTOR(Holder) holders;
-static VECTOR(Array) waiting_arrays;
-static size_t space_ends[SPACE_COUNT];
+static VECTOR(Referrer) referrers;
+static VECTOR(ArrayInfo) unallocated_arrays; /* being constructed, with no memory yet */
+static size_t space_ends[SPACE_COUNT];       /* in scanned_blocks */
+
+/* Matching arrays with blocks */
 
 static int compare_blocks(const void *left, const void *right)
 {
-    const Fields *one = &((const Block *)left)->fields, *other = &((const Block *)right)->fields;
+    const Fields *one = &((const ScannedBlock *)left)->fields,
+                 *other = &((const ScannedBlock *)right)->fields;
     if (one->space != other->space)
         return one->space - other->space;
     return (one->address > other->address) - (one->address < other->address);
 }
 
-bool keepers_list_blocks(Recorder *recorder, unsigned spaces)
+bool keepers_copy_blocks(Recorder *recorder)
 {
     recorders_lock();
-    bool has_room = HAS_ROOM(blocks, recorder->state.blocks.count + 1);
+    bool has_room = RESERVE(scanned_blocks, recorder->state.blocks.count + 1);
     if (has_room)
         EACH_ENTRY (entry, &recorder->state.blocks)
-            if (spaces >> entry->value.space & 1)
-                blocks.items[blocks.count++] = (Block){.key = entry->key, .fields = entry->value};
+            scanned_blocks.items[scanned_blocks.count++] =
+                (ScannedBlock){.key = entry->key, .fields = entry->value};
     recorders_unlock();
-    if (!has_room || !scratch_charge(blocks.count * 2 * sizeof(Block *))) /* qsort's buffer */
+    size_t qsort_buffer_bytes = 2 * scanned_blocks.count * sizeof(void *);
+    if (!has_room || !sandbox_charge(qsort_buffer_bytes))
         return false;
-    qsort(blocks.items, blocks.count, sizeof(Block), compare_blocks);
+    qsort(scanned_blocks.items, scanned_blocks.count, sizeof(ScannedBlock), compare_blocks);
     size_t end = 0;
     for (Space space = 0; space < SPACE_COUNT; space_ends[space++] = end)
-        while (end < blocks.count && blocks.items[end].fields.space == space)
+        while (end < scanned_blocks.count && scanned_blocks.items[end].fields.space == space)
             end++;
     return true;
 }
 
-static Block *block_at(Space space, uint64_t address)
+/* Returns the block that contains the address, or NULL. */
+static ScannedBlock *block_at(Space space, uint64_t address)
 {
     size_t first = space ? space_ends[space - 1] : 0, low = first, high = space_ends[space];
     while (low < high) {
         size_t middle = (low + high) / 2;
-        if (blocks.items[middle].fields.address <= address)
+        if (scanned_blocks.items[middle].fields.address <= address)
             low = middle + 1;
         else
             high = middle;
     }
-    Block *block = low > first ? &blocks.items[low - 1] : NULL;
+    ScannedBlock *block = low > first ? &scanned_blocks.items[low - 1] : NULL;
     return block && address - block->fields.address < block->fields.size ? block : NULL;
 }
 
-static void add_holder(Block *block, Holder holder)
+static void add_referrer(ScannedBlock *block, Referrer referrer)
 {
-    holder.previous = block->last_holder;
-    holder.array.bytes = Py_MIN(holder.array.bytes, block->fields.size);
-    block->last_holder = PUSH(holders, holder);
-    if (NODE(holder.node)->origin)
-        routes_want(holder.node, block->fields.id);
+    referrer.previous = block->last_referrer;
+    referrer.array.bytes = Py_MIN(referrer.array.bytes, block->fields.size);
+    block->last_referrer = PUSH(referrers, referrer);
+    if (NODE(referrer.node)->root)
+        routes_request(referrer.node, block->fields.id);
 }
 
-/* Where one library takes its memory from another, an array lies in a block of each. */
-static bool place(Holder holder)
+/* If one library gets its memory from another, an array lies in one block of each space. */
+static bool match_with_blocks(Referrer referrer)
 {
-    bool is_placed = false;
-    if (!holder.array.storage && (!holder.node || NODE(holder.node)->unseen > 0))
-        PUSH(waiting_arrays, holder.array);
+    bool is_matched = false;
+    if (!referrer.array.storage && (!referrer.node || NODE(referrer.node)->hidden_refs > 0))
+        PUSH(unallocated_arrays, referrer.array);
     for (Space space = 0; space < SPACE_COUNT; space++) {
-        Block *block = block_at(space, holder.array.storage);
-        if (block && (!holder.node || may_keep_block(NODE(holder.node)->object, &block->fields))) {
-            add_holder(block, holder);
-            is_placed = true;
+        ScannedBlock *block = block_at(space, referrer.array.storage);
+        if (block &&
+            (!referrer.node || may_keep_block(NODE(referrer.node)->object, &block->fields))) {
+            add_referrer(block, referrer);
+            is_matched = true;
         }
     }
-    return is_placed;
+    return is_matched;
 }
 
-static void place_node(uint32_t index)
+static void match_node(uint32_t index)
 {
     PyObject *object = NODE(index)->object;
-    Sort sort = NODE(index)->sort;
-    Array array, base;
-    if (array_read(object, sort, &array) &&
-        place((Holder){index, 0, sort == TENSOR_STORAGE ? AS_POINTER : AS_ARRAY, array}) &&
-        sort == TENSOR && tensor_read_base(object, &base))
-        place((Holder){index, 0, AS_BASE, base});
-    if (sort == TENSOR && tensor_read_grad(object, &array))
-        place((Holder){index, 0, AS_GRAD, array});
+    ObjectKind kind = NODE(index)->kind;
+    ArrayInfo array;
+    Referrer referrer = {.node = index, .role = kind == TENSOR_STORAGE ? AS_POINTER : AS_ARRAY};
+    bool is_read = kind == TENSOR || kind == TENSOR_STORAGE
+                       ? tensor_read(object, kind, &referrer.array)
+                       : array_read(object, kind, &referrer.array);
+    bool is_matched = is_read && match_with_blocks(referrer);
+    if (kind == TENSOR && is_matched && tensor_read_base(object, &array))
+        match_with_blocks((Referrer){index, 0, AS_BASE, array});
+    if (kind == TENSOR && tensor_read_grad(object, &array))
+        match_with_blocks((Referrer){index, 0, AS_GRAD, array});
 }
 
 void keepers_find(void)
 {
-    PUSH(holders, (Holder){0});
+    PUSH(referrers, (Referrer){0});
     EACH_NODE (index)
-        if (sort_is_array(NODE(index)->sort))
-            place_node(index);
-    Array array;
-    EACH (address, loose_operands)
-        if (array_peek(*address, &array))
-            place((Holder){0, 0, AS_ARRAY, array});
-    EACH (block, blocks) { /* CuPy's blocks are known by the address of their owner */
+        if (kind_is_array(NODE(index)->kind))
+            match_node(index);
+    ArrayInfo array;
+    EACH (address, unmatched_stack_words)
+        if (array_read_untrusted(*address, &array))
+            match_with_blocks((Referrer){0, 0, AS_ARRAY, array});
+    EACH (block, scanned_blocks) { /* a CuPy block's key is its Memory object's address */
         uint32_t owner = graph_find((void *)block->key);
         if (owner)
-            add_holder(block, (Holder){owner, 0, AS_POINTER, {.bytes = block->fields.size}});
+            add_referrer(block, (Referrer){owner, 0, AS_POINTER, {.bytes = block->fields.size}});
     }
     routes_find();
 }
 
-Array array_waiting_for(uint64_t bytes)
+ArrayInfo array_being_allocated(uint64_t bytes)
 {
-    EACH (array, waiting_arrays)
+    EACH (array, unallocated_arrays)
         if (array->bytes == bytes)
             return *array;
-    return (Array){0};
+    return (ArrayInfo){0};
 }
 
-#define EACH_HOLDER(holder, block)                                                                 \
-    for (const Holder *holder = &holders.items[(block)->last_holder]; holder != holders.items;     \
-         holder = &holders.items[holder->previous])
+/* Describing a block */
 
-static bool has_owner(const Block *block)
-{
-    EACH_HOLDER (holder, block) {
-        const Node *node = NODE(holder->node);
-        if (node->object == (void *)block->key ||
-            (block->fields.space == HOST && node->sort == NUMPY_ARRAY &&
-             numpy_owns_data(node->object)))
-            return true;
-    }
-    return false;
-}
+#define EACH_REFERRER(referrer, block)                                                             \
+    for (const Referrer *referrer = &referrers.items[(block)->last_referrer];                      \
+         referrer != referrers.items; referrer = &referrers.items[referrer->previous])
 
-/* Whatever keeps a block refers to its owner, or to something on the way there. */
-bool keepers_are_complete(void)
+/* PyTorch keeps a tensor's Python object as long as the C++ tensor lives, and a buffer keeps its
+ * pointer object. Such referrers are incidental: any other explains the block better. */
+static Relevance relevance_of(const Referrer *referrer)
 {
-    EACH (block, blocks)
-        if (!has_owner(block))
-            return false;
-    EACH_NODE (index) {
-        const Node *node = NODE(index);
-        if (node->wanted && node->sort != GLOBALS && (node->unseen || routes_omit_parents(node)))
-            return false;
-    }
-    return true;
-}
-
-/* PyTorch keeps the Python objects of its tensors for as long as it keeps the tensors, and a buffer
- * holds on to its pointer. Neither is the cause where there is any other. */
-static Standing standing_of(const Holder *holder)
-{
-    const Node *node = NODE(holder->node);
-    bool is_kept_in_c = node->sort == TENSOR || holder->role == AS_POINTER;
-    if (holder->role == AS_BASE || (node->origin == FROM_UNSEEN && is_kept_in_c &&
-                                    !path_get(routes_to(holder->node)->paths[0]).text))
+    const Node *node = NODE(referrer->node);
+    bool is_kept_in_c = node->kind == TENSOR || referrer->role == AS_POINTER;
+    if (referrer->role == AS_BASE || (node->root == HIDDEN_ROOT && is_kept_in_c &&
+                                      !path_get(routes_to(referrer->node)->paths[0]).text))
         return INCIDENTAL;
-    return !holder->node ? DIRECT : !node->origin ? GARBAGE : node->is_inner ? INNER : DIRECT;
+    return !referrer->node        ? DIRECT
+           : !node->root          ? GARBAGE
+           : node->is_only_a_base ? ONLY_A_BASE
+                                  : DIRECT;
 }
 
-static PathSet paths_to(const Holder *holder)
+static PathSet paths_to(const Referrer *referrer)
 {
-    const Node *node = NODE(holder->node);
-    Path path = {.cause = CAUSE_TEMPORARY, .origin = FROM_STACK};
-    if (holder->node && !node->origin)
-        path = (Path){.cause = CAUSE_GARBAGE, .text = cycle_name(cycle_above(holder->node))};
-    if (!node->origin)
-        return (PathSet){{path_number(path)}, .count = 1};
-    PathSet set = *routes_to(holder->node);
-    for (int at = 0; at < set.count && holder->role == AS_GRAD; at++)
-        set.paths[at] =
-            path_extend(set.paths[at], node, (Label){ATTRIBUTE, .name.literal = "grad"}, NULL);
+    const Node *node = NODE(referrer->node);
+    HeapPath path = {.cause = CAUSE_TEMPORARY, .root = STACK_ROOT};
+    if (referrer->node && !node->root)
+        path =
+            (HeapPath){.cause = CAUSE_GARBAGE, .text = cycle_name(cycle_keeping(referrer->node))};
+    if (!node->root)
+        return (PathSet){{path_intern(path)}, .count = 1};
+    PathSet set = *routes_to(referrer->node);
+    for (int at = 0; at < set.count && referrer->role == AS_GRAD; at++)
+        set.paths[at] = path_extend(set.paths[at], node,
+                                    (EdgeLabel){VIA_ATTRIBUTE, .name.literal = "grad"}, NULL);
     return set;
 }
 
-static uint64_t size_asked(const Block *block, const Holder *holder)
+static uint64_t unrounded_size(const ScannedBlock *block, const Referrer *referrer)
 {
-    return holder->array.whole ? Py_MIN(holder->array.whole, block->fields.size)
-                               : block->fields.size;
+    return referrer->array.storage_bytes ? Py_MIN(referrer->array.storage_bytes, block->fields.size)
+                                         : block->fields.size;
 }
 
-static bool covers_little(const Block *block, const Holder *holder, uint64_t bytes)
+static bool is_under_half(const ScannedBlock *block, const Referrer *referrer, uint64_t bytes)
 {
-    return 2 * bytes < size_asked(block, holder) && block->fields.size > ROUNDING;
+    return 2 * bytes < unrounded_size(block, referrer) && block->fields.size > ROUNDING;
 }
 
-/* Lower is better: a name, then an array that is no small view, then the path. */
-static uint64_t rank_of(const Block *block, const Holder *holder)
+/* Lower is better. Relevance counts first, then a named root, then covering half, then the path. */
+static uint64_t rank_of(const ScannedBlock *block, const Referrer *referrer)
 {
-    Path path = path_get(paths_to(holder).paths[0]);
-    return (uint64_t)standing_of(holder) << 40 | (uint64_t)(path.origin > FROM_LIBRARY) << 39 |
-           (uint64_t)covers_little(block, holder, holder->array.bytes) << 38 | path_rank(path);
+    HeapPath path = path_get(paths_to(referrer).paths[0]);
+    return (uint64_t)relevance_of(referrer) << 40 | (uint64_t)(path.root > LIBRARY_GLOBAL) << 39 |
+           (uint64_t)is_under_half(block, referrer, referrer->array.bytes) << 38 | path_rank(path);
 }
 
-/* Adds up the direct holders, counting equal views once. */
-static uint64_t bytes_covered(const Block *block)
+/* Adds up what the direct referrers cover, counting equal views once. */
+static uint64_t bytes_covered(const ScannedBlock *block)
 {
     static Table seen;
     uint64_t covered = 0;
-    EACH_HOLDER (holder, block) {
-        if (standing_of(holder) != DIRECT)
+    EACH_REFERRER (referrer, block) {
+        if (relevance_of(referrer) != DIRECT)
             continue;
-        uint64_t view[] = {block->key, holder->array.start, holder->array.bytes};
-        if (!scratch_entry(&seen, hash_bytes(view, sizeof view))->id++)
-            covered += holder->array.bytes;
+        uint64_t view[] = {block->key, referrer->array.start, referrer->array.bytes};
+        if (!sandbox_entry(&seen, hash_bytes(view, sizeof view))->id++)
+            covered += referrer->array.bytes;
     }
     return covered;
 }
 
-/* Whether PyTorch counts more references than the holders make, as when autograd has saved it. */
-static bool is_held_by_pytorch(const Block *block)
+/* Whether PyTorch counts more references than the referrers explain, as for a tensor that autograd
+ * has saved. */
+static bool is_held_by_pytorch(const ScannedBlock *block)
 {
     static Table seen;
     int64_t storage_references = 0, unexplained = 0;
-    EACH_HOLDER (holder, block) {
-        const Array *array = &holder->array;
+    EACH_REFERRER (referrer, block) {
+        const ArrayInfo *array = &referrer->array;
         if (!array->storage_references)
             continue;
         storage_references = array->storage_references;
         unexplained--;
         uint64_t pair[] = {block->key, (uintptr_t)array->tensor};
-        if (array->tensor && !scratch_entry(&seen, hash_bytes(pair, sizeof pair))->id++)
-            unexplained += (int64_t)array->tensor_references - 1; /* less its own, to the storage */
+        if (array->tensor && !sandbox_entry(&seen, hash_bytes(pair, sizeof pair))->id++)
+            unexplained +=
+                (int64_t)array->tensor_references - 1; /* minus its own reference to storage */
     }
     return storage_references + unexplained > 0;
 }
@@ -242,75 +234,82 @@ static bool has_weak_references(PyObject *object)
     return offset && *(PyObject **)((char *)object + offset);
 }
 
-/* What the running call has taken hold of is let go when it returns, and is not worth a path. */
-static void find_others(const Block *block, PathId best, Keeper *keeper)
+/* Sets `others` and `has_more`. The running call's own references to its arguments do not count,
+ * because they end when it returns. */
+static void find_other_keepers(const ScannedBlock *block, PathId best,
+                               BlockDescription *description)
 {
-    bool is_in_use = false;
-    uint8_t doubts = is_held_by_pytorch(block) ? HELD_OTHERWISE : 0;
-    EACH_HOLDER (holder, block) {
-        Standing standing = standing_of(holder);
-        doubts |= standing == GARBAGE && holder->role != AS_POINTER ? HELD_OTHERWISE : 0;
-        if (standing != DIRECT)
+    bool is_argument = false;
+    uint8_t missing = is_held_by_pytorch(block) ? MISSING_OTHER : 0;
+    EACH_REFERRER (referrer, block) {
+        Relevance relevance = relevance_of(referrer);
+        missing |= relevance == GARBAGE && referrer->role != AS_POINTER ? MISSING_OTHER : 0;
+        if (relevance != DIRECT)
             continue;
-        PathSet set = paths_to(holder);
-        doubts |= set.doubts;
-        is_in_use |= holder->node && NODE(holder->node)->in_use;
-        if (holder->node && holder->role == AS_ARRAY)
-            keeper->has_weak_references |= has_weak_references(NODE(holder->node)->object);
+        PathSet set = paths_to(referrer);
+        missing |= set.missing;
+        is_argument |= referrer->node && NODE(referrer->node)->argument_depth;
+        if (referrer->node && referrer->role == AS_ARRAY)
+            description->has_weak_references |= has_weak_references(NODE(referrer->node)->object);
         for (int at = 0; at < set.count; at++) {
-            Path path = path_get(set.paths[at]);
+            HeapPath path = path_get(set.paths[at]);
             if (set.paths[at] == best)
                 continue;
-            if (!path.text || (path.origin == FROM_CALL && path.cause == CAUSE_TEMPORARY))
-                doubts |= HELD_UNNAMED;
+            if (!path.text || (path.root == LIBRARY_LOCAL && path.cause == CAUSE_TEMPORARY))
+                missing |= MISSING_UNNAMED;
             else
-                path_set_add(&keeper->others, set.paths[at]);
+                path_set_add(&description->others, set.paths[at]);
         }
     }
-    keeper->has_more = (doubts | keeper->others.doubts) & (is_in_use ? HELD_OTHERWISE : 0xFF);
+    description->has_more =
+        (missing | description->others.missing) & (is_argument ? MISSING_OTHER : 0xFF);
 }
 
-Keeper keeper_of(const Block *block, Asking asking)
+BlockDescription describe_block(const ScannedBlock *block, CurrentAllocation allocation)
 {
-    Keeper keeper = {0};
-    const Holder *best = NULL;
+    BlockDescription description = {0};
+    const Referrer *best = NULL;
     uint64_t best_rank = UINT64_MAX, array_rank = UINT64_MAX;
-    EACH_HOLDER (holder, block) {
-        uint64_t rank = rank_of(block, holder);
+    /* The best referrer gives the path. The best that spans the block gives shape and dtype. */
+    EACH_REFERRER (referrer, block) {
+        uint64_t rank = rank_of(block, referrer);
         if (rank <= best_rank) {
-            best = holder;
+            best = referrer;
             best_rank = rank;
         }
-        uint64_t asked = size_asked(block, holder);
-        bool spans = holder->array.bytes >= asked - Py_MIN(asked, ROUNDING) / 2;
-        if (holder->array.dtype && spans && rank <= array_rank) {
-            keeper.array = holder->array;
+        uint64_t size = unrounded_size(block, referrer);
+        bool spans = referrer->array.bytes >= size - Py_MIN(size, ROUNDING) / 2;
+        if (referrer->array.dtype && spans && rank <= array_rank) {
+            description.array = referrer->array;
             array_rank = rank;
         }
     }
-    if (block->key == asking.key && !keeper.array.dtype)
-        keeper.array = array_waiting_for(asking.bytes);
+    if (block->key == allocation.key && !description.array.dtype)
+        description.array = array_being_allocated(allocation.bytes);
 
     PathId path = best ? paths_to(best).paths[0] : 0;
     if (path)
-        keeper.path = path_get(path);
-    if (keeper.path.cause == CAUSE_GARBAGE)
-        keeper.cycle = cycle_above(best->node);
-    bool is_of_this_call = !best && asking.stack && block->fields.id == asking.stack;
-    if (keeper.path.cause == CAUSE_UNKNOWN && (block->key == asking.key || is_of_this_call))
-        keeper.path.cause = CAUSE_TEMPORARY;
-    if (!keeper.path.text || standing_of(best) != DIRECT)
-        return keeper;
+        description.path = path_get(path);
+    if (description.path.cause == CAUSE_GARBAGE)
+        description.cycle = cycle_keeping(best->node);
+    /* The running call has had no time to store what it allocated. */
+    bool is_from_current_stack = !best && allocation.stack && block->fields.id == allocation.stack;
+    if (description.path.cause == CAUSE_UNKNOWN &&
+        (block->key == allocation.key || is_from_current_stack))
+        description.path.cause = CAUSE_TEMPORARY;
+    if (!description.path.text || relevance_of(best) != DIRECT)
+        return description;
 
-    find_others(block, path, &keeper);
+    find_other_keepers(block, path, &description);
+    /* Views are the cause only if together they cover less than half of the block. */
     uint64_t covered =
-        covers_little(block, best, best->array.bytes) ? bytes_covered(block) : block->fields.size;
-    if (covers_little(block, best, covered)) {
-        keeper.view_bytes = covered;
-        EACH_HOLDER (holder, block)
-            keeper.view_repeats |= holder->array.repeats && standing_of(holder) == DIRECT;
-        if (keeper.path.cause == CAUSE_VARIABLE || keeper.path.cause == CAUSE_TEMPORARY)
-            keeper.path.cause = CAUSE_VIEW;
+        is_under_half(block, best, best->array.bytes) ? bytes_covered(block) : block->fields.size;
+    if (is_under_half(block, best, covered)) {
+        description.view_bytes = covered;
+        EACH_REFERRER (referrer, block)
+            description.view_repeats |= referrer->array.repeats && relevance_of(referrer) == DIRECT;
+        if (description.path.cause == CAUSE_VARIABLE || description.path.cause == CAUSE_TEMPORARY)
+            description.path.cause = CAUSE_VIEW;
     }
-    return keeper;
+    return description;
 }

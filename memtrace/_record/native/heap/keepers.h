@@ -1,47 +1,46 @@
-/* Matches arrays with the live blocks, and decides for each block what keeps it. */
+/* Matches the arrays in the heap graph with the live blocks, and decides what keeps each block. */
 #pragma once
 
 #include "arrays.h"
 #include "core/recorder.h"
 #include "routes.h"
 
+/* A copy of one of the recorder's live blocks. */
 typedef struct {
     uint64_t key;
     Fields fields;
-    uint32_t last_holder;
-    uint32_t description : 31, is_left_out : 1; /* see report.c */
-} Block;
+    uint32_t last_referrer;               /* the head of its list in keepers.c */
+    uint32_t group : 31, is_left_out : 1; /* scan.c sets these */
+} ScannedBlock;
 
-/* What a look says of a block. */
+/* What a scan has found out about a block. */
 typedef struct {
-    Path path;
-    PathSet others;
-    bool has_more;            /* there are keepers beyond these paths */
+    HeapPath path;            /* its best keeper */
+    PathSet others;           /* its other keepers */
+    bool has_more;            /* it has still more keepers, which cannot be named */
     bool has_weak_references; /* so the program can tell when it is freed */
-    bool view_repeats;
-    uint32_t cycle; /* of garbage */
-    uint64_t view_bytes;
-    Array array; /* the one that spans it, if it has a dtype */
-} Keeper;
+    bool view_repeats;        /* one of its views is broadcast, or has overlapping windows */
+    uint32_t cycle;           /* the cycle that keeps it, if it is garbage */
+    uint64_t view_bytes;      /* what its views cover, if only small views keep it */
+    ArrayInfo array;          /* the array that spans it; without a dtype if there is none */
+} BlockDescription;
 
-/* The allocation that is under way, if there is one. */
+/* The allocation during which a scan runs. All zeros if there is none. */
 typedef struct {
-    uint64_t key;   /* of its block, or 0 if it failed */
-    uint64_t bytes; /* that it asked for */
+    uint64_t key; /* of its block, or 0 if it failed */
+    uint64_t bytes;
     uint32_t stack;
-} Asking;
+} CurrentAllocation;
 
-typedef VECTOR(Block) Blocks;
-/* By space and address. */
-extern Blocks blocks;
+/* Sorted by space and address. */
+typedef VECTOR(ScannedBlock) ScannedBlocks;
+extern ScannedBlocks scanned_blocks;
 
-/* Copies the recorder's live blocks, of the spaces whose bits are set. Takes the lock.
- * False if there is no memory for that. */
-bool keepers_list_blocks(Recorder *recorder, unsigned spaces);
-/* Follows the search of the heap. */
+/* Fills scanned_blocks. Takes the recorders' lock. Returns false if there is no memory. */
+bool keepers_copy_blocks(Recorder *recorder);
+/* Finds the arrays in each block, and the paths to them. Call search_heap first. */
 void keepers_find(void);
-/* Whether the reference counts prove that nothing outside the graph keeps any of the blocks. */
-bool keepers_are_complete(void);
-Keeper keeper_of(const Block *block, Asking asking);
-/* The array that waits for this many bytes; without a dtype if there is none. */
-Array array_waiting_for(uint64_t bytes);
+/* Describes one block. Call keepers_find first. */
+BlockDescription describe_block(const ScannedBlock *block, CurrentAllocation allocation);
+/* Returns the half-constructed array that is allocating this many bytes, or one without a dtype. */
+ArrayInfo array_being_allocated(uint64_t bytes);

@@ -1,14 +1,24 @@
 #include "objects.h"
 
-PyTypeObject *types_of_sorts[CUPY_MEMORY + 1];
-KnownType known_types[KNOWN_TYPES];
-PyObject *library_marks;
-traverseproc traverse_of_python_classes;
+#include "core/hints.h"
+#include "module.h"
 
-/* Nothing is read from these at a fixed offset, so a name is proof enough. */
+#define CACHED_TYPES 2048
+
+PyTypeObject *library_types[CUPY_MEMORY + 1];
+PyObject *library_marks;
+
+static traverseproc traverse_of_python_classes;
+
+static struct {
+    PyTypeObject *type;
+    ObjectKind kind;
+} cached_kinds[CACHED_TYPES];
+
+/* We read nothing at a fixed offset from these, so it is safe to recognise them by name. */
 static const struct {
     const char *name;
-    Sort sort;
+    ObjectKind kind;
 } named_types[] = {
     {"DeviceNDArrayBase", NUMBA_ARRAY},
     {"functools._lru_cache_wrapper", FUNCTION_CACHE},
@@ -17,9 +27,9 @@ static const struct {
     {"_thread._local", THREAD_LOCAL},
 };
 
-void sorts_forget(void)
+bool is_python_class(PyTypeObject *type)
 {
-    memset(known_types, 0, sizeof known_types);
+    return type->tp_traverse == traverse_of_python_classes;
 }
 
 PyTypeObject *compiled_base(PyTypeObject *type)
@@ -29,28 +39,50 @@ PyTypeObject *compiled_base(PyTypeObject *type)
     return type;
 }
 
-/* Binding generators make their classes at run time, each with a metaclass of its own. */
-static bool is_bound_class(PyTypeObject *type)
+const char *type_name(PyTypeObject *type)
+{
+    const char *dot = strrchr(type->tp_name, '.');
+    return dot ? dot + 1 : type->tp_name;
+}
+
+/* pybind11 and nanobind make mutable classes at run time, with a metaclass of their own. */
+static bool is_cpp_class(PyTypeObject *type)
 {
     PyTypeObject *base = compiled_base(type);
     return base->tp_traverse && !PyType_HasFeature(base, Py_TPFLAGS_IMMUTABLETYPE) &&
            !Py_IS_TYPE(base, &PyType_Type);
 }
 
-Sort sort_of_type(PyTypeObject *type)
+NOT_INLINE static ObjectKind classify(PyTypeObject *type)
 {
     if (PyType_HasFeature(type, Py_TPFLAGS_TYPE_SUBCLASS))
         return CLASS;
     for (PyTypeObject *base = type; base && base != &PyBaseObject_Type; base = base->tp_base) {
-        for (Sort sort = NUMPY_ARRAY; sort <= CUPY_MEMORY; sort++)
-            if (base == types_of_sorts[sort])
-                return sort;
+        for (ObjectKind kind = NUMPY_ARRAY; kind <= CUPY_MEMORY; kind++)
+            if (base == library_types[kind])
+                return kind;
         for (size_t index = 0; index < sizeof named_types / sizeof *named_types; index++)
             if (*base->tp_name == *named_types[index].name &&
                 !strcmp(base->tp_name, named_types[index].name))
-                return named_types[index].sort;
+                return named_types[index].kind;
     }
-    return !PyType_IS_GC(type) ? ATOM : is_bound_class(type) ? BOUND_OBJECT : CONTAINER;
+    return !PyType_IS_GC(type) ? LEAF : is_cpp_class(type) ? CPP_OBJECT : CONTAINER;
+}
+
+void forget_kinds(void)
+{
+    memset(cached_kinds, 0, sizeof cached_kinds);
+}
+
+ObjectKind kind_of(PyObject *object)
+{
+    PyTypeObject *type = Py_TYPE(object);
+    size_t slot = ((uintptr_t)type >> 4) % CACHED_TYPES;
+    if (cached_kinds[slot].type != type) {
+        cached_kinds[slot].kind = classify(type);
+        cached_kinds[slot].type = type;
+    }
+    return cached_kinds[slot].kind;
 }
 
 bool string_is(PyObject *string, const char *text)
@@ -67,27 +99,26 @@ PyObject *stored_item(PyObject *dict, const char *key)
     return NULL;
 }
 
-/* A search among an instance's attributes. */
 typedef struct {
     const char *name;
     PyObject *value;
-} Search;
+} AttributeQuery;
 
 static void compare_attribute(PyObject *name, PyObject *value, void *context)
 {
-    Search *search = context;
-    if (string_is(name, search->name))
-        search->value = value;
+    AttributeQuery *query = context;
+    if (string_is(name, query->name))
+        query->value = value;
 }
 
 PyObject *stored_attribute(PyObject *object, const char *name)
 {
-    Search search = {name, NULL};
-    PyObject *dict = object ? each_inline_attribute(object, compare_attribute, &search) : NULL;
-    return search.value ? search.value : stored_item(dict, name);
+    AttributeQuery query = {name, NULL};
+    PyObject *dict = object ? each_inline_attribute(object, compare_attribute, &query) : NULL;
+    return query.value ? query.value : stored_item(dict, name);
 }
 
-bool descends_from(PyObject *object, const char *name)
+bool is_instance_of(PyObject *object, const char *name)
 {
     for (PyTypeObject *type = object ? Py_TYPE(object) : NULL; type; type = type->tp_base)
         if (!strcmp(type->tp_name, name))
@@ -95,13 +126,7 @@ bool descends_from(PyObject *object, const char *name)
     return false;
 }
 
-const char *type_name(PyTypeObject *type)
-{
-    const char *dot = strrchr(type->tp_name, '.');
-    return dot ? dot + 1 : type->tp_name;
-}
-
-bool file_is_own(PyObject *file)
+bool is_user_file(PyObject *file)
 {
     if (!file || !PyUnicode_Check(file))
         return false;
@@ -110,3 +135,19 @@ bool file_is_own(PyObject *file)
             return false;
     return true;
 }
+
+static PyObject *heap_prepare(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    PyObject *gc_callbacks, *marks;
+    PyTypeObject *python_class;
+    if (!PyArg_ParseTuple(args, "OO!O!", &gc_callbacks, &PyTuple_Type, &marks, &PyType_Type,
+                          &python_class))
+        return NULL;
+    traverse_of_python_classes = python_class->tp_traverse;
+    Py_XSETREF(library_marks, Py_NewRef(marks));
+    if (!find_gc_state(gc_callbacks))
+        return PyErr_Format(PyExc_LookupError, "the collector's state was not found");
+    Py_RETURN_NONE;
+}
+
+PYTHON_FUNCTIONS({"heap_prepare", heap_prepare, METH_VARARGS, NULL})

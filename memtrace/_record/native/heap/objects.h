@@ -1,11 +1,11 @@
-/* Questions about objects that can be answered without running any of their code. */
+/* Answers questions about Python objects without running any of their code. */
 #pragma once
 
 #include "cpython/interpreter.h"
 
-/* The sorts of objects that a look treats in their own way. */
+/* The kinds of object that a scan treats differently. */
 typedef enum {
-    ATOM, /* leads to no array, as far as can be seen */
+    LEAF, /* shows no references, as with a number or a string */
     CONTAINER,
     NUMPY_ARRAY,
     CUPY_ARRAY,
@@ -14,72 +14,56 @@ typedef enum {
     TENSOR_STORAGE,
     CUPY_MEMORY,
     CLASS,
-    FUNCTION_CACHE,
-    PLAN_CACHE,
-    COPY_WATCHER, /* CuPy's list of the buffers that copies still use */
+    FUNCTION_CACHE, /* functools.lru_cache */
+    PLAN_CACHE,     /* CuPy's cache of FFT plans */
+    COPY_WATCHER,   /* CuPy's list of the pinned buffers that copies still use */
     THREAD_LOCAL,
-    BOUND_OBJECT, /* of a C++ class, as bound by pybind11 or nanobind */
-    /* The rest are no types, but where paths start. */
+    CPP_OBJECT, /* an instance of a class that pybind11 or nanobind made */
+    /* The rest are roots, where paths start. No type has one of these kinds. */
     GLOBALS,
-    VARIABLES, /* of a running frame */
-    OPERANDS,  /* likewise */
-} Sort;
+    FRAME_VARIABLES, /* of a running frame */
+    FRAME_OPERANDS,  /* the values on a running frame's evaluation stack */
+} ObjectKind;
 
-/* The libraries' types, by their sort; NULL until they are imported. */
-extern PyTypeObject *types_of_sorts[CUPY_MEMORY + 1];
+/* The array libraries' types, by kind. Each is NULL until its library is imported. */
+extern PyTypeObject *library_types[CUPY_MEMORY + 1];
 
-typedef struct {
-    PyTypeObject *type;
-    Sort sort;
-} KnownType;
+/* Empties the cache behind kind_of. Each scan starts with this, because types can be freed. */
+void forget_kinds(void);
+/* Classifies an object by its type. */
+ObjectKind kind_of(PyObject *object);
 
-#define KNOWN_TYPES 2048
-extern KnownType known_types[KNOWN_TYPES];
-
-/* The tp_traverse of every class that a `class` statement makes. */
-extern traverseproc traverse_of_python_classes;
-
-static inline bool is_python_class(PyTypeObject *type)
+/* Whether objects of this kind point into a block of memory. */
+static inline bool kind_is_array(ObjectKind kind)
 {
-    return type->tp_traverse == traverse_of_python_classes;
+    return kind >= NUMPY_ARRAY && kind <= TENSOR_STORAGE;
 }
 
+/* Whether a `class` statement made the type. */
+bool is_python_class(PyTypeObject *type);
 /* The type itself, or the nearest of its bases that is not written in Python. */
 PyTypeObject *compiled_base(PyTypeObject *type);
-
-/* Types die, so each look starts with this. */
-void sorts_forget(void);
-Sort sort_of_type(PyTypeObject *type);
-
-static inline Sort sort_of(PyObject *object)
-{
-    PyTypeObject *type = Py_TYPE(object);
-    KnownType *known = &known_types[((uintptr_t)type >> 4) % KNOWN_TYPES];
-    if (known->type != type)
-        *known = (KnownType){type, sort_of_type(type)};
-    return known->sort;
-}
-
-static inline bool sort_is_array(Sort sort)
-{
-    return sort >= NUMPY_ARRAY && sort <= TENSOR_STORAGE;
-}
-
-/* All of these take NULL, and the references that they give are borrowed. */
-bool string_is(PyObject *string, const char *text);
-/* Unlike a look-up, this calls no key's __eq__. */
-PyObject *stored_item(PyObject *dict, const char *key);
-PyObject *stored_attribute(PyObject *object, const char *name);
-/* Whether the object's type, or one of its bases, has this full name. */
-bool descends_from(PyObject *object, const char *name);
-/* The last part of a dotted name. */
+/* The type's name without its module. */
 const char *type_name(PyTypeObject *type);
 
-/* A file whose name contains one of these strings, a tuple, is a library's. */
-extern PyObject *library_marks;
-bool file_is_own(PyObject *file);
+/* The next five accept NULL for the object, and return borrowed references. */
 
-static inline bool frame_is_own(RawFrame *frame)
+/* Whether the object is a str with this ASCII text. */
+bool string_is(PyObject *string, const char *text);
+/* A dict's value for a string key, or NULL. Unlike a normal lookup, this calls no key's __eq__. */
+PyObject *stored_item(PyObject *dict, const char *key);
+/* An attribute that the instance itself stores, or NULL. Runs no descriptor or __getattr__. */
+PyObject *stored_attribute(PyObject *object, const char *name);
+/* Whether the object's type, or one of its bases, has this tp_name. */
+bool is_instance_of(PyObject *object, const char *name);
+/* Whether a file name belongs to the user's code, and not to an installed library. */
+bool is_user_file(PyObject *file);
+
+/* A tuple of strings that mark a file name as a library's. NULL until heap_prepare is called. */
+extern PyObject *library_marks;
+
+/* Whether the frame runs the user's code. */
+static inline bool is_user_frame(RawFrame *frame)
 {
-    return file_is_own(frame_code(frame)->co_filename);
+    return is_user_file(frame_code(frame)->co_filename);
 }

@@ -1,7 +1,24 @@
-/* Turns a walk through the heap into a path as the user would write it, and into a cause. */
+/* Turns a walk through the heap graph into a path as the user would write it, such as
+ * `model.layers[*].weight`, and into the cause that keeps its end alive. */
 #pragma once
 
-#include "words.h"
+#include "core/text.h"
+#include "labels.h"
+
+/* A string that is built by appending names, without copying them. Ropes with the same pieces have
+ * the same number, and the empty rope is 0. */
+typedef uint32_t Rope;
+
+#define ARROW " \u2192 "
+#define ELLIPSIS "\u2026"
+#define MAX_ROPE_BYTES 400
+
+/* Returns the rope with a C string appended. That string must last for this scan. */
+Rope rope_add(Rope rope, const char *literal);
+/* Returns the rope with a name appended, if there is one. */
+Rope rope_add_name(Rope rope, Name name);
+/* Appends the rope to the text, shortened to MAX_ROPE_BYTES. */
+void rope_write(Rope rope, Text *text);
 
 typedef enum {
     CAUSE_UNKNOWN,
@@ -12,32 +29,36 @@ typedef enum {
     CAUSE_EXCEPTION,
     CAUSE_CACHE,
     CAUSE_GARBAGE,
-} Cause;
+} KeeperCause;
 
-/* It has no padding, since it is hashed whole. */
+/* A path, with the state that is needed to extend it. It is hashed whole, so it has no padding. */
 typedef struct {
     PyObject *function, *file; /* where it starts; strings, or NULL */
-    PyObject *closure;         /* the function whose cells come next */
-    Words text;                /* 0 if it starts at nothing that has a name */
-    Words stem;                /* where the text was cut short, if it was */
-    Words last_attribute;
-    uint16_t detours; /* of two paths from the same origin, the one with fewer is better */
-    uint8_t steps, repeats, cause, origin, next;
+    PyObject *closure;         /* the function whose cells the next step enters */
+    Rope text;                 /* 0 if its root has no name */
+    Rope prefix; /* what the next step is appended to instead: a module, or a shortened path */
+    Rope last_attribute;
+    uint16_t cost;          /* of two paths from the same kind of root, the cheaper one is shown */
+    uint8_t steps, repeats; /* `repeats` counts last_attribute, as in head.next.next */
+    uint8_t cause, root, state;
     bool is_handled; /* it starts at the exception being handled */
     uint32_t unused;
-} Path;
+} HeapPath;
 
-/* Equal paths have the same number, which is never 0. */
+/* Equal paths have the same id, which is never 0. */
 typedef uint32_t PathId;
 
-PathId path_number(Path path);
-Path path_get(PathId id);
-/* The path to a node that has no parent. */
+/* Returns the id of a path. */
+PathId path_intern(HeapPath path);
+/* Returns the path with this id. */
+HeapPath path_get(PathId id);
+/* Returns the path of a root node. */
 PathId path_begin(const Node *node);
-/* The path that goes on from the parent to one of its parts. */
-PathId path_extend(PathId id, const Node *parent, Label label, const Node *part);
+/* Extends the parent's path by the edge to one of its children. The child may be NULL. */
+PathId path_extend(PathId id, const Node *parent, EdgeLabel label, const Node *child);
 
-static inline uint32_t path_rank(Path path)
+/* Orders paths by how well they explain a block. Lower is better. */
+static inline uint32_t path_rank(HeapPath path)
 {
-    return (uint32_t)path.origin << 16 | path.detours;
+    return (uint32_t)path.root << 16 | path.cost;
 }

@@ -1,152 +1,152 @@
-/* Naming a reference means searching its object, so only these are named: the references on the
- * shortest way to each wanted node, the others that join that way, and the shortest way to those.
- * Each object is searched once, whatever the number of its parts. */
 #include "routes.h"
 
 #include "arrays.h"
 #include "search.h"
 
-#define MOST_PARENTS 32
+#define MAX_PARENTS 32
 #define MANY_KEYS 4
-#define LONGEST_LOOP 32
+#define MAX_LOOP_LENGTH 32
 
-enum { ON_SIDE_WAY = 1, ON_SHORTEST_WAY };
+enum { SIDE_ROUTE = 1, MAIN_ROUTE }; /* a node's route_kind */
 
-/* A named reference to a node. */
+/* A labelled edge between two nodes on routes. */
 typedef struct {
-    uint32_t parent, target; /* routes */
-    uint32_t next;           /* the target's link before this one */
-    Label label;
-} Link;
+    uint32_t parent, target; /* indices in `routes` */
+    uint32_t next;           /* the previous link to the same target */
+    EdgeLabel label;
+} RouteLink;
 
-/* What is known of a node on one of those ways. Parents come before their parts. */
+/* The route to one node. A parent's route comes before those of its children. */
 typedef struct {
     uint32_t node, stack, last_link;
-    uint32_t part_of; /* the route whose object is being searched, if it has an edge to this one */
+    uint32_t child_of; /* equals `labelling` if that route has an edge to this one */
     PathId shortest;
     PathSet set;
 } Route;
 
 static VECTOR(Route) routes;
-static VECTOR(Link) links;
-static uint32_t searched;
+static VECTOR(RouteLink) links;
+static uint32_t labelling; /* the route whose edges are being labelled */
 
 #define ROUTE(index) (&routes.items[index])
 
-/* Until the routes are made, a node's `route` holds the stack. */
-static void mark_way(uint32_t index, uint8_t way, uint32_t stack)
+/* Marks a node and its ancestors. Until routes_find numbers the routes, `route` holds the stack. */
+static void mark_route(uint32_t index, uint8_t route_kind, uint32_t stack)
 {
-    for (; index && NODE(index)->wanted < way; index = NODE(index)->parent) {
-        NODE(index)->wanted = way;
+    for (; index && NODE(index)->route_kind < route_kind; index = NODE(index)->parent) {
+        NODE(index)->route_kind = route_kind;
         NODE(index)->route = stack;
     }
 }
 
-void routes_want(uint32_t node, uint32_t stack)
+void routes_request(uint32_t node, uint32_t stack)
 {
-    mark_way(node, ON_SHORTEST_WAY, stack);
+    mark_route(node, MAIN_ROUTE, stack);
 }
 
-/* Instances lead to their class, and views to their base, but neither is another way to them. */
-static bool is_side_way(const Node *node, const Node *part)
+/* Whether an edge into a main route gives another path. Those from an instance to its class, and
+ * from a view to its base, do not. */
+static bool is_side_edge(const Node *node, const Node *child)
 {
-    return part->wanted == ON_SHORTEST_WAY && part->sort < GLOBALS && part->sort != CLASS &&
-           !array_rests_on(node->object, node->sort, part->object);
+    return child->route_kind == MAIN_ROUTE && child->kind < GLOBALS && child->kind != CLASS &&
+           !is_base_of(child->object, node->object, node->kind);
 }
 
-static void mark_side_ways(void)
+/* Sets other_parents above MAX_PARENTS where a parent is garbage, or one too many to follow. */
+static void mark_side_routes(void)
 {
     uint32_t index = 1;
     for (uint32_t edge = 0; edge < edges.count; edge++) {
-        Node *part = NODE(edges.items[edge]);
-        if (!part->wanted)
+        Node *child = NODE(edges.items[edge]);
+        if (!child->route_kind)
             continue;
         while (NODE(index + 1)->first_edge <= edge)
             index++;
-        if (part->parent == index || !is_side_way(NODE(index), part))
+        if (child->parent == index || !is_side_edge(NODE(index), child))
             continue;
-        if (!NODE(index)->origin || part->other_parents >= MOST_PARENTS) {
-            part->other_parents = MOST_PARENTS + 1;
-        } else if (!NODE(index)->wanted) {
-            part->other_parents++;
-            mark_way(index, ON_SIDE_WAY, part->route);
+        if (!NODE(index)->root || child->other_parents >= MAX_PARENTS) {
+            child->other_parents = MAX_PARENTS + 1;
+        } else if (!NODE(index)->route_kind) {
+            child->other_parents++;
+            mark_route(index, SIDE_ROUTE, child->route);
         }
     }
 }
 
-bool routes_omit_parents(const Node *node)
-{
-    return node->other_parents > MOST_PARENTS;
-}
+/* Labelling the edges */
 
-static void link_route(uint32_t target, Label label)
+/* Several items of one container that lead to the same node need only one link. */
+static void add_link(uint32_t target, EdgeLabel label)
 {
-    const Link *last = &links.items[ROUTE(target)->last_link];
-    if (last->parent != searched || last->label.relation != ITEM || label.relation != ITEM)
+    const RouteLink *last = &links.items[ROUTE(target)->last_link];
+    if (last->parent != labelling || last->label.kind != VIA_ITEM || label.kind != VIA_ITEM)
         ROUTE(target)->last_link =
-            PUSH(links, (Link){searched, target, ROUTE(target)->last_link, label});
+            PUSH(links, (RouteLink){labelling, target, ROUTE(target)->last_link, label});
 }
 
-static void link_part(PyObject *part, Label label)
+static void link_child(PyObject *child, EdgeLabel label)
 {
-    const Node *node = NODE(graph_find(part));
-    if (node->wanted && ROUTE(node->route)->part_of == searched)
-        link_route(node->route, label);
+    const Node *node = NODE(graph_find(child));
+    if (node->route_kind && ROUTE(node->route)->child_of == labelling)
+        add_link(node->route, label);
 }
 
-/* Where many keys of a dict lead to blocks of one stack, the keys are data and not names. */
+/* If many keys of a dict lead to blocks from one stack, they are data, and are written as [*]. */
 static void merge_keys(size_t first)
 {
     static Table counts;
     for (int pass = 0; pass < 2; pass++)
-        for (Link *link = links.items + first; link < links.items + links.count; link++) {
-            if (link->label.relation != VALUE)
+        for (RouteLink *link = links.items + first; link < links.items + links.count; link++) {
+            if (link->label.kind != VIA_NAMED_ITEM)
                 continue;
-            uint64_t key = (uint64_t)searched << 32 | ROUTE(link->target)->stack;
-            uint64_t *count = &scratch_entry(&counts, key)->size;
+            uint64_t key = (uint64_t)labelling << 32 | ROUTE(link->target)->stack;
+            uint64_t *count = &sandbox_entry(&counts, key)->size;
             if (pass == 0)
                 ++*count;
             else if (*count >= MANY_KEYS)
-                link->label = (Label){.relation = ITEM};
+                link->label = (EdgeLabel){.kind = VIA_ITEM};
         }
 }
 
-static bool holds_attributes(const Route *route)
+static bool is_instance_dict(const Route *route)
 {
     for (uint32_t at = route->last_link; at; at = links.items[at].next)
-        if (links.items[at].label.relation == ATTRIBUTES)
+        if (links.items[at].label.kind == VIA_INSTANCE_DICT)
             return true;
     /* A threading.local has a dict of threads, and in that a dict of attributes for each. */
     const Node *parent = NODE(NODE(route->node)->parent);
-    return NODE(parent->parent)->sort == THREAD_LOCAL && route->last_link &&
-           links.items[route->last_link].label.relation == ITEM;
+    return NODE(parent->parent)->kind == THREAD_LOCAL && route->last_link &&
+           links.items[route->last_link].label.kind == VIA_ITEM;
 }
 
-static void link_parts(uint32_t route)
+/* Labels the edges from one route to the others. */
+static void link_children(uint32_t route)
 {
-    uint32_t index = ROUTE(searched = route)->node;
+    uint32_t index = ROUTE(labelling = route)->node;
     const Node *node = NODE(index);
-    size_t first = links.count, parts = 0;
+    size_t first = links.count, children = 0;
     EACH_EDGE (edge, index) {
-        const Node *part = NODE(edges.items[edge]);
-        if (part->wanted && (part->parent == index || is_side_way(node, part))) {
-            ROUTE(part->route)->part_of = route;
-            parts++;
+        const Node *child = NODE(edges.items[edge]);
+        if (child->route_kind && (child->parent == index || is_side_edge(node, child))) {
+            ROUTE(child->route)->child_of = route;
+            children++;
         }
     }
-    if (!parts)
+    if (!children)
         return;
-    bool is_attributes = holds_attributes(ROUTE(route));
-    each_label(node, is_attributes, link_part);
+    bool is_attributes = is_instance_dict(ROUTE(route));
+    each_label(node, is_attributes, link_child);
     EACH_EDGE (edge, index) {
-        const Node *part = NODE(edges.items[edge]);
-        if (part->wanted && ROUTE(part->route)->part_of == route &&
-            links.items[ROUTE(part->route)->last_link].parent != route)
-            link_route(part->route, other_label(node, part));
+        const Node *child = NODE(edges.items[edge]);
+        if (child->route_kind && ROUTE(child->route)->child_of == route &&
+            links.items[ROUTE(child->route)->last_link].parent != route)
+            add_link(child->route, default_label(node, child));
     }
-    if (parts >= MANY_KEYS && !is_attributes)
+    if (children >= MANY_KEYS && !is_attributes)
         merge_keys(first);
 }
+
+/* Building the paths */
 
 void path_set_add(PathSet *set, PathId id)
 {
@@ -157,8 +157,8 @@ void path_set_add(PathSet *set, PathId id)
     int place = set->count;
     while (place && path_rank(path_get(set->paths[place - 1])) > rank)
         place--;
-    if (set->count == MOST_PATHS)
-        set->doubts |= HELD_OTHERWISE;
+    if (set->count == MAX_PATHS)
+        set->missing |= MISSING_OTHER;
     else
         set->count++;
     for (int at = set->count - 1; at >= place; at--)
@@ -170,23 +170,23 @@ static uint32_t parent_route(uint32_t route)
     return NODE(NODE(ROUTE(route)->node)->parent)->route;
 }
 
-static PathId follow(PathId id, const Link *link)
+static PathId follow(PathId id, const RouteLink *link)
 {
     const Node *parent = NODE(ROUTE(link->parent)->node);
     return path_extend(id, parent, link->label, NODE(ROUTE(link->target)->node));
 }
 
 #define EACH_LINK(link, route)                                                                     \
-    for (const Link *link = &links.items[ROUTE(route)->last_link]; link != links.items;            \
+    for (const RouteLink *link = &links.items[ROUTE(route)->last_link]; link != links.items;       \
          link = &links.items[link->next])
 
-static void find_shortest(uint32_t route)
+static void find_shortest_path(uint32_t route)
 {
     const Node *node = NODE(ROUTE(route)->node);
     if (!node->parent)
         ROUTE(route)->shortest = path_begin(node);
     PathId *best = &ROUTE(route)->shortest;
-    EACH_LINK (link, route) { /* of equals, the first in its object comes last, and wins */
+    EACH_LINK (link, route) { /* in a tie, the last link wins: the first in its object */
         if (link->parent != parent_route(route))
             continue;
         PathId path = follow(ROUTE(link->parent)->shortest, link);
@@ -195,57 +195,59 @@ static void find_shortest(uint32_t route)
     }
 }
 
-static void add_side_way(uint32_t route, const Link *link)
+/* Adds the path through a parent other than the one on the shortest path. */
+static void add_side_path(uint32_t route, const RouteLink *link)
 {
     PathSet *set = &ROUTE(route)->set;
-    uint32_t above = link->parent;
-    for (int steps = 0; above > route && steps < LONGEST_LOOP; steps++)
-        above = parent_route(above);
-    if (above > route)
-        set->doubts |= HELD_OTHERWISE;
-    if (above >= route) /* the way leads through the node itself */
+    uint32_t ancestor = link->parent;
+    for (int steps = 0; ancestor > route && steps < MAX_LOOP_LENGTH; steps++)
+        ancestor = parent_route(ancestor);
+    if (ancestor > route)
+        set->missing |= MISSING_OTHER;
+    if (ancestor >= route) /* the path would pass through the node itself */
         return;
     path_set_add(set, follow(ROUTE(link->parent)->shortest, link));
 }
 
-static void find_all(uint32_t route)
+/* Extends each of the parent's paths, and adds the side paths. */
+static void find_all_paths(uint32_t route)
 {
     const Node *node = NODE(ROUTE(route)->node);
     PathSet *set = &ROUTE(route)->set;
     path_set_add(set, ROUTE(route)->shortest);
-    if (node->unseen > 0 && node->sort != GLOBALS)
-        set->doubts |= HELD_UNNAMED;
-    if (routes_omit_parents(node))
-        set->doubts |= HELD_OTHERWISE;
+    if (node->hidden_refs > 0 && node->kind != GLOBALS)
+        set->missing |= MISSING_UNNAMED;
+    if (node->other_parents > MAX_PARENTS)
+        set->missing |= MISSING_OTHER;
     EACH_LINK (link, route) {
         if (link->parent != parent_route(route)) {
-            add_side_way(route, link);
+            add_side_path(route, link);
             continue;
         }
-        const PathSet *above = &ROUTE(link->parent)->set;
-        for (int at = 0; at < above->count; at++)
-            path_set_add(set, follow(above->paths[at], link));
-        /* A named reference can be cut whatever else holds its object. */
-        if (!link->label.name.string && !link->label.name.literal)
-            set->doubts |= above->doubts;
+        const PathSet *inherited = &ROUTE(link->parent)->set;
+        for (int at = 0; at < inherited->count; at++)
+            path_set_add(set, follow(inherited->paths[at], link));
+        /* The user can clear a named reference, whatever else keeps the parent. */
+        if (!name_exists(link->label.name))
+            set->missing |= inherited->missing;
     }
 }
 
 void routes_find(void)
 {
-    mark_side_ways();
+    mark_side_routes();
     PUSH(routes, (Route){0});
-    PUSH(links, (Link){0});
-    EACH (index, reached)
-        if (NODE(*index)->wanted)
+    PUSH(links, (RouteLink){0});
+    EACH (index, reached_nodes)
+        if (NODE(*index)->route_kind)
             NODE(*index)->route = PUSH(routes, (Route){*index, .stack = NODE(*index)->route});
     for (uint32_t route = 1; route < routes.count; route++)
-        link_parts(route);
+        link_children(route);
     for (uint32_t route = 1; route < routes.count; route++)
-        find_shortest(route);
+        find_shortest_path(route);
     for (uint32_t route = 1; route < routes.count; route++)
-        if (NODE(ROUTE(route)->node)->wanted == ON_SHORTEST_WAY)
-            find_all(route);
+        if (NODE(ROUTE(route)->node)->route_kind == MAIN_ROUTE)
+            find_all_paths(route);
 }
 
 const PathSet *routes_to(uint32_t node)

@@ -1,27 +1,30 @@
-/* The paths to the nodes that hold blocks: the shortest, and the others that keep them too. */
+/* Finds the paths to the arrays in live blocks: the shortest one, and others that keep them too.
+ *
+ * Labelling an edge means searching through its object, which is too slow for the whole heap. So we
+ * label only the main route to each array, the other edges that lead into it, and the shortest
+ * paths to those, which are the side routes. Each object on a route is searched once. */
 #pragma once
 
 #include "paths.h"
 
-#define MOST_PATHS 8
+#define MAX_PATHS 8
 
-/* Why a node's paths may not be all that keeps it. */
-enum { HELD_UNNAMED = 1, HELD_OTHERWISE = 2 };
+/* Flags that say why a node's paths may not be all that keeps it. */
+enum {
+    MISSING_UNNAMED = 1, /* a reference without a name, which may belong to the running call */
+    MISSING_OTHER = 2,   /* any other keeper, such as garbage, or one path too many */
+};
 
 typedef struct {
-    PathId paths[MOST_PATHS]; /* best first */
-    uint8_t count, doubts;
+    PathId paths[MAX_PATHS]; /* best first */
+    uint8_t count, missing;
 } PathSet;
 
-/* Asks for the paths to a node that was reached. Nodes of one stack count as kept alike. */
-void routes_want(uint32_t node, uint32_t stack);
+/* Asks for the paths to a reachable node, whose block was allocated by this stack. */
+void routes_request(uint32_t node, uint32_t stack);
+/* Finds all the paths that were requested. */
 void routes_find(void);
+/* Returns the paths to a requested node. */
 const PathSet *routes_to(uint32_t node);
-/* Whether more refer to the node than were followed. */
-bool routes_omit_parents(const Node *node);
+/* Inserts a path by its rank. If the set is full, the worst path is dropped. */
 void path_set_add(PathSet *set, PathId id);
-
-/* The number of the cycle that keeps a node that was not reached. It is never 0. */
-uint32_t cycle_above(uint32_t node);
-/* Such as "Solver → on_step → Solver". */
-Words cycle_name(uint32_t number);

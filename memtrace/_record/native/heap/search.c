@@ -5,112 +5,117 @@
 #include "arrays.h"
 
 #define C_STACK_BYTES (32 << 10)
-#define ARGUMENT_DEPTH 3 /* as in f(pairs=[(a, b)]), where f takes **kwargs */
+#define MAX_ARGUMENT_DEPTH 3 /* as in f(pairs=[(a, b)]), where f takes **kwargs */
 
-Indices reached;
-Addresses loose_operands;
+NodeIndices reached_nodes;
+Addresses unmatched_stack_words;
 
-/* Where paths start, or a reference that is followed last. */
+/* A node from which the search will continue: a root, or the target of a postponed edge. */
 typedef struct {
     uint32_t node, parent;
-    Origin origin;
-} Start;
+    RootKind root;
+} Seed;
 
-typedef VECTOR(Start) Starts;
-static Starts starts, inner_references, shared_references;
-static bool shared_must_wait;
+typedef VECTOR(Seed) Seeds;
+static Seeds roots, postponed_bases, postponed_shared;
 
-static void start_at_globals(PyObject *dict, bool is_own)
+/* Roots */
+
+static void add_globals(PyObject *dict, bool is_users)
 {
     if (!dict || !PyDict_Check(dict))
         return;
     uint32_t node = graph_add(dict);
-    if (NODE(node)->sort == GLOBALS || NODE(node)->sort == ATOM)
+    if (NODE(node)->kind == GLOBALS || NODE(node)->kind == LEAF) /* it is a root already */
         return;
-    PUSH(starts, (Start){node, 0, is_own ? FROM_OWN : FROM_LIBRARY});
-    NODE(node)->sort = is_own || graph_extent == WHOLE_HEAP ? GLOBALS : ATOM;
+    PUSH(roots, (Seed){node, 0, is_users ? USER_ROOT : LIBRARY_GLOBAL});
+    NODE(node)->kind = is_users || !graph_is_partial ? GLOBALS : LEAF;
 }
 
-static void start_at_modules(void)
+static void add_modules(void)
 {
     PyObject *name, *module, *modules = PyImport_GetModuleDict();
     for (Py_ssize_t at = 0; PyDict_Check(modules) && PyDict_Next(modules, &at, &name, &module);) {
         PyObject *dict = PyModule_Check(module) ? PyModule_GetDict(module) : NULL;
         PyObject *file = stored_item(dict, "__file__");
-        start_at_globals(dict, file ? file_is_own(file) : string_is(name, "__main__"));
+        add_globals(dict, file ? is_user_file(file) : string_is(name, "__main__"));
     }
 }
 
-static void start_at_thread(PyThreadState *thread)
+/* Adds the exceptions that the thread is handling, and its frames with their globals. */
+static void add_thread(PyThreadState *thread)
 {
     for (_PyErr_StackItem *item = thread->exc_info; item; item = item->previous_item)
         if (item->exc_value && PyExceptionInstance_Check(item->exc_value)) {
             uint32_t node = graph_add(item->exc_value);
-            NODE(node)->unseen--;
-            PUSH(starts, (Start){node, 0, FROM_OWN});
+            NODE(node)->hidden_refs--;
+            PUSH(roots, (Seed){node, 0, USER_ROOT});
         }
 
     EACH_FRAME (frame, thread)
-        start_at_globals(frame_globals(frame), frame_is_own(frame));
+        add_globals(frame_globals(frame), is_user_frame(frame));
     size_t first = nodes.count;
     EACH_FRAME (frame, thread) {
-        graph_add_frame(frame, OPERANDS);
-        graph_add_frame(frame, VARIABLES);
+        graph_add_frame(frame, FRAME_OPERANDS);
+        graph_add_frame(frame, FRAME_VARIABLES);
     }
-    /* Outermost first: of two names for an array, the caller's lasts longer. */
-    bool is_called = false;
+    /* Outermost first: if two frames name an array, the caller's variable lasts longer. */
+    bool has_user_caller = false;
     for (uint32_t node = (uint32_t)nodes.count; node-- > first;) {
-        bool is_own = frame_is_own((RawFrame *)NODE(node)->object);
-        Origin origin = NODE(node)->sort == OPERANDS ? FROM_STACK : is_own ? FROM_OWN : FROM_CALL;
-        PUSH(starts, (Start){node, 0, origin});
-        NODE(node)->is_called = is_called && !is_own;
-        is_called |= is_own;
+        bool is_users = is_user_frame((RawFrame *)NODE(node)->object);
+        RootKind root = is_users ? USER_ROOT : LIBRARY_LOCAL;
+        PUSH(roots, (Seed){node, 0, NODE(node)->kind == FRAME_OPERANDS ? STACK_ROOT : root});
+        NODE(node)->is_library_call = has_user_caller && !is_users;
+        has_user_caller |= is_users;
     }
 }
 
-/* A word that may be stale counts only if its object has a reference that nothing explains. */
-static void suspect(const void *address)
+/* Takes a stack word that may be stale, or no pointer at all. It counts as a root only if it points
+ * to an object with a reference that no edge explains. */
+static void add_conservative_root(const void *word)
 {
-    uint32_t node = graph_find(address);
-    if (node && NODE(node)->unseen > 0)
-        PUSH(starts, (Start){node, 0, FROM_STACK});
-    else if (!node && (uintptr_t)address % 16 == 0 && (uintptr_t)address >> 16 &&
-             !((uintptr_t)address >> ADDRESS_FIELD_BITS))
-        PUSH(loose_operands, address);
+    uint32_t node = graph_find(word);
+    uintptr_t address = (uintptr_t)word;
+    if (node && NODE(node)->hidden_refs > 0)
+        PUSH(roots, (Seed){node, 0, STACK_ROOT});
+    else if (!node && address % 16 == 0 && address >> 16 && !(address >> ADDRESS_FIELD_BITS))
+        PUSH(unmatched_stack_words, word);
 }
 
-/* A call is given its arrays one by one, or in tuples, lists and dicts. */
-static void mark_in_use(uint32_t index, int depth)
+/* Marks a node as an argument of the running call, with the items of tuples, lists and dicts. */
+static void mark_argument(uint32_t index, int depth)
 {
     Node *node = NODE(index);
-    if (!index || node->in_use > depth)
+    if (!index || node->argument_depth > depth)
         return;
-    node->in_use = (uint8_t)depth + 1;
+    node->argument_depth = (uint8_t)depth + 1;
     PyObject *object = node->object;
-    if (depth && node->sort == CONTAINER &&
+    if (depth && node->kind == CONTAINER &&
         (PyTuple_CheckExact(object) || PyList_CheckExact(object) || PyDict_CheckExact(object)))
         EACH_EDGE (edge, index)
-            mark_in_use(edges.items[edge], depth - 1);
+            mark_argument(edges.items[edge], depth - 1);
 }
 
-static void suspect_operands(PyThreadState *thread)
+/* Adds the operands of frames whose stack height is unknown. Also marks what the user's innermost
+ * expression, and the library calls inside it, are using. */
+static void add_operands(PyThreadState *thread)
 {
     bool is_running_expression = thread == PyThreadState_Get();
     EACH_FRAME (frame, thread) {
-        bool is_exact, is_borrowed, is_own = frame_is_own(frame);
+        bool is_exact, is_borrowed, is_users = is_user_frame(frame);
         int variables = frame_code(frame)->co_nlocalsplus;
         for (int index = frame_slot_count(frame, &is_exact); index-- > 0;) {
             const void *value = frame_slot(frame, index, &is_borrowed);
             if (index >= variables && !is_exact)
-                suspect(value);
-            if (is_running_expression && (index >= variables || !is_own))
-                mark_in_use(graph_find(value), ARGUMENT_DEPTH);
+                add_conservative_root(value);
+            if (is_running_expression && (index >= variables || !is_users))
+                mark_argument(graph_find(value), MAX_ARGUMENT_DEPTH);
         }
-        is_running_expression &= !is_own;
+        is_running_expression &= !is_users;
     }
 }
 
-__attribute__((no_sanitize_address, noinline)) static void suspect_c_variables(void)
+__attribute__((no_sanitize_address, noinline)) static void add_c_stack(void)
 {
     static _Thread_local char *bottom;
     static _Thread_local size_t size;
@@ -125,84 +130,85 @@ __attribute__((no_sanitize_address, noinline)) static void suspect_c_variables(v
     for (uintptr_t at = here; at < Py_MIN(low + size, here + C_STACK_BYTES); at += sizeof at) {
         const void *word = *(const void *const *)at;
         if ((uintptr_t)word - low >= size)
-            suspect(word);
+            add_conservative_root(word);
     }
 }
 
-static inline void reach(uint32_t index, uint32_t parent, Origin origin, bool is_inner)
+/* The search */
+
+static inline void reach(Seed seed, bool is_only_a_base)
 {
-    Node *node = NODE(index);
-    node->parent = parent;
-    node->origin = origin;
-    node->is_inner = is_inner;
-    PUSH(reached, index);
+    Node *node = NODE(seed.node);
+    node->parent = seed.parent;
+    node->root = seed.root;
+    node->is_only_a_base = is_only_a_base;
+    PUSH(reached_nodes, seed.node);
 }
 
-/* A cache's arguments, such as `self`, mostly have an owner too, and a class has its module. */
-static inline bool leads_to_shared(const Node *node, const Node *part)
+/* Whether an edge leads to something that usually has a better owner. A cache's arguments, such as
+ * `self`, are kept elsewhere too, and a class is best named from its module. */
+static inline bool leads_to_shared(const Node *node, const Node *child)
 {
-    return node->sort == FUNCTION_CACHE || (part->sort == CLASS && node->sort < GLOBALS);
+    return node->kind == FUNCTION_CACHE || (child->kind == CLASS && node->kind < GLOBALS);
 }
 
-/* Breadth first. What an array rests on waits, so that it is seen whether anything else holds it.
- * What is shared waits until the names of the user and of the libraries have been followed. */
-static void spread(size_t next)
+/* Searches breadth first from reached_nodes[next] on. The edge to an array's base is postponed, so
+ * that we learn whether anything else keeps the base. */
+static void expand(size_t next, bool postpones_shared)
 {
-    for (; next < reached.count; next++) {
-        uint32_t index = reached.items[next];
+    for (; next < reached_nodes.count; next++) {
+        uint32_t index = reached_nodes.items[next];
         const Node *node = NODE(index);
         EACH_EDGE (edge, index) {
-            uint32_t target = edges.items[edge];
-            if (NODE(target)->origin || NODE(target)->sort == GLOBALS)
+            Seed seed = {edges.items[edge], index, node->root};
+            const Node *child = NODE(seed.node);
+            if (child->root || child->kind == GLOBALS)
                 continue;
-            if (sort_is_array(node->sort) && !node->is_inner &&
-                array_rests_on(node->object, node->sort, NODE(target)->object))
-                PUSH(inner_references, (Start){target, index, node->origin});
-            else if (shared_must_wait && leads_to_shared(node, NODE(target)))
-                PUSH(shared_references, (Start){target, index, node->origin});
+            if (kind_is_array(node->kind) && !node->is_only_a_base &&
+                is_base_of(child->object, node->object, node->kind))
+                PUSH(postponed_bases, seed);
+            else if (postpones_shared && leads_to_shared(node, child))
+                PUSH(postponed_shared, seed);
             else
-                reach(target, index, node->origin, node->is_inner);
+                reach(seed, node->is_only_a_base);
         }
     }
 }
 
-static void spread_from(Starts *waiting, bool is_inner)
+static void follow_postponed(Seeds *seeds, bool are_bases)
 {
-    size_t first = reached.count;
-    EACH (start, *waiting)
-        if (!NODE(start->node)->origin)
-            reach(start->node, start->parent, start->origin, is_inner);
-    spread(first);
+    size_t first = reached_nodes.count;
+    EACH (seed, *seeds)
+        if (!NODE(seed->node)->root)
+            reach(*seed, are_bases);
+    expand(first, false);
 }
 
-void search_heap(Extent extent, bool in_call)
+void search_heap(bool is_partial, bool is_in_allocation)
 {
-    graph_begin(extent);
-    start_at_modules();
+    graph_begin(is_partial);
+    add_modules();
     EACH_THREAD (thread)
-        start_at_thread(thread);
+        add_thread(thread);
     graph_connect();
     EACH_THREAD (thread)
-        suspect_operands(thread);
-    if (in_call) {
-        __builtin_unwind_init(); /* puts the callers' registers on the stack */
-        suspect_c_variables();
+        add_operands(thread);
+    if (is_in_allocation) {
+        __builtin_unwind_init(); /* saves the callers' registers on the stack */
+        add_c_stack();
     }
     EACH_NODE (index)
-        if (NODE(index)->unseen > 0 && NODE(index)->sort != GLOBALS)
-            PUSH(starts, (Start){index, 0, FROM_UNSEEN});
+        if (NODE(index)->hidden_refs > 0 && NODE(index)->kind != GLOBALS)
+            PUSH(roots, (Seed){index, 0, HIDDEN_ROOT});
 
-    shared_must_wait = true;
-    for (Origin origin = FROM_OWN; origin <= FROM_UNSEEN; origin++) {
-        size_t first = reached.count;
-        EACH (start, starts)
-            if (start->origin == origin && !NODE(start->node)->origin)
-                reach(start->node, 0, origin, false);
-        spread(first);
-        if (origin == FROM_LIBRARY) {
-            shared_must_wait = false;
-            spread_from(&shared_references, false);
-        }
+    for (RootKind root = USER_ROOT; root <= HIDDEN_ROOT; root++) {
+        size_t first = reached_nodes.count;
+        EACH (seed, roots)
+            if (seed->root == root && !NODE(seed->node)->root)
+                reach(*seed, false);
+        expand(first, root <= LIBRARY_GLOBAL);
+        if (root == LIBRARY_GLOBAL)
+            follow_postponed(&postponed_shared, false);
     }
-    spread_from(&inner_references, true);
+    follow_postponed(&postponed_bases, true);
 }

@@ -1,13 +1,18 @@
-/* Finds the shortest way to each node, from the user's names if there is one. */
+/* Finds the roots of the heap graph, and the shortest path from a root to each node.
+ *
+ * The search is breadth first, and starts from one kind of root at a time. So an object gets its
+ * path from the user's own variables whenever they lead to it. */
 #pragma once
 
 #include "graph.h"
 
 /* The nodes that were reached, each after its parent. */
-extern Indices reached;
-/* Words on the stacks that are no node, but may point to NumPy arrays that nothing else does. */
-typedef VECTOR(const void *) Addresses;
-extern Addresses loose_operands;
+extern NodeIndices reached_nodes;
 
-/* Makes the graph and searches it. `in_call` says that this thread is inside a library's call. */
-void search_heap(Extent extent, bool in_call);
+/* Words on the stacks that point to no node. Some may be NumPy arrays that nothing else refers to,
+ * since the garbage collector does not track those. */
+typedef VECTOR(const void *) Addresses;
+extern Addresses unmatched_stack_words;
+
+/* Builds the graph and searches it. Inside an allocation, this thread's C stack is a root too. */
+void search_heap(bool is_partial, bool is_in_allocation);

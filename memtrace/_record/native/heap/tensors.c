@@ -1,6 +1,5 @@
-/* PyTorch's tensors. Their methods would call the program's subclasses and modes, so they are read
- * as C++ objects, at offsets that the adapter measures on a tensor of its own. */
-#include "arrays.h"
+#include "tensors.h"
+
 #include "module.h"
 
 #define INLINE_DIMENSIONS 5
@@ -9,19 +8,19 @@
 /* A c10::TensorImpl. An at::Tensor is one pointer to it. */
 typedef const char *Tensor;
 
-/* The part of it that says where its elements are. */
+/* The part of a TensorImpl that has its shape, strides and dtype. */
 typedef struct {
     int64_t dimensions;
     union {
         int64_t sizes_and_strides[2 * INLINE_DIMENSIONS];
-        const int64_t *elsewhere;
+        const int64_t *out_of_line;
     };
     int64_t first_element, element_count;
     uint16_t dtype;
-} Geometry;
+} TensorGeometry;
 
 static struct {
-    Py_ssize_t tensor, storage_of_object; /* in the Python objects of the two */
+    Py_ssize_t tensor, storage_of_object; /* in a Python tensor, and in a Python storage */
     Py_ssize_t storage, geometry;         /* in a tensor */
     Py_ssize_t data, size;                /* in a storage */
 } offsets;
@@ -31,7 +30,7 @@ static struct {
     unsigned size;
 } dtypes[DTYPE_COUNT];
 
-/* Three member functions that only return a field. */
+/* Three C++ member functions of PyTorch. Each only returns a field. */
 static const Tensor *(*grad_of)(Tensor tensor);
 static bool (*is_view)(const Tensor *tensor);
 static const Tensor *(*base_of)(const Tensor *tensor);
@@ -41,60 +40,60 @@ static const char *pointer_at(const void *object, Py_ssize_t offset)
     return object ? *(const char *const *)((const char *)object + offset) : NULL;
 }
 
-/* In both kinds of object, the count follows the pointer to the virtual functions. */
-static uint32_t references_to(const char *object)
+/* In both a tensor and a storage, the reference count follows the vtable pointer. */
+static uint32_t reference_count(const char *object)
 {
     return *(const uint32_t *)(object + sizeof(void *));
 }
 
-static bool read_storage(const char *storage, Array *array)
+static bool read_storage(const char *storage, ArrayInfo *array)
 {
     uint64_t data = (uintptr_t)pointer_at(storage, offsets.data);
     uint64_t size = (uintptr_t)pointer_at(storage, offsets.size);
-    *array = (Array){.storage = data, .start = data, .bytes = size, .whole = size};
-    array->storage_references = data ? references_to(storage) : 0;
+    *array = (ArrayInfo){.storage = data, .start = data, .bytes = size, .storage_bytes = size};
+    array->storage_references = data ? reference_count(storage) : 0;
     return data;
 }
 
-static bool read_tensor(Tensor tensor, Array *array)
+static bool read_tensor(Tensor tensor, ArrayInfo *array)
 {
     if (!read_storage(pointer_at(tensor, offsets.storage), array))
         return false;
     array->tensor = tensor;
-    array->tensor_references = references_to(tensor);
-    const Geometry *geometry = (const Geometry *)(tensor + offsets.geometry);
+    array->tensor_references = reference_count(tensor);
+    const TensorGeometry *geometry = (const TensorGeometry *)(tensor + offsets.geometry);
     unsigned item_bytes = geometry->dtype < DTYPE_COUNT ? dtypes[geometry->dtype].size : 0;
     if (!item_bytes)
         return true;
     int64_t dimensions = geometry->dimensions;
     bool is_inline = dimensions <= INLINE_DIMENSIONS;
-    const int64_t *shape = is_inline ? geometry->sizes_and_strides : geometry->elsewhere;
+    const int64_t *shape = is_inline ? geometry->sizes_and_strides : geometry->out_of_line;
     array->dtype = dtypes[geometry->dtype].name;
     array->start += (uint64_t)geometry->first_element * item_bytes;
-    array_measure(array, dimensions, shape, shape + (is_inline ? INLINE_DIMENSIONS : dimensions),
-                  item_bytes, item_bytes);
+    array_set_shape(array, dimensions, shape, shape + (is_inline ? INLINE_DIMENSIONS : dimensions),
+                    item_bytes, item_bytes);
     return true;
 }
 
-bool tensor_read(PyObject *object, Sort sort, Array *array)
+bool tensor_read(PyObject *object, ObjectKind kind, ArrayInfo *array)
 {
-    return sort == TENSOR ? read_tensor(pointer_at(object, offsets.tensor), array)
+    return kind == TENSOR ? read_tensor(pointer_at(object, offsets.tensor), array)
                           : read_storage(pointer_at(object, offsets.storage_of_object), array);
 }
 
-bool tensor_read_grad(PyObject *object, Array *array)
+bool tensor_read_grad(PyObject *object, ArrayInfo *array)
 {
     Tensor tensor = pointer_at(object, offsets.tensor);
     return tensor && read_tensor(*grad_of(tensor), array);
 }
 
-bool tensor_read_base(PyObject *object, Array *array)
+bool tensor_read_base(PyObject *object, ArrayInfo *array)
 {
     Tensor tensor = pointer_at(object, offsets.tensor);
     return is_view(&tensor) && read_tensor(*base_of(&tensor), array);
 }
 
-static PyObject *heap_know_torch_dtype(PyObject *Py_UNUSED(module), PyObject *args)
+static PyObject *heap_register_torch_dtype(PyObject *Py_UNUSED(module), PyObject *args)
 {
     unsigned char code;
     const char *name;
@@ -106,7 +105,7 @@ static PyObject *heap_know_torch_dtype(PyObject *Py_UNUSED(module), PyObject *ar
     Py_RETURN_NONE;
 }
 
-static PyObject *heap_know_torch(PyObject *Py_UNUSED(module), PyObject *args)
+static PyObject *heap_register_torch(PyObject *Py_UNUSED(module), PyObject *args)
 {
     PyObject *tensor_type, *storage_type;
     Py_ssize_t functions[3];
@@ -118,10 +117,10 @@ static PyObject *heap_know_torch(PyObject *Py_UNUSED(module), PyObject *args)
     grad_of = (void *)functions[0];
     is_view = (void *)functions[1];
     base_of = (void *)functions[2];
-    types_of_sorts[TENSOR] = (PyTypeObject *)Py_NewRef(tensor_type);
-    types_of_sorts[TENSOR_STORAGE] = (PyTypeObject *)Py_NewRef(storage_type);
+    library_types[TENSOR] = (PyTypeObject *)Py_NewRef(tensor_type);
+    library_types[TENSOR_STORAGE] = (PyTypeObject *)Py_NewRef(storage_type);
     Py_RETURN_NONE;
 }
 
-PYTHON_FUNCTIONS({"heap_know_torch", heap_know_torch, METH_VARARGS, NULL},
-                 {"heap_know_torch_dtype", heap_know_torch_dtype, METH_VARARGS, NULL})
+PYTHON_FUNCTIONS({"heap_register_torch", heap_register_torch, METH_VARARGS, NULL},
+                 {"heap_register_torch_dtype", heap_register_torch_dtype, METH_VARARGS, NULL})

@@ -1,7 +1,7 @@
 /* Records the data of NumPy's arrays. PyDataMem_SetHandler would reach one thread only, so we
  * replace the default handler itself with one of the same name that delegates to it. */
 #include "core/ledgers.h"
-#include "heap/looks.h"
+#include "heap/schedule.h"
 #include "module.h"
 
 /* Positions in NumPy's C API table, which its ABI fixes. */

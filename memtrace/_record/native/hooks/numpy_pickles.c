@@ -128,7 +128,7 @@ static Role role_of(PyThreadState *thread)
     EACH_FRAME (frame, thread)
         if (is_in_pool(frame))
             has_pool_frame = true;
-        else if (frame_is_own(frame))
+        else if (is_user_frame(frame))
             return has_pool_frame ? CALLER : UNRELATED;
     return has_pool_frame ? POOL_THREAD : UNRELATED;
 }

@@ -10,7 +10,7 @@
 
 #include "core/ledgers.h"
 #include "cuda/driver.h"
-#include "heap/looks.h"
+#include "heap/schedule.h"
 #include "module.h"
 #include "torch_pool.h"
 

@@ -1,0 +1,29 @@
+/* A heap scan finds out what keeps each live block alive, and writes that to the trace.
+ *
+ * schedule.c decides when to scan. A scan then has five steps, which run inside sandbox.c:
+ *
+ * 1. graph.c copies the references between Python objects into a graph.
+ * 2. search.c finds the shortest path to each object from a root, such as a variable.
+ * 3. keepers.c matches the arrays (arrays.c, tensors.c) with the live blocks.
+ * 4. routes.c names the paths to those arrays (labels.c, paths.c), and cycles.c names garbage.
+ * 5. scan.c groups the blocks that are kept alike, and writes their descriptions.
+ *
+ * A scan often runs inside an allocator, so it runs no Python code and creates no object. */
+#pragma once
+
+#include "keepers.h"
+
+typedef struct {
+    uint64_t temporary_bytes[SPACE_COUNT]; /* kept only by a running expression or library call */
+    uint64_t garbage_bytes;                /* kept only by reference cycles */
+    uint64_t trace_bytes;                  /* what the scan added to the trace; 0 if nothing */
+} ScanResult;
+
+/* Scans the heap and writes the result, unless the scan crashes or runs out of memory. Needs the
+ * GIL and heap_can_be_scanned(). If the heap is too large for a bounded scan, only the user's own
+ * variables are followed.
+ *
+ * `previous_scan` is NULL, or the scan of the same peak that this one should replace. If there is
+ * more garbage than it found, nothing is written, because that garbage was made after the peak. */
+ScanResult scan_heap(Recorder *recorder, ScanReason reason, CurrentAllocation allocation,
+                     const ScanResult *previous_scan);
