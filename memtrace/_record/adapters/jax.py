@@ -86,6 +86,8 @@ def _poll() -> None:
             in_use = stats.get("bytes_in_use", 0)
             # The asynchronous allocator has no arena of its own.
             _record(device.local_hardware_id, in_use, max(in_use, stats.get("pool_bytes", 0)))
+    except RecursionError:
+        return  # the program is near the limit; a later poll will succeed
     except (AttributeError, TypeError, RuntimeError):  # any other is from a signal handler
         text = "JAX's allocator gives no figures, so its memory is missing."
         record_warning("jax_unsupported", [], text)

@@ -141,7 +141,8 @@ def _is_finalizing_at_exit() -> bool:
     Those blocks are not freed, so that the trace ends with what the program held, as it does for
     other libraries.
     """
-    if not _core.is_recording():
+    # Walking the stack makes frame objects, so it is done only once the program is ending.
+    if not vars(sys.modules["threading"])["_SHUTTING_DOWN"] or not _core.is_recording():
         return False
     at_exit = sys.modules["weakref"].finalize._exitfunc.__code__
     frame: Any = sys._getframe()

@@ -7,6 +7,8 @@ import pytest
 from lab import MIB, by_line, columns
 
 import memtrace
+from memtrace._format.layout import Kind
+from memtrace._format.spaces import SPACES
 
 ROW = '    Space("ToyCuda", "Toy", "device", packages=("toy",), release="toy.empty_cache()"),\n'
 
@@ -99,3 +101,9 @@ def test_a_memtrace_without_the_row_reads_the_other_spaces(lab, untouched_enviro
     lab.trace(JOB)
     lab.environment = untouched_environment
     assert {name: s["peak_bytes"] for name, s in lab.process()["spaces"].items()} == {"Host": 1000}
+
+
+@pytest.mark.parametrize(("kind", "space"), [(Kind.ALLOCATE, len(SPACES)), (Kind.END, 0)])
+def test_an_unknown_space_or_kind_is_refused(lab, kind, space):
+    program = f"from memtrace._record._core import record; record({kind}, {space}, 4096, 1)"
+    assert "ValueError" in lab.memtrace("run", lab.write(program), status=1).stderr
