@@ -84,13 +84,5 @@ setup(
             include_dirs=["memtrace/_format/native", "memtrace"],
             extra_compile_args=C_FLAGS,
         ),
-        Extension(
-            "memtrace._read.kokkos._parser",
-            [*sources_in("_read/kokkos"), "memtrace/_record/native/core/table.c"],
-            depends=HEADERS,
-            include_dirs=["memtrace/_format/native", "memtrace/_record/native"],
-            libraries=["m"],
-            extra_compile_args=C_FLAGS,
-        ),
     ],
 )

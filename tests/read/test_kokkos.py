@@ -87,6 +87,42 @@ def test_each_form_gives_the_clean_result(lab, form, name, text):
     assert read(lab, "renamed.txt", FORMS[form](text)).timeline("HIP").size.tolist() == SIZES
 
 
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize(
+    ("name", "text"), [(USAGE_NAME, USAGE), (EVENTS_NAME, EVENTS)], ids=["usage", "events"]
+)
+def test_each_form_gives_the_clean_result_in_bulk(lab, form, name, text):
+    """The first lines of a file are parsed one by one, so these rows come after many others."""
+    *header, rows = text.split("\n", 2)
+    filler = "0.000000 0.0 0.0 90.0" if name == USAGE_NAME else "0.000000 (nil) 0 HIP Allocate A"
+    trace = read(lab, name, FORMS[form]("\n".join([*header, *[filler] * 50, rows])))
+    assert trace.warnings == []
+    assert trace.timeline("HIP").size.tolist()[50:] == SIZES
+    assert trace.timeline("HIP").time.tolist()[50:] == [0.000012, 0.3, 2.25]
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ("2.0 -1.0 1.0 9.0", "'-1.0' is not a number"),
+        ("2.0 nan 1.0 9.0", "'nan' is not a number"),
+        ("2.0 1.0 1.0 5e9", "'5e9' is too large"),
+        ("2.0 1,0 1.0 9.0", "'1,0' mixes"),
+        ("2.0 1.0 1.0 9.0 9.0", "expected four numbers"),
+        ("0.5 1.0 1.0 9.0\nwords", "time runs backwards"),
+        ("0.5 0x1 1 HIP Allocate A\nwords", "time runs backwards"),
+        ("2.0 0x1 -1 HIP Allocate A", "-1 is not the size"),
+        ("2.0 0x1 -18446744073709551615 HIP DeAllocate A", "-18446744073709551615 is not the size"),
+        ("2.0 0x1 -2 HIP DeAllocate A\n1.0 } PopRegion", "frees 2 bytes of a block of 1"),
+    ],
+)
+def test_the_first_fault_among_many_rows_is_named(lab, row, message):
+    is_event = "0x" in row
+    filler = "1.0 0x1 1 HIP Allocate A\n" if is_event else "1.0 1.0 1.0 9.0\n"
+    with pytest.raises(memtrace.MemtraceError, match=f"line 40001: {message}"):
+        read(lab, EVENTS_NAME if is_event else USAGE_NAME, filler * 40_000 + row + "\n")
+
+
 @pytest.mark.parametrize(
     ("label", "encoding"),
     [

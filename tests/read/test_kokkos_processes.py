@@ -1,5 +1,7 @@
 """Whole processes in Kokkos' files: as each version writes them, under other names, and long."""
 
+import json
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -188,6 +190,30 @@ print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
         kibibytes.append(int(output.split()[-1]))
     lab.file(name).unlink()
     assert kibibytes[1] - kibibytes[0] < 8 << 10
+
+
+def test_a_long_file_is_read_where_no_temporary_file_can_be_written(lab):
+    program = """
+import resource, sys, memtrace
+resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
+sizes = memtrace.read(sys.argv[1]).timeline("Cuda").size
+print(len(sizes), sizes.sum() >> 20)
+"""
+    path = lab.write("1.0 8.0 8.0 90.0\n1.0 0.0 8.0 90.0\n" * 100_000, "n-1-Cuda.memspace_usage")
+    assert lab.python("-c", program, path).stdout == "200000 800000\n"
+
+
+def test_many_long_files_need_few_descriptors(lab):
+    program = """
+import resource, sys, memtrace._cli.main
+resource.setrlimit(resource.RLIMIT_NOFILE, (24, 24))
+sys.exit(memtrace._cli.main.main())
+"""
+    for pid in range(24):
+        rows = f"1.0 8.0 8.0 90.0\n1.0 0.0 8.0 {pid + 90}.0\n"
+        lab.write(rows * 60_000, f"n-{pid}-Cuda.memspace_usage")
+    found = json.loads(lab.python("-c", program, "summary", "--json", ".").stdout)
+    assert [peaks_of(process) for process in found["processes"]] == [{"Cuda": 8 * MIB}] * 24
 
 
 STEPS = st.tuples(st.sampled_from(["take", "free", "push", "pop"]), st.integers(0, 5))

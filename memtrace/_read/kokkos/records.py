@@ -1,4 +1,4 @@
-"""Records: events that still carry what else their rows said. Each is a row of an array."""
+"""A record is an event with the live bytes and the RSS of its row. Records are rows of an array."""
 
 from __future__ import annotations
 
@@ -12,12 +12,15 @@ from memtrace._read.events import Events, Integers
 
 Records = Integers
 
-# The columns, as in native/parser.h. LEVEL is the space's live bytes; RSS is -1 where unknown.
-TIME, KIND, SPACE, SIZE, ID, ADDRESS, LEVEL, RSS = COLUMNS = range(8)
+# The columns. LEVEL is the space's live bytes after the event. RSS is -1 where it is unknown.
+TIME, KIND, SPACE, SIZE, ID, ADDRESS, LEVEL, RSS = _COLUMNS = range(8)
+
+MOST_SPACES = 256
 
 
-def records_of(data: bytearray) -> Records:
-    return np.frombuffer(data, np.int64).reshape(len(COLUMNS), -1).T
+def new_records(count: int = 0) -> Records:
+    """Records of zeros, stored column by column."""
+    return np.zeros((len(_COLUMNS), count), np.int64).T
 
 
 def moves_in(records: Records, space: int) -> Integers:
@@ -25,27 +28,28 @@ def moves_in(records: Records, space: int) -> Integers:
     return np.flatnonzero((records[:, KIND] <= Kind.FREE) & (records[:, SPACE] == space))
 
 
-class Queue:
-    """Hands out a stream's records in any portions."""
+class RecordQueue:
+    """Gives a stream's records in portions of any size."""
 
     def __init__(self, batches: Iterable[Records]) -> None:
         self._batches = iter(batches)
-        self._waiting = records_of(bytearray())
+        self._waiting = new_records()
 
     def ahead(self, least: int = 1) -> Records:
-        """The next records: at least so many, unless the stream ends before."""
+        """The next records, without taking them: at least `least`, unless the stream ends."""
         while len(self._waiting) < least and (batch := next(self._batches, None)) is not None:
             self._waiting = np.concatenate([self._waiting, batch]) if len(self._waiting) else batch
         return self._waiting
 
     def take(self, count: int) -> Records:
+        """Removes and returns up to `count` records."""
         taken, self._waiting = np.split(self.ahead(count), [count])
         return taken
 
 
 def merged(streams: list[Iterator[Records]]) -> Iterator[Records]:
-    """In the order of time, as each stream is."""
-    queues = list(map(Queue, streams))
+    """Merges streams that are each sorted by time."""
+    queues = list(map(RecordQueue, streams))
     while queues := [queue for queue in queues if len(queue.ahead())]:
         times = [queue.ahead()[:, TIME] for queue in queues]
         until = min(time[-1] for time in times)
@@ -59,7 +63,7 @@ def merged(streams: list[Iterator[Records]]) -> Iterator[Records]:
 
 
 def events_of(batches: Iterable[Records]) -> Iterator[Events]:
-    """Each record's event, after a reading of the RSS where that has changed."""
+    """Turns records into events, and inserts an RSS event wherever the RSS has changed."""
     latest = -1
     for records in batches:
         columns, rss = records.T, records[:, RSS]
