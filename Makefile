@@ -14,9 +14,11 @@ GPU_PACKAGES := 'cupy-cuda13x[ctk]' 'nvidia-cuda-cupti>=13,<14'
 endif
 
 COMMA := ,
+HEADERS := $(VENV)/nvidia-headers
+HEADER_WHEELS := nvidia-cuda-cupti nvidia-cuda-runtime nvidia-nvml-dev
 NATIVE := $(shell find memtrace -name '*.[ch]')
 
-.PHONY: demo test test-gpu lint wheels benchmark clean
+.PHONY: demo test test-gpu test-headers lint wheels benchmark clean
 
 demo: ON := $(if $(CUDA),,--cpu)
 demo: $(VENV)/.installed
@@ -33,6 +35,9 @@ test: $(VENV)/.for-tests
 
 test-gpu: $(VENV)/.for-tests
 	$(BIN)/pytest -n auto --maxprocesses 8 --require-gpu
+
+test-headers: $(VENV)/.for-tests $(HEADERS)/12 $(HEADERS)/13
+	$(BIN)/pytest -q tests/test_nvidia_headers.py --nvidia-headers=$(HEADERS)
 
 lint: $(VENV)/.for-tests
 	$(BIN)/ruff check .
@@ -56,6 +61,12 @@ $(VENV)/.installed: setup.cfg setup.py $(NATIVE)
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install -q -e . $(GPU_PACKAGES)
 	@touch $@
+
+$(HEADERS)/12: | $(VENV)/.installed
+	$(BIN)/pip install -q --no-deps --target $@ $(HEADER_WHEELS:%='%-cu12==12.9.*')
+
+$(HEADERS)/13: | $(VENV)/.installed
+	$(BIN)/pip install -q --no-deps --target $@ $(HEADER_WHEELS:%='%==13.5.*')
 
 # Without a GPU the tests run the real CuPy over host memory.
 $(VENV)/.for-tests: $(VENV)/.installed

@@ -2,13 +2,10 @@
 
 import json
 import re
-import sys
 from collections import defaultdict
-from pathlib import Path
 
 import pytest
 from advice import install_launches
-from lab import SUPPORT, TESTS, compile_library
 from uploads import UPLOADS
 
 from memtrace._format.layout import Kind
@@ -236,15 +233,6 @@ for n in range(1100):
         "cuMulticastBindAddr",
     ]
     assert "cuGraphAddKernelNode_v2" in lab.result.stderr
-
-
-def test_the_declared_structs_are_those_of_nvidias_header(lab):
-    folders = ["/usr/local/cuda", *(f"{entry}/nvidia/cu13" for entry in sys.path)]
-    include = next((f"{f}/include" for f in folders if Path(f, "include/cuda.h").exists()), None)
-    if not include:
-        pytest.skip("needs cuda.h")
-    uses = TESTS.parent / "memtrace/_record/native/cuda/uses"
-    compile_library(SUPPORT / "layouts.c", lab.folder / "layouts.so", f"-I{include}", f"-I{uses}")
 
 
 def test_last_uses_reach_the_trace_at_a_failure_and_after_idle_time(lab):

@@ -7,12 +7,18 @@
 #include <string.h>
 #include <time.h>
 
+#include "../../memtrace/_record/native/cuda/nvidia.h"
+
 #define CAPTURING_STREAM 77
-#define END_OF_RECORDS 12
 #define RECORD_BYTES 64
 #ifndef SUBSCRIBE_ERROR
 #define SUBSCRIBE_ERROR 0
 #endif
+
+enum {
+    END_OF_RECORDS = 12,  /* CUPTI_ERROR_MAX_LIMIT_REACHED */
+    INVALID_HANDLE = 400, /* CUDA_ERROR_INVALID_HANDLE */
+};
 
 static const char *NAMES[] = {NULL,
                               "cuDriverGetVersion",
@@ -56,24 +62,15 @@ static const char *NAMES[] = {NULL,
                               "cuLogicalEndpointBindMem"};
 #define NAME_COUNT (sizeof NAMES / sizeof *NAMES)
 
-typedef struct {
-    uint32_t is_exit;
-    const char *function_name;
-    const void *arguments;
-    const int *result;
-    uint64_t unused[6];
-} CallbackData;
-
 /* What a kernel's handle points to. */
 typedef struct {
     const char *name; /* NULL for a kernel that the driver cannot describe */
     size_t count, sizes[];
 } Kernel;
 
-static void (*callback)(void *user_data, int domain, uint32_t id, const CallbackData *data);
-static void (*on_request)(uint8_t **buffer, size_t *size, size_t *most_records);
-static void (*on_complete)(void *context, uint32_t stream, uint8_t *buffer, size_t size,
-                           size_t filled);
+static OnCallback *callback;
+static OnBufferRequested *on_request;
+static OnBufferComplete *on_complete;
 
 int unified_memory_error;
 /* launches.py sets these for each call. The ranges are pairs of a start and an end, and then 0. */
@@ -84,7 +81,7 @@ void driver_call(const char *name, const void *arguments)
 {
     for (uint32_t id = 1; id < NAME_COUNT; id++)
         for (uint32_t is_exit = 0; callback && is_exit < 2 && !strcmp(name, NAMES[id]); is_exit++)
-            callback(NULL, 1, id, &(CallbackData){is_exit, name, arguments, &(int){0}});
+            callback(NULL, DOMAIN_DRIVER, id, &(CallbackData){is_exit, name, arguments, &(int){0}});
 }
 
 void deliver(const void *records, unsigned length)
@@ -95,13 +92,13 @@ void deliver(const void *records, unsigned length)
     on_complete(NULL, 0, memcpy(buffer, records, length), size, length);
 }
 
-int cuptiSubscribe(void **subscriber, void *function)
+int cuptiSubscribe(void **subscriber, OnCallback *function, void *user_data)
 {
     *subscriber = callback = function;
     return SUBSCRIBE_ERROR;
 }
 
-int cuptiUnsubscribe(void)
+int cuptiUnsubscribe(void *subscriber)
 {
     callback = NULL;
     return 0;
@@ -127,38 +124,40 @@ int cuptiGetTimestamp(uint64_t *time)
     return 0;
 }
 
-int cuptiActivityRegisterCallbacks(void *request, void *complete)
+int cuptiActivityRegisterCallbacks(OnBufferRequested *request, OnBufferComplete *complete)
 {
     on_request = request;
     on_complete = complete;
     return 0;
 }
 
-int cuptiActivityGetNextRecord(uint8_t *buffer, size_t size, uint8_t **record)
+int cuptiActivityGetNextRecord(uint8_t *buffer, size_t size, void **record)
 {
-    *record = *record ? *record + RECORD_BYTES : buffer;
-    return *record < buffer + size ? 0 : END_OF_RECORDS;
+    uint8_t *next = *record ? (uint8_t *)*record + RECORD_BYTES : buffer;
+    *record = next;
+    return next < buffer + size ? 0 : END_OF_RECORDS;
 }
 
-int cuptiActivityConfigureUnifiedMemoryCounter(const void *counters, uint32_t count)
+int cuptiActivityConfigureUnifiedMemoryCounter(const CounterConfig *counters, uint32_t count)
 {
     return unified_memory_error;
 }
 
-#define ANSWERS(name, result)                                                                      \
-    int name(void)                                                                                 \
+#define ANSWERS(result, name, ...)                                                                 \
+    int name(__VA_ARGS__)                                                                          \
     {                                                                                              \
         return result;                                                                             \
     }
-ANSWERS(cuptiEnableCallback, 0)
-ANSWERS(cuptiActivityEnable, 0)
-ANSWERS(cuptiActivityDisable, 0)
-ANSWERS(cuptiActivityFlushAll, 0)
-ANSWERS(cuKernelGetName, 400)
-ANSWERS(cuMemGetAddressRange_v2, 500)
+ANSWERS(0, cuptiEnableCallback, uint32_t enable, void *subscriber, int domain, uint32_t id)
+ANSWERS(0, cuptiActivityEnable, int kind)
+ANSWERS(0, cuptiActivityDisable, int kind)
+ANSWERS(0, cuptiActivityFlushAll, uint32_t flags)
+ANSWERS(INVALID_HANDLE, cuKernelGetName, const char **name, uint64_t kernel)
+ANSWERS(DRIVER_NOT_FOUND, cuMemGetAddressRange_v2, uint64_t *start, size_t *size, uint64_t address)
 
 #ifndef BEFORE_CUDA_12_4
-ANSWERS(cuKernelGetParamInfo, 400)
+ANSWERS(INVALID_HANDLE, cuKernelGetParamInfo, uint64_t kernel, size_t index, size_t *offset,
+        size_t *size)
 #endif
 
 int cuDriverGetVersion(int *version)
@@ -168,16 +167,18 @@ int cuDriverGetVersion(int *version)
     return 0;
 }
 
-int cuFuncGetName(const char **name, const Kernel *kernel)
+int cuFuncGetName(const char **name, uint64_t function)
 {
+    const Kernel *kernel = (const Kernel *)function;
     *name = kernel->name;
     return 0;
 }
 
-int cuFuncGetParamInfo(const Kernel *kernel, size_t index, size_t *offset, size_t *size)
+int cuFuncGetParamInfo(uint64_t function, size_t index, size_t *offset, size_t *size)
 {
+    const Kernel *kernel = (const Kernel *)function;
     if (!kernel->name || index >= kernel->count)
-        return kernel->name ? 1 : 400;
+        return kernel->name ? DRIVER_INVALID_VALUE : INVALID_HANDLE;
     *size = kernel->sizes[index];
     return 0;
 }
@@ -188,13 +189,12 @@ int cuCtxGetDevice(int *device)
     return 0;
 }
 
-int cuPointerGetAttributes(unsigned count, const int *which, int **values, uint64_t address)
+int cuPointerGetAttributes(unsigned count, const int *which, void **values, uint64_t address)
 {
-    enum { MEMORY_TYPE = 2, DEVICE_MEMORY = 2 };
     for (const uint64_t *range = device_ranges; range && range[0]; range += 2)
         for (unsigned index = 0; index < count; index++)
-            if (which[index] == MEMORY_TYPE && range[0] <= address && address < range[1])
-                *values[index] = DEVICE_MEMORY;
+            if (which[index] == POINTER_MEMORY_TYPE && range[0] <= address && address < range[1])
+                *(int *)values[index] = MEMORY_DEVICE;
     return 0;
 }
 

@@ -1,6 +1,8 @@
 /* C entry points with the signatures of CuPy's CUDA calls, each forwarding to hostcuda.py. */
 #include <Python.h>
 
+#include "../../../memtrace/_record/native/cuda/nvidia.h"
+
 static PyObject *backend;
 
 /* CuPy frees memory while the interpreter shuts down, when the backend can no longer run. */
@@ -96,8 +98,8 @@ int cuDeviceGet(int *device, int number)
     return 0;
 }
 
-int cuDeviceGetUuid(unsigned char *uuid, int device)
+int cuDeviceGetUuid(void *uuid, int device)
 {
-    memset(uuid, device, 16);
+    memset(uuid, device, UUID_BYTES);
     return 0;
 }

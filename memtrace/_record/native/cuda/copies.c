@@ -7,25 +7,8 @@
 #include "cupti.h"
 #include "libcuda.h"
 
-#define ACTIVITY_COPY 1
-#define ACTIVITY_PEER_COPY 22
-#define STREAM_PER_THREAD 2
 #define LAUNCHES_REMEMBERED 65536
 #define DURATION_LIMIT ((UINT64_C(1) << 38) - 1)
-
-/* The start of CUpti_ActivityMemcpy, or all that is needed of CUpti_ActivityMemcpyPtoP. */
-typedef struct {
-    uint32_t kind;
-    uint8_t copy_kind, source_kind, target_kind, flags;
-    uint64_t bytes, start, end;
-    uint32_t device, context, stream;
-    union {
-        uint32_t correlation;
-        struct {
-            uint32_t source_device, source_context, target_device, target_context, correlation;
-        } peer;
-    };
-} CopyActivity;
 
 /* By correlation id: copies that are not timed yet, and calls whose copies CUPTI will describe. */
 static TableName untimed, launched;
@@ -111,11 +94,10 @@ static void on_copies_launched(DriverCall call)
 /* `kind` is a CUpti_ActivityMemoryKind. */
 static Place place_of_kind(uint8_t kind, uint32_t device)
 {
-    enum { PAGEABLE = 1, PINNED = 2, MANAGED = 5 };
-    Space space = kind == PAGEABLE  ? HOST
-                  : kind == PINNED  ? CUDA_HOST_PINNED
-                  : kind == MANAGED ? CUDA_UVM
-                                    : CUDA;
+    Space space = kind == COPY_END_PAGEABLE  ? HOST
+                  : kind == COPY_END_PINNED  ? CUDA_HOST_PINNED
+                  : kind == COPY_END_MANAGED ? CUDA_UVM
+                                             : CUDA;
     return (Place){space, (uint8_t)device};
 }
 

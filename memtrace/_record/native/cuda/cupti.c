@@ -7,40 +7,22 @@
 #include "cupti.h"
 #include "module.h"
 
-#define DOMAIN_DRIVER 1
-#define CALLBACK_ID_LIMIT 2048
 #define MOST_LISTENERS 8
-#define FLUSH_FORCED 1
-#define ERROR_NOT_INITIALIZED 15
-#define ERROR_TAKEN 39
 #define BUFFER_BYTES (256 << 10)
 
-/* The start of CUpti_CallbackData. */
-typedef struct {
-    uint32_t is_exit;
-    const char *function_name;
-    const uint64_t *arguments;
-    const int *result;
-    const char *symbol_name;
-    void *context;
-    uint32_t context_id;
-    uint64_t *correlation_data;
-    uint32_t correlation;
-} CallbackData;
-
 static struct {
-    int (*Subscribe)(void **subscriber, void *callback, void *user_data);
-    int (*Unsubscribe)(void *subscriber);
-    int (*GetCallbackName)(int domain, uint32_t id, const char **name);
-    int (*EnableCallback)(uint32_t enable, void *subscriber, int domain, uint32_t id);
-    int (*GetResultString)(int result, const char **text);
-    int (*GetTimestamp)(uint64_t *time);
-    int (*ActivityRegisterCallbacks)(void *on_request, void *on_complete);
-    int (*ActivityConfigureUnifiedMemoryCounter)(const void *counters, uint32_t count);
-    int (*ActivityEnable)(int kind);
-    int (*ActivityDisable)(int kind);
-    int (*ActivityFlushAll)(uint32_t flags);
-    int (*ActivityGetNextRecord)(uint8_t *buffer, size_t size, void **record);
+    __typeof__(cuptiSubscribe) *Subscribe;
+    __typeof__(cuptiUnsubscribe) *Unsubscribe;
+    __typeof__(cuptiGetCallbackName) *GetCallbackName;
+    __typeof__(cuptiEnableCallback) *EnableCallback;
+    __typeof__(cuptiGetResultString) *GetResultString;
+    __typeof__(cuptiGetTimestamp) *GetTimestamp;
+    __typeof__(cuptiActivityRegisterCallbacks) *ActivityRegisterCallbacks;
+    __typeof__(cuptiActivityConfigureUnifiedMemoryCounter) *ActivityConfigureUnifiedMemoryCounter;
+    __typeof__(cuptiActivityEnable) *ActivityEnable;
+    __typeof__(cuptiActivityDisable) *ActivityDisable;
+    __typeof__(cuptiActivityFlushAll) *ActivityFlushAll;
+    __typeof__(cuptiActivityGetNextRecord) *ActivityGetNextRecord;
 } cupti;
 
 static void *subscriber;
@@ -67,7 +49,8 @@ static void on_callback(void *Py_UNUSED(user_data), int domain, uint32_t id,
     static _Thread_local bool in_hook;
     if (domain != DOMAIN_DRIVER || id >= CALLBACK_ID_LIMIT || !recorders || in_hook)
         return;
-    if (data->is_exit && *data->result != 0)
+    bool is_exit = data->site != CALLBACK_AT_ENTRY;
+    if (is_exit && *data->result != 0)
         return;
     DriverCall call = {NULL, data->function_name, data->arguments, data->correlation,
                        callbacks[id].per_thread_stream};
@@ -75,7 +58,7 @@ static void on_callback(void *Py_UNUSED(user_data), int domain, uint32_t id,
     for (int index = 0; index < listener_count; index++) {
         if (!(call.hook = callbacks[id].hooks[index]))
             continue;
-        void (*run)(DriverCall) = data->is_exit ? call.hook->after_success : call.hook->before;
+        void (*run)(DriverCall) = is_exit ? call.hook->after_success : call.hook->before;
         if (run)
             run(call);
     }
@@ -157,7 +140,7 @@ int cupti_enable_activity(int kind)
     return error;
 }
 
-int cupti_configure_unified_memory(const void *counters, uint32_t count)
+int cupti_configure_unified_memory(const CounterConfig *counters, uint32_t count)
 {
     return is_attached() ? cupti.ActivityConfigureUnifiedMemoryCounter(counters, count)
                          : ERROR_NOT_INITIALIZED;

@@ -1,11 +1,10 @@
 /* A thin binding of NVIDIA's CUPTI. A listener names the functions of the CUDA driver whose calls
- * it wants to see, whichever library makes them.
- *
- * The few parts of CUPTI's ABI that are needed are declared by hand, so building needs no CUDA. */
+ * it wants to see, whichever library makes them. */
 #pragma once
 
 #include <stdbool.h>
-#include <stdint.h>
+
+#include "nvidia.h"
 
 typedef struct DriverHook DriverHook;
 
@@ -49,7 +48,7 @@ void cupti_listen(const CuptiListener *listener);
 /* Turns on a kind of activity record in an attached CUPTI. Returns 0 or CUPTI's error. */
 int cupti_enable_activity(int kind);
 /* Chooses the counters of managed memory. Returns 0 or CUPTI's error. */
-int cupti_configure_unified_memory(const void *counters, uint32_t count);
+int cupti_configure_unified_memory(const CounterConfig *counters, uint32_t count);
 /* The message for one of CUPTI's errors. */
 const char *cupti_error_text(int error);
 

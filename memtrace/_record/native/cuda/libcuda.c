@@ -6,16 +6,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#define POINTER_MEMORY_TYPE 2
-#define POINTER_IS_MANAGED 8
-#define POINTER_DEVICE 9
-#define MEMORY_TYPE_HOST 1
-#define MEMORY_TYPE_DEVICE 2
-#define DEVICE_MULTIPROCESSORS 16
-#define DEVICE_THREADS_PER_MULTIPROCESSOR 39
-#define LIMIT_STACK_SIZE 0
 #define DEFAULT_STACK_SIZE 1024
-#define ERROR_NOT_FOUND 500
 /* CUDA reserves a few times a card's size at most. A larger range is a sanitizer's or the like. */
 #define LARGEST_RANGE (UINT64_C(1) << 40)
 
@@ -25,13 +16,13 @@ void *driver_function(const char *name)
     return library ? dlsym(library, name) : NULL;
 }
 
-/* Calls a function of the driver, whose parameters have just the types of these arguments. */
-#define CALL(name, types, ...)                                                                     \
+/* Calls a function of the driver. Fails if the driver is not loaded, or lacks it. */
+#define CALL(name, ...)                                                                            \
     ({                                                                                             \
-        static int(*function) types;                                                               \
+        static __typeof__(name) *function;                                                         \
         if (!function)                                                                             \
-            function = driver_function(#name);                                                     \
-        function ? function(__VA_ARGS__) : ERROR_NOT_FOUND;                                        \
+            function = DRIVER_FUNCTION(name);                                                      \
+        function ? function(__VA_ARGS__) : DRIVER_NOT_FOUND;                                       \
     })
 
 Place driver_place_of(uint64_t address)
@@ -39,51 +30,49 @@ Place driver_place_of(uint64_t address)
     static const int which[] = {POINTER_MEMORY_TYPE, POINTER_IS_MANAGED, POINTER_DEVICE};
     int type = 0, managed = 0, device = 0;
     void *values[] = {&type, &managed, &device};
-    CALL(cuPointerGetAttributes, (unsigned, const int *, void **, uint64_t), 3, which, values,
-         address);
-    Space space = managed                      ? CUDA_UVM
-                  : type == MEMORY_TYPE_DEVICE ? CUDA
-                  : type == MEMORY_TYPE_HOST   ? CUDA_HOST_PINNED
-                                               : HOST;
+    CALL(cuPointerGetAttributes, 3, which, values, address);
+    Space space = managed                 ? CUDA_UVM
+                  : type == MEMORY_DEVICE ? CUDA
+                  : type == MEMORY_HOST   ? CUDA_HOST_PINNED
+                                          : HOST;
     return (Place){space, device > 0 ? (uint8_t)device : 0};
 }
 
 bool driver_is_capturing(uint64_t stream)
 {
     int status = 0;
-    return stream && !CALL(cuStreamIsCapturing, (uint64_t, int *), stream, &status) && status;
+    return stream && !CALL(cuStreamIsCapturing, stream, &status) && status;
 }
 
 int driver_current_device(void)
 {
     int device = 0;
-    CALL(cuCtxGetDevice, (int *), &device);
+    CALL(cuCtxGetDevice, &device);
     return device;
 }
 
 int driver_device_count(void)
 {
     int count = 0;
-    return CALL(cuDeviceGetCount, (int *), &count) ? 0 : count;
+    return CALL(cuDeviceGetCount, &count) ? 0 : count;
 }
 
 bool driver_has_context(int device)
 {
     unsigned flags;
     int is_active = 0;
-    CALL(cuDevicePrimaryCtxGetState, (int, unsigned *, int *), device, &flags, &is_active);
+    CALL(cuDevicePrimaryCtxGetState, device, &flags, &is_active);
     return is_active;
 }
 
 bool driver_uuid(int device, char text[37])
 {
     int handle;
-    unsigned char uuid[16];
-    if (CALL(cuDeviceGet, (int *, int), &handle, device) ||
-        (CALL(cuDeviceGetUuid_v2, (void *, int), uuid, handle) &&
-         CALL(cuDeviceGetUuid, (void *, int), uuid, handle)))
+    unsigned char uuid[UUID_BYTES];
+    if (CALL(cuDeviceGet, &handle, device) ||
+        (CALL(cuDeviceGetUuid_v2, uuid, handle) && CALL(cuDeviceGetUuid, uuid, handle)))
         return false;
-    for (int index = 0; index < 16; index++) {
+    for (int index = 0; index < UUID_BYTES; index++) {
         bool starts_group = index >= 4 && index <= 10 && index % 2 == 0;
         text += sprintf(text, starts_group ? "-%02x" : "%02x", uuid[index]);
     }
@@ -95,21 +84,20 @@ static size_t stack_size(int device)
 {
     size_t size = DEFAULT_STACK_SIZE;
     void *context;
-    if (!driver_has_context(device) ||
-        CALL(cuDevicePrimaryCtxRetain, (void **, int), &context, device))
+    if (!driver_has_context(device) || CALL(cuDevicePrimaryCtxRetain, &context, device))
         return size;
-    if (!CALL(cuCtxPushCurrent_v2, (void *), context)) {
-        CALL(cuCtxGetLimit, (size_t *, int), &size, LIMIT_STACK_SIZE);
-        CALL(cuCtxPopCurrent_v2, (void **), &context);
+    if (!CALL(cuCtxPushCurrent_v2, context)) {
+        CALL(cuCtxGetLimit, &size, LIMIT_STACK_SIZE);
+        CALL(cuCtxPopCurrent_v2, &context);
     }
-    CALL(cuDevicePrimaryCtxRelease_v2, (int), device);
+    CALL(cuDevicePrimaryCtxRelease_v2, device);
     return size;
 }
 
 static int attribute(int device, int which)
 {
     int value = 0;
-    CALL(cuDeviceGetAttribute, (int *, int, int), &value, which, device);
+    CALL(cuDeviceGetAttribute, &value, which, device);
     return value;
 }
 
@@ -117,8 +105,7 @@ static int attribute(int device, int which)
 int64_t driver_stack_growth(int device)
 {
     return ((int64_t)stack_size(device) - DEFAULT_STACK_SIZE) *
-           attribute(device, DEVICE_MULTIPROCESSORS) *
-           attribute(device, DEVICE_THREADS_PER_MULTIPROCESSOR);
+           attribute(device, DEVICE_MULTIPROCESSORS) * attribute(device, DEVICE_THREADS_EACH);
 }
 
 /* Device memory lies in ranges of the address space that the host may not touch. */

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "format.h"
+#include "nvidia.h"
 
 /* The driver takes device memory in pages of this size. */
 #define DEVICE_PAGE (UINT64_C(2) << 20)
@@ -15,6 +16,8 @@ typedef struct {
 
 /* A function of the driver, or NULL if the program has not loaded that. */
 void *driver_function(const char *name);
+/* Likewise, with the type that nvidia.h gives it. */
+#define DRIVER_FUNCTION(name) ((__typeof__(name) *)driver_function(#name))
 
 /* The kind of memory and the device that an address belongs to. */
 Place driver_place_of(uint64_t address);

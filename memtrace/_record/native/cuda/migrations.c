@@ -11,19 +11,8 @@
 #include "cupti.h"
 #include "module.h"
 
-#define ACTIVITY_UNIFIED_MEMORY 25
-#define COUNTER_TO_DEVICE 1
-#define COUNTER_TO_HOST 2
-#define SCOPE_ALL_DEVICES 2
 #define HISTORY_BEFORE_THINNING 65536
 #define WRITING_PERIOD SECOND
-
-/* The start of CUpti_ActivityUnifiedMemoryCounter2 and 3. */
-typedef struct {
-    uint32_t kind, counter;
-    uint64_t bytes, start, end, address;
-    uint32_t source_device, target_device;
-} Migration;
 
 typedef struct {
     const Recorder *recorder; /* stacks have other ids in each */
@@ -135,7 +124,7 @@ static void add_to_sum(Recorder *recorder, Fields moved)
 
 static void on_activity(const void *record, uint64_t clock_offset)
 {
-    const Migration *migration = record;
+    const MigrationActivity *migration = record;
     if (migration->kind != ACTIVITY_UNIFIED_MEMORY)
         return;
     bool to_host = migration->counter == COUNTER_TO_HOST;
@@ -181,9 +170,8 @@ static void write_sums(bool is_last)
 /* The first managed block turns the counters on, so programs without one get no warning. */
 static void enable_counters(uint64_t Py_UNUSED(key), const Fields *block)
 {
-    /* CUpti_ActivityUnifiedMemoryCounterConfig: scope, counter, device, on */
-    static const uint32_t counters[][4] = {{SCOPE_ALL_DEVICES, COUNTER_TO_DEVICE, 0, 1},
-                                           {SCOPE_ALL_DEVICES, COUNTER_TO_HOST, 0, 1}};
+    static const CounterConfig counters[] = {{ALL_DEVICES, COUNTER_TO_DEVICE, 0, 1},
+                                             {ALL_DEVICES, COUNTER_TO_HOST, 0, 1}};
     if (block->space != CUDA_UVM || atomic_exchange(&was_enabled, true))
         return;
     int error = cupti_configure_unified_memory(counters, 2);

@@ -6,35 +6,19 @@
 #include <unistd.h>
 
 #include "core/streams.h"
+#include "nvidia.h"
 
 #define MOST_PROCESSES 256
 #define HIGHEST_PID (1u << 22)
-#define ERROR_NO_FUNCTION 13
-
-typedef struct {
-    unsigned pid;
-    unsigned long long used;
-    unsigned gpu_instance, compute_instance;
-} Process;
-
-/* Drivers 535.43 to 535.86 fill in these instead, through the same function. */
-typedef struct {
-    Process process;
-    unsigned long long protected_bytes;
-} WideProcess;
-
-typedef struct {
-    unsigned version;
-    unsigned long long total, reserved, free, used;
-} Memory;
+#define FIND(name) ((__typeof__(name) *)dlsym(library, #name))
 
 static struct {
     bool tried, installed, started;
     int error;
-    int (*handle_by_uuid)(const char *, void **);
-    int (*processes)(void *, unsigned *, void *);
-    int (*memory)(void *, Memory *);
-    const char *(*error_text)(int);
+    __typeof__(nvmlDeviceGetHandleByUUID) *handle_by_uuid;
+    __typeof__(nvmlDeviceGetComputeRunningProcesses_v3) *processes;
+    __typeof__(nvmlDeviceGetMemoryInfo_v2) *memory;
+    __typeof__(nvmlErrorString) *error_text;
 } nvml;
 
 static void load(void)
@@ -43,16 +27,16 @@ static void load(void)
     if (!library)
         return;
     nvml.installed = true;
-    int (*start)(void) = dlsym(library, "nvmlInit_v2");
-    nvml.error_text = dlsym(library, "nvmlErrorString");
-    nvml.handle_by_uuid = dlsym(library, "nvmlDeviceGetHandleByUUID");
-    nvml.memory = dlsym(library, "nvmlDeviceGetMemoryInfo_v2");
-    nvml.processes = dlsym(library, "nvmlDeviceGetComputeRunningProcesses_v3");
+    __typeof__(nvmlInit_v2) *start = FIND(nvmlInit_v2);
+    nvml.error_text = FIND(nvmlErrorString);
+    nvml.handle_by_uuid = FIND(nvmlDeviceGetHandleByUUID);
+    nvml.memory = FIND(nvmlDeviceGetMemoryInfo_v2);
+    nvml.processes = FIND(nvmlDeviceGetComputeRunningProcesses_v3);
     if (!nvml.processes) /* driver 535.98 has none */
-        nvml.processes = dlsym(library, "nvmlDeviceGetComputeRunningProcesses_v2");
+        nvml.processes = FIND(nvmlDeviceGetComputeRunningProcesses_v2);
     bool is_complete = start && nvml.handle_by_uuid && nvml.memory && nvml.processes;
     unsigned reserved = streams_reserve(); /* NVML keeps descriptors open */
-    nvml.error = is_complete ? start() : ERROR_NO_FUNCTION;
+    nvml.error = is_complete ? start() : NVML_NO_FUNCTION;
     streams_release(reserved);
     nvml.started = !nvml.error;
 }
@@ -79,17 +63,17 @@ void *nvml_find(const char *uuid)
 static bool read_own_process(void *handle, NvmlReading *reading)
 {
     static union {
-        Process narrow[MOST_PROCESSES];
-        WideProcess wide[MOST_PROCESSES];
+        NvmlProcess narrow[MOST_PROCESSES];
+        NvmlWideProcess wide[MOST_PROCESSES];
     } list;
     unsigned count = MOST_PROCESSES;
-    memset(&list, 0, 2 * sizeof(WideProcess));
-    if (nvml.processes(handle, &count, &list))
+    memset(&list, 0, 2 * sizeof(NvmlWideProcess));
+    if (nvml.processes(handle, &count, list.narrow))
         return false;
     /* The second entry shows the width: a wide list has its pid where a narrow one has a size. */
     bool is_wide = !list.narrow[1].pid && list.wide[1].process.pid - 1 < HIGHEST_PID;
     for (unsigned index = 0; index < count; index++) {
-        const Process *process = is_wide ? &list.wide[index].process : &list.narrow[index];
+        const NvmlProcess *process = is_wide ? &list.wide[index].process : &list.narrow[index];
         if (process->pid == (unsigned)getpid() && process->used != ULLONG_MAX) {
             *reading = (NvmlReading){process->used, false};
             return true;
@@ -98,9 +82,9 @@ static bool read_own_process(void *handle, NvmlReading *reading)
     return false;
 }
 
-static bool read_memory(void *handle, Memory *memory)
+static bool read_memory(void *handle, NvmlMemory *memory)
 {
-    *memory = (Memory){.version = sizeof *memory | 2u << 24};
+    *memory = (NvmlMemory){.version = NVML_MEMORY_VERSION};
     return !(nvml.error = nvml.memory(handle, memory));
 }
 
@@ -109,7 +93,7 @@ bool nvml_read(void *handle, NvmlReading *reading)
     if (read_own_process(handle, reading))
         return true;
     /* In a container, NVML may list processes under their outer ids, or not at all. */
-    Memory memory;
+    NvmlMemory memory;
     bool is_read = read_memory(handle, &memory);
     *reading = (NvmlReading){memory.used, true};
     return is_read;
@@ -117,7 +101,7 @@ bool nvml_read(void *handle, NvmlReading *reading)
 
 bool nvml_read_free(void *handle, uint64_t *bytes)
 {
-    Memory memory;
+    NvmlMemory memory;
     bool is_read = read_memory(handle, &memory);
     *bytes = memory.free;
     return is_read;

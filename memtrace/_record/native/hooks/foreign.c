@@ -11,12 +11,6 @@
 
 #define MOST_LEFT_OUT 8
 #define MOST_FRAMES 32
-#define LOCATION_DEVICE 1
-
-/* The start of CUmemAllocationProp. */
-typedef struct {
-    int type, handle_types, location_type, location_id;
-} Properties;
 
 static char left_out[MOST_LEFT_OUT][64];
 static _Atomic int left_out_count;
@@ -106,7 +100,7 @@ static void drop_handle_reference(uint64_t handle)
 /* No sample is taken here: until it is mapped, the memory would pass for a part of the context. */
 static void on_created(DriverCall call)
 {
-    const Properties *properties = (const Properties *)call_argument(call, 3);
+    const AllocationProperties *properties = (const AllocationProperties *)call_argument(call, 3);
     bool on_device = properties->location_type == LOCATION_DEVICE;
     Fields block = {result_of(call), call_argument(call, 2), 0, on_device ? CUDA : CUDA_HOST_PINNED,
                     on_device ? (uint8_t)properties->location_id : 0};

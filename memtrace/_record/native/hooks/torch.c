@@ -91,7 +91,7 @@ static void on_failure(int64_t size, size_t allocated, size_t reserved, TorchDev
 
 static uint64_t bytes_of_card(void)
 {
-    int (*get_info)(size_t *, size_t *) = driver_function("cuMemGetInfo_v2");
+    __typeof__(cuMemGetInfo_v2) *get_info = DRIVER_FUNCTION(cuMemGetInfo_v2);
     size_t available, total;
     return get_info && get_info(&available, &total) == 0 ? total : UINT64_MAX;
 }

@@ -1,16 +1,11 @@
 #include "calls.h"
 
 #include "follower.h"
-#include "driver_structs.h"
 #include "sharing.h"
 #include "cuda/libcuda.h"
 #include "transfers.h"
 
 #define WORD 8
-#define EXTRA_BUFFER 1
-#define EXTRA_BUFFER_SIZE 2
-#define ATTRIBUTE_SYNC_MEMOPS 6
-#define ERROR_INVALID_VALUE 1 /* the answer for a parameter past the last */
 #define MOST_PARAMETERS 8192
 
 /* What the driver says about a kernel's parameters, as it can from CUDA 12.4. */
@@ -23,18 +18,18 @@ typedef struct {
 
 /* A launch takes a CUfunction or a CUkernel, and each has functions of its own. */
 static struct {
-    int (*get_parameter)(uint64_t handle, size_t index, size_t *offset, size_t *size);
-    int (*get_name)(const char **name, uint64_t handle);
+    __typeof__(cuFuncGetParamInfo) *get_parameter;
+    __typeof__(cuFuncGetName) *get_name;
 } handle_kinds[2];
 
 static Table kernels; /* by handle; the address is the Kernel. The lock guards it */
 
 static bool kernels_find_driver(void)
 {
-    handle_kinds[0].get_parameter = driver_function("cuFuncGetParamInfo");
-    handle_kinds[0].get_name = driver_function("cuFuncGetName");
-    handle_kinds[1].get_parameter = driver_function("cuKernelGetParamInfo");
-    handle_kinds[1].get_name = driver_function("cuKernelGetName");
+    handle_kinds[0].get_parameter = DRIVER_FUNCTION(cuFuncGetParamInfo);
+    handle_kinds[0].get_name = DRIVER_FUNCTION(cuFuncGetName);
+    handle_kinds[1].get_parameter = DRIVER_FUNCTION(cuKernelGetParamInfo);
+    handle_kinds[1].get_name = DRIVER_FUNCTION(cuKernelGetName);
     return handle_kinds[0].get_parameter && handle_kinds[0].get_name &&
            handle_kinds[1].get_parameter && handle_kinds[1].get_name;
 }
@@ -47,7 +42,8 @@ static Kernel *describe_as(int kind, uint64_t handle)
            !(error = handle_kinds[kind].get_parameter(handle, count, &offset, &size)))
         count++;
     const char *name = NULL;
-    if (error != ERROR_INVALID_VALUE || handle_kinds[kind].get_name(&name, handle) || !name)
+    /* That error is the driver's answer for a parameter past the last. */
+    if (error != DRIVER_INVALID_VALUE || handle_kinds[kind].get_name(&name, handle) || !name)
         return NULL;
     Kernel *kernel = malloc(sizeof *kernel + count * sizeof *kernel->sizes);
     if (!kernel)
@@ -88,12 +84,12 @@ static const Kernel *kernel_remember(uint64_t handle, Kernel *kernel)
     return known ? (Kernel *)known->address : NULL;
 }
 
-static int (*get_version)(int *version);
+static __typeof__(cuDriverGetVersion) *get_version;
 static _Atomic bool has_answered;
 
 bool calls_find_driver(void)
 {
-    get_version = driver_function("cuDriverGetVersion");
+    get_version = DRIVER_FUNCTION(cuDriverGetVersion);
     return kernels_find_driver() && sharing_find_driver() && get_version;
 }
 
@@ -170,12 +166,12 @@ PER_EVENT static void on_launch(DriverCall call)
     launch(call, words[0], words[5], words[6], call_argument(call, call.hook->detail));
 }
 
-/* The stream is the fifth word of the CUlaunchConfig. */
 PER_EVENT static void on_configured_launch(DriverCall call)
 {
-    const uint64_t *words = call.arguments, *configuration = (const uint64_t *)words[0];
+    const uint64_t *words = call.arguments;
+    const LaunchConfig *configuration = (const LaunchConfig *)words[0];
     if (configuration)
-        launch(call, words[1], configuration[4], words[2], words[3]);
+        launch(call, words[1], configuration->stream, words[2], words[3]);
 }
 
 static void scan_on_stream(DriverCall call, const void *bytes, size_t length)
@@ -225,7 +221,7 @@ static void on_texture(DriverCall call)
 /* MPI sets this attribute before it lets a network card at the memory. */
 static void on_attribute(DriverCall call)
 {
-    if ((uint32_t)call.arguments[1] == ATTRIBUTE_SYNC_MEMOPS)
+    if ((uint32_t)call.arguments[1] == POINTER_SYNC_MEMOPS)
         on_address_shared(call);
 }
 
@@ -269,6 +265,7 @@ const DriverHook CALL_HOOKS[] = {
     COPY("cuMemcpyWithAttributesAsync", on_copy, 5),
     ADDRESSES("cuMemcpyDtoHAsync_v2", 2, 4),
     ADDRESSES("cuMemcpyDtoDAsync_v2", 2, 4),
+    ADDRESSES("cuMemcpyAtoHAsync_v2", 1, 5),
     ADDRESSES("cuMemcpyPeerAsync", 3, 6),
     ADDRESSES("cuMemcpyPeer", 3, 0),
     ADDRESSES("cuMemcpyDto*", 3, 0),

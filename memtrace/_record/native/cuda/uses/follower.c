@@ -8,8 +8,6 @@
 #include "cuda/libcuda.h"
 
 #define WORD 8
-#define STREAM_LEGACY 1
-#define STREAM_PER_THREAD 2
 #define MOST_PATH_BYTES 4096
 #define EARLY_USES 2 /* the first may only be the filling, as in zeros() */
 #define TABLE_SAMPLE_BYTES (16 << 10)

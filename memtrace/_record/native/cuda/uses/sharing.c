@@ -7,11 +7,11 @@
 static Table handles;  /* those whose every mapping was seen; the id says whether it is shared */
 static Table mappings; /* by address: the size, and the handle as the address */
 
-static int (*get_range)(uint64_t *start, size_t *size, uint64_t address);
+static __typeof__(cuMemGetAddressRange_v2) *get_range;
 
 bool sharing_find_driver(void)
 {
-    return (get_range = driver_function("cuMemGetAddressRange_v2"));
+    return (get_range = DRIVER_FUNCTION(cuMemGetAddressRange_v2));
 }
 
 static void warn_if_all_is_shared(DriverCall call, bool is_all_shared)

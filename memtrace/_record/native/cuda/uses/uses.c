@@ -21,7 +21,7 @@ static Table *finishing_flag(Recorder *recorder)
 static int on_cupti_attached(void)
 {
     can_follow = calls_find_driver();
-    is_driver_too_old = !can_follow && driver_function("cuDriverGetVersion");
+    is_driver_too_old = !can_follow && DRIVER_FUNCTION(cuDriverGetVersion);
     return 0;
 }
 
