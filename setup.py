@@ -78,7 +78,7 @@ setup(
                 *sources_in("_model"),
                 *sources_in("_export"),
                 *sources_in("_exit"),
-                "memtrace/_record/native/core/streams.c",
+                "memtrace/_record/native/base/streams.c",
             ],
             depends=HEADERS,
             include_dirs=["memtrace/_format/native", "memtrace"],

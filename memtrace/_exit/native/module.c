@@ -3,7 +3,7 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 
-#include "_record/native/core/streams.h"
+#include "_record/native/base/streams.h"
 #include "reporter.h"
 #include "signals.h"
 

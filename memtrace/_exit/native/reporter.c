@@ -5,8 +5,8 @@
 #include <spawn.h>
 #include <sys/wait.h>
 
-#include "_record/native/core/clock.h"
-#include "_record/native/core/streams.h"
+#include "_record/native/base/clock.h"
+#include "_record/native/base/streams.h"
 #include "signals.h"
 
 #define POLL_MILLISECONDS 20

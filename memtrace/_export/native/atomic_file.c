@@ -11,7 +11,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "_record/native/core/streams.h"
+#include "_record/native/base/streams.h"
 
 #define DESCRIPTORS "/proc/self/fd"
 

@@ -1,7 +1,10 @@
 /* The sums that the analysis forms for every event, each in one pass. _native.pyi describes them.
  *
  * All arrays are contiguous and of 64-bit integers. */
-#include "_native.h"
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include <stdbool.h>
 
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 

@@ -11,7 +11,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "streams.h"
+#include "base/streams.h"
 
 /* Far from the numbers that the program's own files would get. */
 #define LOWEST_DESCRIPTOR 200

@@ -1,6 +1,6 @@
 /* The Python type _core.Recorder: how a recorder starts, finishes, and restarts in a forked child.
  */
-#include "module.h"
+#include "base/exports.h"
 
 #include <pthread.h>
 

@@ -1,30 +1,17 @@
 #include "recorder.h"
 
 #include <fcntl.h>
-#include <pthread.h>
 #include <stdatomic.h>
 #include <sys/resource.h>
 
+#include "base/streams.h"
 #include "masking.h"
-#include "streams.h"
 
 SpaceTable space_table;
 Recorder *_Atomic recorders;
 _Atomic int pauses;
 _Thread_local int own_pauses;
 _Atomic uint64_t event_time;
-
-static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-
-void recorders_lock(void)
-{
-    pthread_mutex_lock(&mutex);
-}
-
-void recorders_unlock(void)
-{
-    pthread_mutex_unlock(&mutex);
-}
 
 void recorders_begin_event(void)
 {

@@ -9,9 +9,10 @@
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
-#include "clock.h"
+#include "base/clock.h"
+#include "base/lock.h"
+#include "base/table.h"
 #include "sink.h"
-#include "table.h"
 
 #define NAMED_TABLES 32
 
@@ -68,9 +69,6 @@ extern _Atomic uint64_t event_time;
 
 #define EACH_RECORDER(name) for (Recorder *name = recorders; name; name = name->next)
 
-/* Take and release the lock. */
-void recorders_lock(void);
-void recorders_unlock(void);
 /* Takes the lock and then reads the clock into event_time, so that times never run backwards. */
 void recorders_begin_event(void);
 

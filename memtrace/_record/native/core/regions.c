@@ -1,7 +1,7 @@
 #include "regions.h"
 
+#include "base/exports.h"
 #include "coarse.h"
-#include "module.h"
 
 static PyTypeObject VisitType;
 

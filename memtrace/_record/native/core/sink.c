@@ -7,7 +7,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "streams.h"
+#include "base/streams.h"
 
 /* Mapped pages count in the program's RSS, so the window is small: 48 KiB growing to 768 KiB. */
 #define FEWEST_SLOTS 2048

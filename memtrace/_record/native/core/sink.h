@@ -1,9 +1,9 @@
 /* Appends events to the trace through a sliding shared mapping, which outlives a killed process. */
 #pragma once
 
+#include "base/hints.h"
 #include "file.h"
 #include "format.h"
-#include "hints.h"
 
 /* The writing end of one trace file. A slot is the place of one 24-byte event. */
 typedef struct {

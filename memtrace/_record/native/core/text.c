@@ -3,12 +3,12 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
+#include "base/exports.h"
+#include "base/streams.h"
 #include "cpython/codes.h"
 #include "cpython/imports.h"
-#include "module.h"
-#include "recorder.h"
-#include "streams.h"
 #include "masking.h"
+#include "recorder.h"
 
 #define FILE_BYTES 4096
 #define FUNCTION_BYTES 1024

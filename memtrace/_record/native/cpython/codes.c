@@ -1,6 +1,7 @@
 #include "codes.h"
 
-#include "core/recorder.h"
+#include "base/lock.h"
+#include "base/table.h"
 
 #define DEATHS_REMEMBERED 64
 #define MARK_SPACING 256 /* instructions */

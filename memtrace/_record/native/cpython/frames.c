@@ -4,8 +4,8 @@
 #define Py_BUILD_CORE_MODULE
 #include "frames.h"
 
+#include "base/table.h"
 #include "frame_layout.h"
-#include "core/table.h"
 
 static inline _PyInterpreterFrame *running(_PyInterpreterFrame *frame)
 {

@@ -1,7 +1,9 @@
 #include "imports.h"
 
-#include "core/recorder.h"
-#include "module.h"
+#include "base/clock.h"
+#include "base/exports.h"
+#include "base/lock.h"
+#include "base/table.h"
 
 #define MOST_NAMES 50000
 

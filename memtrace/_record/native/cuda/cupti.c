@@ -4,8 +4,8 @@
 #include <dlfcn.h>
 #include <fnmatch.h>
 
+#include "base/exports.h"
 #include "cupti.h"
-#include "module.h"
 
 #define MOST_LISTENERS 8
 #define BUFFER_BYTES (256 << 10)

@@ -2,9 +2,9 @@
 
 #include <stdatomic.h>
 
+#include "base/exports.h"
 #include "core/segments.h"
 #include "driver.h"
-#include "module.h"
 #include "nvml.h"
 
 /* A sample takes most of a millisecond. One is due each second, and when reserves grow by 3%. */

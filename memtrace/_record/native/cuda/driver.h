@@ -3,7 +3,7 @@
  * Any thread may call these, with or without the GIL, but not with the recorders' lock. */
 #pragma once
 
-#include "core/hints.h"
+#include "base/hints.h"
 #include "libcuda.h"
 
 /* Call after allocating on a device. Takes a sample if one is due. */

@@ -7,9 +7,9 @@
 
 #include <stdatomic.h>
 
+#include "base/exports.h"
 #include "core/stacks.h"
 #include "cupti.h"
-#include "module.h"
 
 #define HISTORY_BEFORE_THINNING 65536
 #define WRITING_PERIOD SECOND

@@ -5,7 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "core/streams.h"
+#include "base/streams.h"
 #include "nvidia.h"
 
 #define MOST_PROCESSES 256

@@ -4,8 +4,8 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-#include "hooks/cupy.h"
-#include "module.h"
+#include "base/cupy_memory.h"
+#include "base/exports.h"
 #include "sandbox.h"
 
 #define MAX_DIMENSIONS 64

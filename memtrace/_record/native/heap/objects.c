@@ -1,7 +1,7 @@
 #include "objects.h"
 
-#include "core/hints.h"
-#include "module.h"
+#include "base/exports.h"
+#include "base/hints.h"
 
 #define CACHED_TYPES 2048
 

@@ -8,8 +8,8 @@
  * static variables. sandbox_end empties all of them. */
 #pragma once
 
-#include "core/hints.h"
-#include "core/table.h"
+#include "base/hints.h"
+#include "base/table.h"
 
 /* Starts a scan. A bounded one gives up rather than add more than 32 MiB to the process, because a
  * job may be killed for exceeding its memory limit. */

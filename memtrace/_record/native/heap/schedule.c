@@ -2,8 +2,8 @@
 
 #include <stdatomic.h>
 
+#include "base/exports.h"
 #include "core/coarse.h"
-#include "module.h"
 #include "scan.h"
 
 #define MIN_BYTES_AT_EXIT (64 << 20) /* without explain */

@@ -1,6 +1,6 @@
 #include "tensors.h"
 
-#include "module.h"
+#include "base/exports.h"
 
 #define INLINE_DIMENSIONS 5
 #define DTYPE_COUNT 256

@@ -6,7 +6,7 @@
  * builds CuPy, so everything is checked before anything is changed. */
 #include "cupy.h"
 #include "core/segments.h"
-#include "module.h"
+#include "base/exports.h"
 
 /* An allocator that is not CuPy's own is set inside a wrapper, which getters take off again. */
 

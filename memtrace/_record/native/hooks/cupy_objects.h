@@ -1,15 +1,8 @@
 /* Reads CuPy's objects. No function here runs bytecode or leaves an exception set. */
 #pragma once
 
+#include "base/cupy_memory.h"
 #include "core/recorder.h"
-
-/* The layout of cupy.cuda.BaseMemory, checked when attaching. */
-typedef struct {
-    PyObject_HEAD
-    intptr_t ptr;
-    size_t size;
-    int device_id;
-} BaseMemory;
 
 /* An attribute that Cython keeps as a pointer within the object. */
 typedef struct {

@@ -4,10 +4,10 @@
 #include <dlfcn.h>
 #include <execinfo.h>
 
+#include "base/exports.h"
 #include "cuda/cupti.h"
-#include "cupy.h"
 #include "cuda/driver.h"
-#include "module.h"
+#include "cupy.h"
 
 #define MOST_LEFT_OUT 8
 #define MOST_FRAMES 32

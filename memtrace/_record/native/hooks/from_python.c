@@ -1,5 +1,5 @@
 /* The calls with which Python code records: blocks, notes, tasks and pauses. */
-#include "module.h"
+#include "base/exports.h"
 
 #include "core/ledgers.h"
 #include "core/segments.h"

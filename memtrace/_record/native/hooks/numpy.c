@@ -2,7 +2,7 @@
  * replace the default handler itself with one of the same name that delegates to it. */
 #include "core/ledgers.h"
 #include "heap/schedule.h"
-#include "module.h"
+#include "base/exports.h"
 
 /* Positions in NumPy's C API table, which its ABI fixes. */
 #define API_SET_HANDLER 304

@@ -5,9 +5,9 @@
  * keeps a reference to an array or a buffer. The main interpreter's GIL guards the state. */
 #include "cpython/builtins.h"
 
-#include "cpython/frames.h"
+#include "base/exports.h"
 #include "core/ledgers.h"
-#include "module.h"
+#include "cpython/frames.h"
 #include "heap/objects.h"
 
 static Table counted; /* the buffers, by the address of their data */

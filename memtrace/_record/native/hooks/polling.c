@@ -1,6 +1,6 @@
 /* Calls a Python function that asks a library for its totals, for a library that reports no single
  * blocks. It is called as other memory is allocated, at most every 10 ms, and before a failure. */
-#include "module.h"
+#include "base/exports.h"
 
 #include <stdatomic.h>
 #include <sys/syscall.h>

@@ -8,10 +8,10 @@
 
 #include <stdatomic.h>
 
+#include "base/exports.h"
 #include "core/ledgers.h"
 #include "cuda/driver.h"
 #include "heap/schedule.h"
-#include "module.h"
 #include "torch_pool.h"
 
 /* c10::Device, which is passed by value. */

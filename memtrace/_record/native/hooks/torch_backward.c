@@ -7,9 +7,9 @@
 
 #include <pthread.h>
 
-#include "cpython/frames.h"
+#include "base/exports.h"
 #include "core/recorder.h"
-#include "module.h"
+#include "cpython/frames.h"
 
 #define MOST_TASK_BYTES 4096
 

@@ -1,5 +1,5 @@
 /* Connects the tracking of uses (follower.h) to CUPTI, to the recorders and to Python. */
-#include "module.h"
+#include "base/exports.h"
 
 #include "calls.h"
 #include "follower.h"

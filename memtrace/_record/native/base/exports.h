@@ -13,6 +13,9 @@ typedef struct Export {
 
 extern Export *exports;
 
+/* Adds all that is registered to the module. Returns -1 with an exception set if it cannot. */
+int exports_add_to(PyObject *module);
+
 #define EXPORT(member, value)                                                                      \
     __attribute__((constructor)) static void export_##member(void)                                 \
     {                                                                                              \
