@@ -3,6 +3,8 @@
 #include "_native.h"
 
 #include "_exit/native/module.h"
+#include "_export/native/writing.h"
+#include "_read/native/reading.h"
 
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "memtrace._native", .m_size = -1};
 

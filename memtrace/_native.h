@@ -1,4 +1,4 @@
-/* The parts of memtrace._native. */
+/* The functions of _model/native/sums.c. */
 #pragma once
 
 #define PY_SSIZE_T_CLEAN
@@ -6,7 +6,5 @@
 
 #include <stdbool.h>
 
-/* Each adds its names to the module, and returns -1 with an exception set if it cannot. */
-int add_reading(PyObject *module);
+/* Adds them to the module. Returns -1 with an exception set if it cannot. */
 int add_sums(PyObject *module);
-int add_writing(PyObject *module);

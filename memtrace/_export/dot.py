@@ -5,6 +5,7 @@ from __future__ import annotations
 import html
 import math
 
+from memtrace._format.spaces import CUDA, CUDA_HOST_PINNED, HOST, SPACES
 from memtrace._model.analysis import Analysis
 from memtrace._model.copies import Copies
 from memtrace._native import AtomicFile
@@ -13,7 +14,7 @@ from memtrace._units import counted, format_rate, format_size
 from memtrace._writing import printable
 
 _MOST_LINES = 40
-_HOST_MEMORY = {"pageable": "Host (pageable)", "pinned": "CudaHostPinned"}
+_HOST_MEMORY = {"pageable": f"{SPACES[HOST]} (pageable)", "pinned": SPACES[CUDA_HOST_PINNED]}
 _COLOURS = {"pageable": "#c0392b", "pinned": "#1e8449"}
 
 
@@ -57,7 +58,7 @@ def write(reader: Reader, file: AtomicFile) -> None:
 
 
 def _ends(copies: Copies) -> tuple[str, str]:
-    source, target = (f"Cuda (GPU {n})" for n in (copies.device, copies.target_device))
+    source, target = (f"{SPACES[CUDA]} (GPU {n})" for n in (copies.device, copies.target_device))
     if copies.direction == "HtoD":
         return _HOST_MEMORY.get(copies.memory, copies.memory), target
     if copies.direction == "DtoH":

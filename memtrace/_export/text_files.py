@@ -43,7 +43,8 @@ def write_timelines(reader: Reader, folder: Path) -> Iterator[list[Path]]:
                     paths[space] = folder / (recording.stem + timeline_ending(name))
                     files[space] = stack.enter_context(closing(AtomicFile(prepared(paths[space]))))
                     files[space].write(TIMELINE_HEADER.format(name).encode())
-                rows = np.flatnonzero((events.space == space) & ~events.partial)
+                is_row = (events.space == space) & ~events.partial
+                rows = slice(None) if is_row.all() else np.flatnonzero(is_row)
                 sizes = [(column[rows], "m") for column in levels]
                 files[space].write_rows([(events.time[rows], "s"), *sizes], b" ")
         yield [paths[space] for space in sorted(paths)]

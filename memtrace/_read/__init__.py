@@ -1,1 +1,1 @@
-"""Turns the bytes of traces and Kokkos files into batches of events, and does nothing more."""
+"""Turns the bytes of traces and Kokkos files into batches of events."""

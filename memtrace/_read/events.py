@@ -1,4 +1,4 @@
-"""A batch of events as columns: the one form in which every input reaches the analyses."""
+"""A batch of events as columns. Traces and Kokkos files both reach the model in this form."""
 
 from __future__ import annotations
 
@@ -25,10 +25,10 @@ _SIGNS[[giving_back for _, giving_back in LEDGER_KINDS]] = -1
 
 @dataclass(eq=False)
 class Events:
-    """docs/trace.md says what the fields mean for each kind.
+    """Equally long arrays, one for each field. docs/trace.md has their meaning for each kind.
 
-    A failure has the bytes that were wanted as its size, and the pool's limit as its address. The
-    id of a wanted array is its number.
+    A failure has the requested bytes as its size, and the pool's limit as its address. The id of a
+    WANTED event refers to `Reader.wanted_arrays`.
     """
 
     kind: Bytes
@@ -38,7 +38,7 @@ class Events:
     size: Integers
     id: Integers
     address: Integers
-    partial: Mask  # one of several changes that a coarse trace sums: only the last gives a level
+    partial: Mask  # in a coarse trace: part of a sum, so the level after it never really occurred
 
     @classmethod
     def of(cls, kind: Any, **columns: Any) -> Events:
@@ -54,6 +54,7 @@ class Events:
 
     @classmethod
     def joined(cls, batches: list[Events]) -> Events:
+        """One batch with the events of all these, in order."""
         return cls(*(np.concatenate([getattr(b, f.name) for b in batches]) for f in fields(cls)))
 
     def __len__(self) -> int:
@@ -65,23 +66,24 @@ class Events:
         return Events(*(column[which] for column in vars(self).values()))
 
     def where(self, ledger: int, space: int) -> Integers:
-        """The positions of the events that move bytes in this ledger and space."""
+        """The positions of the events that add or remove bytes in this ledger and space."""
         taking, giving_back = LEDGER_KINDS[ledger]
         in_ledger = (self.kind == taking) | (self.kind == giving_back)
         return np.flatnonzero(in_ledger & (self.space == space))
 
     def change(self, positions: Any = slice(None)) -> Integers:
-        """The sizes of events that move bytes, negative where they give back."""
+        """The sizes of such events, negative for those that remove bytes."""
         change: Integers = self.size[positions] * _SIGNS.take(self.kind[positions])
         return change
 
 
 def distinct(column: Bytes) -> list[int]:
+    """The values that occur in the column, in ascending order."""
     if len(column) and column.min() == column.max():  # as in most batches, and quicker to find
         return [int(column[0])]
     return list(np.flatnonzero(np.bincount(column)).tolist())
 
 
 def signed(address: Integers) -> Integers:
-    """The address field of those kinds that keep a signed number in it."""
+    """Sign-extends the address field, for the kinds that store a signed number in it."""
     return address << (64 - ADDRESS_BITS) >> (64 - ADDRESS_BITS)

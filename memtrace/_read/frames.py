@@ -18,7 +18,7 @@ class Frame:
     line: int = 0  # 0 for a Kokkos label, which takes the place of the file
     function: str = ""
     source: str = ""
-    expression: str = field(default="", compare=False)
+    expression: str = field(default="", compare=False)  # the part of the source that was running
 
     @property
     def place(self) -> str:
@@ -37,6 +37,7 @@ class Frame:
 
 
 def parse_frame(payload: bytes, aliases: dict[str, str]) -> Frame:
+    """Decodes the payload of a FRAME event. `aliases` maps files to the names to show."""
     position, *names, source = payload.split(b"\0", 3)
     line, start, end = (*map(int, _NUMBER.findall(position)), 0, None, None)[:3]
     file, function = (name.decode(errors="replace") for name in names)

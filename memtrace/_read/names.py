@@ -10,7 +10,7 @@ from memtrace._format.spaces import SPACES
 
 SUFFIXES = (TRACE_SUFFIX, USAGE_SUFFIX, EVENTS_SUFFIX)
 
-# Issue trackers and mail take few kinds of file, so people append one of these.
+# Issue trackers and mail accept few kinds of file, so people append .txt or .log.
 _APPENDED = re.compile(rf"(?i)({'|'.join(map(re.escape, SUFFIXES))})(?:\.txt|\.log)+$")
 # Host names contain hyphens and digits, so names are taken apart from the right.
 _NAME = re.compile(r"(?i)(.+-\d{1,10})(?:-([a-z]\w*)\.memspace_usage|\.mem_events|\.memtrace)")
@@ -26,11 +26,12 @@ def original(path: Path) -> Path:
 
 
 def suffix_of(path: Path) -> str:
+    """The suffix in lower case, ignoring an appended .txt or .log."""
     return original(path).suffix.lower()
 
 
 def stem_of(path: Path) -> str | None:
-    """HOST-PID, unless the file was renamed."""
+    """The HOST-PID of the name, or None if the file was renamed."""
     match = _NAME.fullmatch(original(path).name)
     return match[1] if match else None
 
@@ -43,10 +44,12 @@ def shared_name(path: Path) -> str:
 
 
 def space_of(path: Path) -> str | None:
+    """The SPACE of HOST-PID-SPACE.memspace_usage, or None for any other name."""
     match = _NAME.fullmatch(original(path).name)
     return match[2] if match else None
 
 
 def host_and_pid(stem: str) -> tuple[str, int]:
+    """Splits HOST-PID, and drops the +N that tells apart traces with the same host and pid."""
     host, _, pid = stem.rpartition("-")
     return re.sub(r"\+\d+$", "", host), int(pid)

@@ -1,4 +1,4 @@
-"""Who wrote a trace."""
+"""The facts about the process that wrote a trace."""
 
 from __future__ import annotations
 
@@ -13,13 +13,13 @@ _NUMBERS = {"leader": "first_pid", "block": "scope"} | {
 
 
 def number_in(text: str) -> int | None:
-    """None for a damaged value, or one that NumPy's integers cannot hold."""
+    """The text as a number. None for a damaged value, or one that NumPy's integers cannot hold."""
     return int(text) if text.isdecimal() and len(text) < 20 and int(text) < 1 << 63 else None
 
 
 @dataclass
 class Process:
-    """What the notes of a trace say."""
+    """What the notes of a trace say about its process."""
 
     host: str = ""
     pid: int | None = None
@@ -30,10 +30,10 @@ class Process:
     first_pid: int | None = None  # of the first traced process of its run, or of its rank
     scope: int | None = None  # which `with trace()` of the process it is
     rank: int | None = None
-    size: int | None = None
+    size: int | None = None  # how many ranks its job has
     job: str | None = None
     worker: str | None = None
-    gpus: dict[int, str] = field(default_factory=dict)
+    gpus: dict[int, str] = field(default_factory=dict)  # the UUID of each device
     system_folders: list[str] = field(default_factory=list)  # of code that is not the user's
     aliases: dict[str, str] = field(default_factory=dict)  # names for files, such as a cell's
     spaces: list[str] | None = None  # those that were traced; releases before 0.3 do not say
@@ -41,11 +41,12 @@ class Process:
     raised: str | None = None  # the type of the exception that ended it
     died_of_memory: bool = False
     died_in: list[str] = field(default_factory=list)  # line and function of the error's frames
-    uses_since: int | None = None  # the time from which blocks were followed to the trace's end
-    uses_ending: str = ""  # exit, failure or scope
-    outlines: list[str] = field(default_factory=list)
+    uses_since: int | None = None  # from this time on, uses of blocks were recorded
+    uses_ending: str = ""  # what ended that: exit, failure or scope
+    outlines: list[str] = field(default_factory=list)  # see _format/outline.py
 
     def take_notes(self, payload: bytes) -> None:
+        """Updates the fields from the payload of a NOTE event. Unknown keys are ignored."""
         heading: list[str] = []  # the code and spaces of the warning that follows
         for key, value in decode_notes(payload):
             first, _, rest = value.partition(" ")
@@ -81,11 +82,12 @@ class Process:
 
     @property
     def is_child(self) -> bool:
+        """Whether another traced process of its run or rank started it."""
         return self.first_pid not in (None, self.pid)
 
     @property
     def name(self) -> str:
-        """How a job's overview calls it."""
+        """Its name in a job's overview, such as `rank 3`."""
         if self.rank is not None:
             return f"rank {self.rank}" + (f" (child {self.pid})" if self.is_child else "")
         if self.worker is not None:

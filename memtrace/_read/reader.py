@@ -23,15 +23,15 @@ class Recording:
     process: Process
     space_names: tuple[str, ...] = SPACES
     duration: int = 0  # nanoseconds
-    complete: bool = False
+    complete: bool = False  # it has its proper end
     running: bool = False
-    may_be_running: bool = False  # on another host, whose lock may not show here
+    may_be_running: bool = False  # it is on another host, whose lock may not be visible here
     terminated: bool = False  # by its parent, as the workers of a pool are
-    pool_size: int = 0  # of a worker of multiprocessing: the most that its parent had at once
+    pool_size: int = 0  # for a multiprocessing worker: the most workers its parent had at once
     damaged: bool = False  # after it was written
     coarse_from: int | None = None  # the time at which the trace turned coarse
     from_kokkos: bool = False
-    why_incomplete: str = ""  # of a trace, as a clause
+    why_incomplete: str = ""  # a clause, such as "the process is still running"
     warnings: list[TraceWarning] = field(default_factory=list)  # what is missing, and why
 
     @property

@@ -1,4 +1,4 @@
-"""Masks text that does not come through the trace's decoder. See _format/native/secrets.h."""
+"""Masks secrets in text that the decoder does not mask. See _format/native/secrets.h."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ def masked(text: str, is_source: bool = False) -> str:
 
 
 def masked_path(path: str) -> str:
-    """A keeper's path with `[*]` for each key that is not a short name, as older traces have."""
+    """A keeper's path with `[*]` for each key that is no short name. Older traces have those."""
     return masked(_KEY.sub(lambda key: key[0] if _is_name(key[1]) else "[*]", path))
 
 

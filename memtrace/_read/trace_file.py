@@ -23,21 +23,21 @@ from memtrace._read.process import Process
 from memtrace._read.reader import Reader, Recording
 from memtrace._read.warnings import ALL_SPACES, TraceWarning
 
-_ZEROS_AFTER_A_KILL = 2 << 20  # more bytes than the recorder claims ahead
+_ZEROS_AFTER_A_KILL = 2 << 20  # more bytes than the recorder reserves ahead of its last event
 _FIRST_UNSET_BYTE = 12  # of a new file: all that follows the format's version
 
 _Payloads = list[tuple[int, bytes]]
 
 
 class NotArrivedError(MemtraceError):
-    """A trace that another host has begun, and of which nothing shows on this one yet."""
+    """Another host has begun the trace, but none of its content is visible on this host yet."""
 
 
 class TraceFile(Reader):
-    """A trace, read up to its first slot that is unfinished or makes no sense."""
+    """A trace, read up to its first slot that is unfinished or invalid."""
 
     def __init__(self, path: str | os.PathLike[str], is_live: bool = False) -> None:
-        """`is_live` says that the caller follows a job, rather than reads what one has left."""
+        """`is_live` says that the caller is watching a job that may still run."""
         given = Path(path)
         super().__init__(Recording([given], original(given).stem, Process()))
         self._path = given.absolute()  # the program may change its directory
@@ -106,7 +106,7 @@ class TraceFile(Reader):
             yield events, payloads
 
     def _define(self, kind: int, payload: bytes) -> None:
-        """The decoder has checked that ids count up, and that what they refer to exists."""
+        """Stores a definition or a note. The decoder has checked its id and its references."""
         process = self.recording.process
         if kind == Kind.FRAME:
             self._frames.append(parse_frame(payload, process.aliases))
@@ -129,10 +129,13 @@ class TraceFile(Reader):
         if recording.complete or recording.running or peek.stop_errno or peek.fate:
             return False
         # Releases before 0.3, which note no spaces, never marked a dead process either.
-        is_markable = recording.process.spaces is not None
-        return peek.is_from_another_host and not self._saw_lock and (self._is_live or is_markable)
+        could_be_marked = recording.process.spaces is not None
+        return (
+            peek.is_from_another_host and not self._saw_lock and (self._is_live or could_be_marked)
+        )
 
     def _note_ending(self, file: int, peek: Peek) -> None:
+        """Sets the recording's warnings, and why the trace is incomplete if it is."""
         recording = self.recording
         recording.warnings = list(recording.process.warnings)
         if recording.coarse_from is not None:

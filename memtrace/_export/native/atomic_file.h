@@ -1,4 +1,4 @@
-/* A file that gets its name only when it is complete. It needs no Python. */
+/* A file that gets its name only when it is complete. */
 #pragma once
 
 #include <limits.h>

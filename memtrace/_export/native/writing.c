@@ -1,11 +1,10 @@
-/* The Python type AtomicFile, with its row printer. _native.pyi describes it. */
-#define PY_SSIZE_T_CLEAN
-#include <Python.h>
+#include "writing.h"
 
 #include "atomic_file.h"
 #include "digits.h"
 
 #define MOST_COLUMNS 8
+#define LONGEST_NUMBER 24
 #define EMPTY_CELL INT64_MIN
 
 typedef struct {
@@ -18,6 +17,10 @@ typedef struct {
     Py_buffer values; /* 64-bit integers */
     PyObject *labels; /* a list of bytes that the values index, or NULL for numbers */
     Py_UCS4 format;   /* of numbers */
+    /* The latest number and its text, since a column such as the RSS seldom changes. */
+    int64_t latest;
+    size_t length;
+    char text[LONGEST_NUMBER + 24];
 } Column;
 
 static AtomicFile *file_of(PyObject *self)
@@ -80,6 +83,19 @@ static char *put_number(char *out, Py_UCS4 format, int64_t value)
     }
 }
 
+static char *put_cell(char *out, Column *column, int64_t value)
+{
+    if (value != column->latest) {
+        column->latest = value;
+        column->length = 0;
+        return put_number(out, column->format, value);
+    }
+    if (!column->length)
+        column->length = (size_t)(put_number(column->text, column->format, value) - column->text);
+    memcpy(out, column->text, LONGEST_NUMBER);
+    return out + column->length;
+}
+
 /* Returns NULL with an exception set if there is no such label. */
 static char *put_label(AtomicFile *file, char *out, PyObject *labels, int64_t number)
 {
@@ -92,20 +108,20 @@ static char *put_label(AtomicFile *file, char *out, PyObject *labels, int64_t nu
     return atomic_end(file);
 }
 
-static void print_rows(AtomicFile *file, const Column *columns, int count, char separator)
+static void print_rows(AtomicFile *file, Column *columns, int count, char separator)
 {
     for (Py_ssize_t row = 0; row < columns[0].values.len / 8; row++) {
         if (row % 4096 == 0 && PyErr_CheckSignals() < 0) /* the disk may be slow */
             return;
         char *out = atomic_end(file);
-        for (const Column *column = columns; column < columns + count; column++) {
+        for (Column *column = columns; column < columns + count; column++) {
             int64_t value = ((const int64_t *)column->values.buf)[row];
             if (value == EMPTY_CELL)
                 continue;
             if (column > columns)
                 *out++ = separator;
             out = column->labels ? put_label(file, out, column->labels, value)
-                                 : put_number(out, column->format, value);
+                                 : put_cell(out, column, value);
             if (!out)
                 return;
         }
@@ -134,7 +150,7 @@ static PyObject *file_write_rows(PyObject *self, PyObject *args)
     Py_ssize_t wanted = PyList_GET_SIZE(pairs);
     if (wanted < 1 || wanted > MOST_COLUMNS)
         return PyErr_Format(PyExc_ValueError, "a table has 1 to %d columns", MOST_COLUMNS);
-    Column columns[MOST_COLUMNS];
+    Column columns[MOST_COLUMNS] = {0};
     int count = 0;
     while (count < wanted && !PyErr_Occurred() &&
            parse_column(PyList_GET_ITEM(pairs, count), &columns[count]))

@@ -1,4 +1,4 @@
-/* Decodes traces, for both versions of the format. It needs no Python. */
+/* Decodes traces, for both versions of the format. */
 #pragma once
 
 #include "interval.h"

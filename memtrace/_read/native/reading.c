@@ -1,6 +1,4 @@
-/* The decoder and the masking of secrets, for Python. _native.pyi describes them. */
-#define PY_SSIZE_T_CLEAN
-#include <Python.h>
+#include "reading.h"
 
 #include <sys/file.h>
 

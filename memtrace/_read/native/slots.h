@@ -1,6 +1,9 @@
 /* The decoder's input and output: the 24-byte slots of a trace file, and batches of events. */
 #pragma once
 
+#include <errno.h>
+#include <unistd.h>
+
 #include "format.h"
 
 #define WINDOW_SLOTS 1024
@@ -27,7 +30,19 @@ typedef struct {
 } Batch;
 
 /* Moves the window to this slot. Returns false past the end of the file. */
-bool slots_move(SlotReader *slots, size_t number);
+static inline bool slots_move(SlotReader *slots, size_t number)
+{
+    off_t offset = (off_t)(number * sizeof(Event));
+    ssize_t length;
+    do
+        length = pread(slots->descriptor, slots->window, sizeof slots->window, offset);
+    while (length < 0 && errno == EINTR);
+    if (length < 0)
+        slots->error = errno;
+    slots->first = number;
+    slots->count = length < 0 ? 0 : (size_t)length / sizeof(Event);
+    return slots->count > 0;
+}
 
 /* The slot with this number, or NULL past the end of the file. It is valid until the next call. */
 static inline const Event *slot_at(SlotReader *slots, size_t number)
