@@ -10,7 +10,7 @@ from memtrace._read.frames import Frame
 from memtrace._record import _core, session
 
 if TYPE_CHECKING:
-    from memtrace._model.spaces import Space
+    from memtrace._model.usage import SpaceUsage
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ def kept(space: str) -> list[dict[str, Any]]:
         return kept_json(sorted(groups, key=lambda kept: -kept.bytes))
 
 
-def _spaces_so_far(space: str, looks: bool = False) -> list[Space]:
+def _spaces_so_far(space: str, looks: bool = False) -> list[SpaceUsage]:
     name = LEVELS[find_space(space, LEVELS)]
     recorder = session.running[-1].recorder if session.running else None
     if not recorder or not (path := recorder.path()):

@@ -14,7 +14,7 @@ from memtrace._units import format_size, parse_size
 from memtrace._writing import printable
 
 if TYPE_CHECKING:
-    from memtrace._model.comparison import Allowance
+    from memtrace._jobs.comparison import Allowance
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -33,7 +33,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def main(options: Namespace) -> int:
     from memtrace._jobs.comparable import open_run
-    from memtrace._model.comparison import compare
+    from memtrace._jobs.comparison import compare
     from memtrace._report.comparison import comparison_json, comparison_sections, name_of_sum
 
     allowance = options.max_growth
@@ -58,7 +58,7 @@ def main(options: Namespace) -> int:
 
 
 def _allowance(text: str) -> Allowance:
-    from memtrace._model.comparison import Allowance
+    from memtrace._jobs.comparison import Allowance
 
     try:
         if not text.strip().endswith("%"):

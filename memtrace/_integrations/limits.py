@@ -11,7 +11,7 @@ from memtrace._format.layout import LIVE, Kind
 from memtrace._format.spaces import GPU, GPU_NAMES, SPACES
 from memtrace._model.analysis import Analysis
 from memtrace._model.holders import Holder
-from memtrace._model.result import Result
+from memtrace._model.model import Model
 from memtrace._read.events import Events
 from memtrace._read.frames import Frame
 from memtrace._read.process import Process
@@ -35,12 +35,12 @@ class Demands:
     """Observes an analysis, and keeps the highest demand of each space and of Gpu."""
 
     def __init__(self, analysis: Analysis) -> None:
-        self._model = analysis
+        self._analysis = analysis
         self.highest: dict[str, Demand] = {}
 
     def add(self, events: Events) -> None:
         """Takes in a batch that the accounts have had."""
-        accounts = self._model.accounts
+        accounts = self._analysis.accounts
         for at in np.flatnonzero(events.kind == Kind.FAILURE).tolist():
             space, size = int(events.space[at]), int(events.size[at])
             levels = {SPACES[space]: accounts.of(LIVE, space).at(at)}
@@ -48,7 +48,7 @@ class Demands:
                 levels[GPU] = accounts.gpu().at(at)
             for name, live in levels.items():
                 if name not in self.highest or live + size > self.highest[name].level:
-                    line = self._model.lines.stacks[events.id[at]].line
+                    line = self._analysis.lines.stacks[events.id[at]].line
                     self.highest[name] = Demand(live + size, size, line)
 
 
@@ -70,14 +70,14 @@ def unchecked(limits: Limits, process: Process, lost: str) -> Iterator[Section]:
             yield Section(f"the limit of {name} cannot be checked", [*dict.fromkeys(reasons)])
 
 
-def peaks_above(limits: Limits, result: Result) -> Iterator[Section]:
+def peaks_above(limits: Limits, result: Model) -> Iterator[Section]:
     for name, limit in limits.items():
         if (held := result.holdings_of(name)) and held.peak > limit:
             title = f"{name} peaked at {format_size(held.peak)}, {_above(held.peak, limit)}"
             yield Section(title, _lines("At peak", held.at_peak))
 
 
-def retained_above(limits: Limits, result: Result) -> Iterator[Section]:
+def retained_above(limits: Limits, result: Model) -> Iterator[Section]:
     for name, limit in limits.items():
         if (held := result.holdings_of(name)) and held.live > limit:
             spaces = result.spaces_in(name)

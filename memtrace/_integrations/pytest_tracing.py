@@ -23,7 +23,7 @@ from memtrace._integrations.limits import (
 from memtrace._integrations.pytest_plugin import LIMIT, RETAINED
 from memtrace._integrations.scratch import scratch_trace
 from memtrace._model.analysis import Analysis
-from memtrace._model.result import Result
+from memtrace._model.model import Model
 from memtrace._read.process import Process
 from memtrace._read.trace_file import TraceFile
 from memtrace._record import _core
@@ -40,7 +40,7 @@ class _Measurement:
 
     def __init__(self, item: pytest.Item) -> None:
         self._item = item
-        self.result: Result | None = None
+        self.result: Model | None = None
         self.demands: dict[str, Demand] = {}
         self.lost = ""  # why the trace is not whole
 
@@ -58,7 +58,7 @@ class _Measurement:
             }
 
 
-def _analyse(path: str | Path) -> tuple[Result, dict[str, Demand]]:
+def _analyse(path: str | Path) -> tuple[Model, dict[str, Demand]]:
     demands = Demands(analysis := Analysis(TraceFile(path)))
     return analysis.read(demands.add).result(rereads=False), demands.highest
 

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from memtrace._errors import MemtraceError
 from memtrace._format.spaces import GPU, GPU_NAMES
+from memtrace._jobs.comparison import PER_GPU, PER_HOST, Peak, Pooled, Run, Sum
 from memtrace._jobs.jobs import missing_ranks, survey
-from memtrace._model.comparison import PER_GPU, PER_HOST, Peak, Pooled, Run, Sum
 from memtrace._model.lines import NO_STACK, Blame
 from memtrace._read.frames import Frame
 from memtrace._read.warnings import TraceWarning, from_released_sentence, not_read

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import time
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
@@ -14,22 +15,22 @@ from memtrace._format.names import TRACE_SUFFIX
 from memtrace._jobs.jobs import runs_of
 from memtrace._model.analysis import Analysis
 from memtrace._model.lines import Blame
-from memtrace._model.result import Result
+from memtrace._model.model import Model
 from memtrace._model.trends import Trends
 from memtrace._read.frames import Frame
 from memtrace._read.peek import Peek
 from memtrace._read.trace_file import NotArrivedError, TraceFile
 from memtrace._read.warnings import not_read
-from memtrace._struct import Struct
 
 _PATIENCE_SECONDS = 3  # for a file that is being made, and for ranks that have yet to allocate
 _ARRIVAL_SECONDS = 600  # for the first page from another host; Linux writes pages out within 35
 
 
-class Status(Struct, frozen=True):
+@dataclass(frozen=True)
+class Status:
     """One process at one moment."""
 
-    result: Result
+    result: Model
     age: int  # nanoseconds
     histories: dict[str, list[int]]  # by space
     rates: dict[str, dict[Frame, float]]  # by space: the bytes a second of the lines that grow
@@ -39,9 +40,9 @@ class _Followed:
     """One trace, and its analysis so far."""
 
     def __init__(self, path: Path, blame: Blame) -> None:
-        self._model = Analysis(TraceFile(path, is_live=True), blame)
-        self._trends = Trends(self._model)
-        self.recording, self.process = self._model.recording, self._model.recording.process
+        self._analysis = Analysis(TraceFile(path, is_live=True), blame)
+        self._trends = Trends(self._analysis)
+        self.recording, self.process = self._analysis.recording, self._analysis.recording.process
         peek = Peek(str(path))
         self.recording.running, self.is_remote = peek.is_running(), peek.is_from_another_host
         self.recording.may_be_running = self.is_remote and not (peek.is_closed or peek.fate)
@@ -51,12 +52,12 @@ class _Followed:
         if self._status and not self._status.result.recording.may_go_on:
             return self._status
         try:
-            self._model.read(self._trends.add)
+            self._analysis.read(self._trends.add)
         except MemtraceError as error:  # the recorder makes a deleted trace again
             self.recording.running = _is_alive(self.process.pid, self)
             self.recording.may_be_running = self.is_remote
             self.recording.warnings, self.recording.why_incomplete = [not_read(error)], str(error)
-        result, age = self._model.result(rereads=False), self.recording.duration
+        result, age = self._analysis.result(rereads=False), self.recording.duration
         if self.recording.running and self.process.start:
             age = max(age, time.time_ns() - self.process.start)
         self._trends.sample(age)

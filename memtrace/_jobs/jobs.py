@@ -6,22 +6,22 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import closing
+from dataclasses import dataclass
 from itertools import chain
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from memtrace._format.layout import FIRST_SPECIAL_STEP
 from memtrace._format.spaces import GPU, GPU_NAMES
+from memtrace._jobs.comparison import Pooled
 from memtrace._jobs.files import PathLike, find_processes, open_all
 from memtrace._jobs.members import Member, pooled, read_with_steps
 from memtrace._jobs.merging import StepFile, Steps
 from memtrace._model.analysis import Analysis
-from memtrace._model.comparison import Pooled
-from memtrace._model.device_peaks import GpuPeak
 from memtrace._model.lines import Blame
-from memtrace._model.result import Result
+from memtrace._model.model import Model
+from memtrace._model.peaks import GpuPeak
 from memtrace._read.process import Process
 from memtrace._read.reader import Recording
-from memtrace._struct import Struct
 
 _ANALYSES_KEPT = 16
 _SLURM_JOB = re.compile(r"(\d+)(?:\.(\d{1,10}))?(?:/(.+))?", re.ASCII)
@@ -48,7 +48,8 @@ class Spread(NamedTuple):
     highest: Member
 
 
-class Gpu(Struct):
+@dataclass
+class Gpu:
     """A card, and the processes that used it."""
 
     uuid: str
@@ -156,7 +157,8 @@ def _peak_of_sum(file: StepFile, series: _Series, parts: list[_Part]) -> tuple[i
     return min(max(summed, *peaks), sum(peaks)), False
 
 
-class Survey(Struct):
+@dataclass
+class Survey:
     """All that some paths hold."""
 
     jobs: list[Job]  # oldest first; a process that ran alone is a job of one
@@ -165,7 +167,7 @@ class Survey(Struct):
 
 def survey(
     paths: Sequence[PathLike],
-    each: Callable[[Result], None] | None = None,
+    each: Callable[[Model], None] | None = None,
     blame: Blame | None = None,
 ) -> Survey:
     """`each` gets the result of every process, which the survey itself does not keep."""

@@ -7,12 +7,12 @@ from collections import Counter, defaultdict
 import numpy as np
 
 from memtrace._format.layout import LIVE
+from memtrace._jobs.comparison import Pooled
 from memtrace._jobs.files import open_process
 from memtrace._jobs.merging import StepFile, Steps
 from memtrace._model.analysis import Analysis
-from memtrace._model.comparison import Pooled
 from memtrace._model.lines import Blame
-from memtrace._model.result import Result
+from memtrace._model.model import Model
 from memtrace._read.events import Events
 
 StepsBySpace = dict[tuple[str, int], list[Steps]]  # and by device
@@ -22,7 +22,7 @@ class Member:
     """One process. Unless its analysis was kept, that is made again when it is needed."""
 
     def __init__(
-        self, result: Result, steps: StepsBySpace, blame: Blame | None, analysis: Analysis | None
+        self, result: Model, steps: StepsBySpace, blame: Blame | None, analysis: Analysis | None
     ) -> None:
         self.recording, self.process = result.recording, result.recording.process
         self.failures = result.failures.count
@@ -41,7 +41,7 @@ class Member:
             else Analysis(open_process(self.recording.paths), self._blame).read()
         )
 
-    def result(self) -> Result:
+    def result(self) -> Model:
         if not self._kept:
             analysis = self.analysis()
             self._kept = analysis, analysis.result()

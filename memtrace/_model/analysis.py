@@ -11,25 +11,22 @@ import numpy as np
 
 from memtrace._format.layout import FOREIGN, LIVE, RESERVED, Kind
 from memtrace._format.spaces import CUDA_HOST_PINNED, HOST, SPACES
-from memtrace._model.accounts import Accounts
 from memtrace._model.advice import advice_for
 from memtrace._model.advice.pools import may_hide_split, may_hide_split_at_failure
 from memtrace._model.card import CardCollector
-from memtrace._model.copies import CopyCollector
-from memtrace._model.device_peaks import DevicePeakCollector
+from memtrace._model.copies import CopyCollector, MigrationCollector
 from memtrace._model.failures import FailureCollector
-from memtrace._model.gpu import GpuCollector
 from memtrace._model.holders import holdings_of
 from memtrace._model.keepers import KeeperCollector
 from memtrace._model.leaks import freeable_at, leaks_of
+from memtrace._model.levels import Accounts
 from memtrace._model.lines import Blame, Lines
-from memtrace._model.migrations import MigrationCollector
-from memtrace._model.regions import RegionCollector
-from memtrace._model.result import Result
+from memtrace._model.model import Model
+from memtrace._model.peaks import DevicePeakCollector, GpuCollector
+from memtrace._model.regions import RegionCollector, TaskCollector
 from memtrace._model.savings.collector import SavingsCollector
-from memtrace._model.spaces import SpaceCollector
 from memtrace._model.splits import find_split
-from memtrace._model.tasks import TaskCollector
+from memtrace._model.usage import SpaceCollector
 from memtrace._read.events import Events
 from memtrace._read.reader import Reader
 
@@ -90,7 +87,7 @@ class Analysis:
             collector.add(events)
         self._max_rss = int(events.address[events.kind == Kind.RSS].max(initial=self._max_rss))
 
-    def result(self, rereads: bool = True, is_brief: bool = False) -> Result:
+    def result(self, rereads: bool = True, is_brief: bool = False) -> Model:
         """What is known so far.
 
         Without `rereads`, it lacks the findings that take a second pass. A brief one lacks only the
@@ -104,7 +101,7 @@ class Analysis:
                 devices.update(accounts.devices(ledger, space))
         devices |= self._device_peaks.noted_devices()
         gpu = self._gpu.result()
-        result = Result(
+        result = Model(
             recording=replace(self.recording),
             max_rss=self._max_rss,
             spaces={
@@ -138,7 +135,7 @@ class Analysis:
         result.advice = advice_for(result)
         return result
 
-    def _add_splits(self, result: Result, is_brief: bool) -> None:
+    def _add_splits(self, result: Model, is_brief: bool) -> None:
         failures = result.failures
         if failures.latest and may_hide_split_at_failure(failures.latest[-1]):
             space = SPACES.index(failures.latest[-1].space)

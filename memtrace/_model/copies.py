@@ -1,16 +1,17 @@
-"""Copies: their totals by line and route, and the round trips among them."""
+"""Bytes that moved: copies, round trips, and the migrations of managed memory."""
 
 from __future__ import annotations
 
 from collections import Counter
+from dataclasses import dataclass
 
 import numpy as np
 
 from memtrace._format.layout import DIRECTIONS, SPACE_BITS, Kind
+from memtrace._format.spaces import CUDA, CUDA_UVM, HOST
 from memtrace._model.lines import Lines
-from memtrace._read.events import Events, Integers
+from memtrace._read.events import Events, Integers, Mask
 from memtrace._read.frames import Frame
-from memtrace._struct import Struct
 
 _UP, _DOWN = DIRECTIONS.index("HtoD"), DIRECTIONS.index("DtoH")
 _MEMORIES = ("device", "managed", "pinned", "pageable")  # by space
@@ -19,7 +20,8 @@ _LEAST_TRIP_BYTES = 1024
 _DOWNLOADS_REMEMBERED = 4096
 
 
-class Copies(Struct):
+@dataclass
+class Copies:
     """All copies of one line along one route."""
 
     line: Frame
@@ -39,7 +41,8 @@ class Copies(Struct):
         return self.timed_bytes * 1e9 / self.nanoseconds if self.nanoseconds else None
 
 
-class RoundTrip(Struct):
+@dataclass
+class RoundTrip:
     """Downloads that were followed by an upload of the same size."""
 
     down: Frame
@@ -119,3 +122,58 @@ class CopyCollector:
             for (down, up, size), count in self._trips.items()
         ]
         return sorted(trips, key=lambda trip: -trip.size * trip.count)
+
+
+@dataclass
+class Migrations:
+    """All migrations of one line's blocks, in bytes."""
+
+    line: Frame
+    to_device: int = 0
+    to_host: int = 0
+    # Of the blocks that went both ways and crossed more than once: their size, and the bytes
+    # beyond a first crossing.
+    returning: int = 0
+    repeated: int = 0
+
+
+class MigrationCollector:
+    """Sums by block, which is known by its stack and address."""
+
+    def __init__(self, lines: Lines) -> None:
+        self._lines = lines
+        self._allocated: Counter[tuple[int, int]] = Counter()
+        self._moved_to: dict[int, Counter[tuple[int, int]]] = {CUDA: Counter(), HOST: Counter()}
+
+    def add(self, events: Events) -> None:
+        allocates = (events.kind == Kind.ALLOCATE) | (events.kind == Kind.FOREIGN_ALLOCATE)
+        _add_by_block(self._allocated, events, allocates & (events.space == CUDA_UVM))
+        if (migrates := events.kind == Kind.MIGRATION).any():
+            for space, moved in self._moved_to.items():
+                _add_by_block(moved, events, migrates & (events.space == space))
+
+    def result(self) -> list[Migrations]:
+        """Most bytes first."""
+        by_line: dict[int, Migrations] = {}
+        for block in sorted({*self._moved_to[CUDA], *self._moved_to[HOST]}):
+            number = int(self._lines.line_of[block[0]])
+            total = by_line.setdefault(number, Migrations(self._lines.frames[number]))
+            up, down = self._moved_to[CUDA][block], self._moved_to[HOST][block]
+            total.to_device += up
+            total.to_host += down
+            size = self._allocated[block]  # unknown if the trace was coarse by then
+            if up and down and max(up, down) > size > 0:
+                total.returning += size
+                total.repeated += max(up, down) - size
+        return sorted(by_line.values(), key=lambda total: -total.to_device - total.to_host)
+
+
+def _add_by_block(sums: Counter[tuple[int, int]], events: Events, which: Mask) -> None:
+    if not which.any():
+        return
+    events = events[which]
+    events = events[np.lexsort((events.address, events.id))]
+    is_first = np.diff(events.id, prepend=-1) | np.diff(events.address, prepend=-1)
+    starts = np.flatnonzero(is_first)
+    blocks = zip(events.id[starts].tolist(), events.address[starts].tolist(), strict=True)
+    sums.update(dict(zip(blocks, np.add.reduceat(events.size, starts).tolist(), strict=True)))

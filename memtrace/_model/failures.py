@@ -3,26 +3,26 @@
 from __future__ import annotations
 
 from collections import deque
-from dataclasses import field
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
 from memtrace._format.layout import LIVE, Gauge, Kind, Scan
 from memtrace._format.spaces import CUDA_HOST_PINNED, GPU_SPACES, HOST, SPACES
-from memtrace._model.accounts import Accounts
 from memtrace._model.holders import Holder, holders_of
 from memtrace._model.keepers import KeeperCollector, Kept, Shape, parse_description
+from memtrace._model.levels import Accounts
 from memtrace._model.lines import Lines
 from memtrace._read.events import Events
 from memtrace._read.frames import Frame
 from memtrace._read.reader import Reader
-from memtrace._struct import Struct
 
 _MOST_LISTED = 10_000
 
 
-class Failure(Struct):
+@dataclass
+class Failure:
     """One failed allocation, with the levels of its space on its device."""
 
     line: Frame
@@ -48,7 +48,8 @@ class Neighbour(NamedTuple):
     cache: int
 
 
-class Failures(Struct, frozen=True):
+@dataclass(frozen=True)
+class Failures:
     """The failures of a process, and more about the last."""
 
     latest: list[Failure]  # oldest first

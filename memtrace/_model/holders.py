@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import field
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import zip_longest
 from typing import NamedTuple
@@ -15,7 +15,6 @@ from memtrace._model.levels import Account
 from memtrace._model.lines import NO_STACK, Lines, Stack
 from memtrace._read.events import Integers
 from memtrace._read.frames import Frame
-from memtrace._struct import Struct
 
 
 class Share(NamedTuple):
@@ -26,7 +25,8 @@ class Share(NamedTuple):
     count: int | None  # type: ignore[assignment]
 
 
-class Holder(Struct, frozen=True):
+@dataclass(frozen=True)
+class Holder:
     """A line of the user's own code, and the blocks that it holds."""
 
     line: Frame
@@ -57,7 +57,8 @@ class Holder(Struct, frozen=True):
         return _by_line(share._replace(stack=stack) for stack, share in within if stack)
 
 
-class Holdings(Struct, frozen=True):
+@dataclass(frozen=True)
+class Holdings:
     """How high an account rose and where it ended, with its holders then, largest first."""
 
     peak: int

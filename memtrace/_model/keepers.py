@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from memtrace._format.layout import LIVE, Kind, Scan
-from memtrace._model.accounts import Accounts
+from memtrace._model.levels import Accounts
 from memtrace._model.lines import Lines
-from memtrace._model.sets import is_among
 from memtrace._read.events import Events, Integers, distinct
 from memtrace._read.frames import Frame
 from memtrace._read.process import number_in
 from memtrace._read.reader import Reader
 from memtrace._read.secrets import masked_path
-from memtrace._struct import Struct
 
 Shape = tuple[int, ...]
 
@@ -38,7 +36,8 @@ class Keeper(NamedTuple):
     file: str
 
 
-class Description(Struct, frozen=True):
+@dataclass(frozen=True)
+class Description:
     """What a look found out about a block. docs/trace.md has the keys."""
 
     stack: int
@@ -85,7 +84,8 @@ def parse_description(keys: list[tuple[str, str]]) -> Description:
     )
 
 
-class Kept(Struct, frozen=True):
+@dataclass(frozen=True)
+class Kept:
     """The blocks of one line that are kept alike. Shape and dtype are None where they differ."""
 
     line: Frame
@@ -141,8 +141,8 @@ class KeeperCollector:
         if len(blocks) and len(freed := positions[change < 0]):
             gone = np.where(
                 blocks.kind == Kind.KEPT,
-                is_among(blocks.address, events.address[freed]),
-                is_among(self._stack_of[blocks.id], events.id[freed]),
+                np.isin(blocks.address, events.address[freed]),
+                np.isin(self._stack_of[blocks.id], events.id[freed]),
             )
             self._described[space] = blocks[~gone] if gone.any() else blocks
 
@@ -164,7 +164,7 @@ class KeeperCollector:
         if not len(moved):
             self._at_peak[space] = blocks
         elif reason == Scan.PEAK:
-            is_news = ~is_among(blocks.address, np.append(moved, known.address))
+            is_news = ~np.isin(blocks.address, np.append(moved, known.address))
             self._at_peak[space] = Events.joined(
                 [known, blocks[is_news & (blocks.kind == Kind.KEPT)]]
             )

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 from memtrace._model.failures import Failure
 from memtrace._model.keepers import Kept
-from memtrace._model.spaces import Space
-from memtrace._struct import Struct
+from memtrace._model.usage import SpaceUsage
 from memtrace._units import MIB
 
 _LEAST_SHARE = 50  # a fiftieth of the peak
@@ -15,7 +15,8 @@ _LEAST_CACHED = 3
 _ARROW = " \N{RIGHTWARDS ARROW} "
 
 
-class Leak(Struct, frozen=True):
+@dataclass(frozen=True)
+class Leak:
     """A kept group that is worth acting on, at the moment when it was largest."""
 
     kept: Kept
@@ -38,7 +39,7 @@ def _is_callback(kept: Kept) -> bool:
     return kept.cause == "closure" and is_stored
 
 
-def _comes_of_ending(kept: Kept, space: Space, died: bool) -> bool:
+def _comes_of_ending(kept: Kept, space: SpaceUsage, died: bool) -> bool:
     """For a group at exit. When a function returns, its arrays are left to views and to cycles."""
     if kept.cause == "exception":
         path = kept.path or ""  # a scope's exception is still being handled, and shows no arrow
@@ -49,7 +50,7 @@ def _comes_of_ending(kept: Kept, space: Space, died: bool) -> bool:
     return was_named or (kept.cause == "garbage" and not kept.several_cycles)
 
 
-def leaks_of(spaces: Iterable[Space], died: bool) -> list[Leak]:
+def leaks_of(spaces: Iterable[SpaceUsage], died: bool) -> list[Leak]:
     """Largest first. `died` says that an exception ended the program."""
     leaks: dict[object, Leak] = {}
     for space in spaces:
@@ -67,7 +68,7 @@ def leaks_of(spaces: Iterable[Space], died: bool) -> list[Leak]:
     return sorted(leaks.values(), key=lambda leak: -leak.kept.bytes)
 
 
-def freeable_at(failure: Failure, spaces: dict[str, Space]) -> list[Kept]:
+def freeable_at(failure: Failure, spaces: dict[str, SpaceUsage]) -> list[Kept]:
     """The keepers at a failure that are worth acting on. Under a limit, only its space helps."""
     return [
         kept

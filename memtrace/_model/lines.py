@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from dataclasses import field
+from dataclasses import dataclass, field
 from functools import cache, partial
 from itertools import zip_longest
 
@@ -15,7 +15,6 @@ from memtrace._read.events import Integers
 from memtrace._read.frames import Frame
 from memtrace._read.process import Process
 from memtrace._read.reader import Reader
-from memtrace._struct import Struct
 
 NO_STACK = Frame("(no stack)")
 
@@ -30,7 +29,8 @@ _WRAPPER = re.compile(r"<|(^|\.)_(?!_)")
 _OWN, _APPLICATION, _SYSTEM, _SKIPPED = range(4)
 
 
-class Blame(Struct):
+@dataclass
+class Blame:
     """The user's word on whose lines to blame: --own and --skip."""
 
     own: list[str] = field(default_factory=list)  # packages
@@ -59,7 +59,8 @@ def _is_in(path: str, package: str) -> bool:
     return f"{folder}/" in path or path.endswith(f"{folder}.py")
 
 
-class Stack(Struct, frozen=True):
+@dataclass(frozen=True)
+class Stack:
     """The frames of an allocation, and the one of them that is blamed for it."""
 
     frames: tuple[Frame, ...]  # innermost first

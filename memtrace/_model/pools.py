@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from memtrace._format.layout import LIVE, RESERVED
 from memtrace._format.spaces import GPU_SPACES
-from memtrace._model.accounts import Accounts
-from memtrace._model.levels import Moves, widened
+from memtrace._model.levels import Accounts, Moves, widened
 from memtrace._model.lines import Lines
 from memtrace._read.events import Events, Integers
 from memtrace._read.frames import Frame
 from memtrace._read.process import Process
-from memtrace._struct import Struct
 
 _NOTABLE_SHARE = 8  # an allocation of an eighth of the peak shows that the program goes on
 
 
-class Pool(Struct, frozen=True):
+@dataclass(frozen=True)
+class Pool:
     """The reserves of one space."""
 
     peak: int

@@ -1,19 +1,24 @@
-"""Regions: their totals by name, and their visits one by one."""
+"""The parts of a run that the program has named: regions, and Dask's tasks."""
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from memtrace._format.layout import Kind
+from memtrace._format.layout import LIVE, Kind
+from memtrace._format.spaces import SPACES
+from memtrace._model.levels import Accounts, Level
+from memtrace._model.lines import Lines
 from memtrace._read.events import Events, signed
 from memtrace._read.reader import Reader
-from memtrace._struct import Struct
 
 
-class Region(Struct, frozen=True):
+@dataclass(frozen=True)
+class Region:
     """All visits to the regions of one name."""
 
     name: str
@@ -89,3 +94,33 @@ def visits_of(reader: Reader) -> Iterator[Visit]:
             elif visit in under_way:
                 yield under_way.pop(visit)._replace(end=time)
     yield from under_way.values()
+
+
+class Task(NamedTuple):
+    """What all tasks of one name allocated in one space."""
+
+    name: str
+    space: str
+    peak: int
+    live: int
+
+
+class TaskCollector:
+    """Keeps a level for each task and space."""
+
+    def __init__(self, accounts: Accounts, lines: Lines) -> None:
+        self._accounts, self._lines = accounts, lines
+        self._levels: dict[tuple[int, int], Level] = defaultdict(Level)
+
+    def add(self, events: Events) -> None:
+        for space in self._accounts.spaces() if len(self._lines.tasks) > 1 else ():
+            at = self._accounts.of(LIVE, space).moves.positions
+            task_of = self._lines.task_of[events.id[at]]
+            for task in np.unique(task_of[task_of > 0]).tolist():
+                self._levels[task, space].add(events, at[task_of == task])
+
+    def result(self) -> list[Task]:
+        """Highest peak first."""
+        names = list(self._lines.tasks)
+        tasks = [Task(names[t], SPACES[s], x.peak, x.now) for (t, s), x in self._levels.items()]
+        return sorted(tasks, key=lambda task: -task.peak)

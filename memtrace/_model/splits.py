@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from memtrace._format.layout import LIVE, RESERVED, Kind
@@ -9,10 +11,10 @@ from memtrace._model.blocks import LiveBlocks
 from memtrace._model.lines import Lines
 from memtrace._read.frames import Frame
 from memtrace._read.reader import Reader
-from memtrace._struct import Struct
 
 
-class Split(Struct, frozen=True):
+@dataclass(frozen=True)
+class Split:
     """Free memory in segments that also have a live block."""
 
     trapped: int  # in all such segments

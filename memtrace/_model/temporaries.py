@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from memtrace._format.layout import LIVE
-from memtrace._model.accounts import Accounts
+from memtrace._model.levels import Accounts
 from memtrace._model.lines import Lines
 from memtrace._read.events import Events, Integers
 from memtrace._units import MIB

@@ -9,7 +9,7 @@ import numpy as np
 from memtrace._format.layout import LIVE
 from memtrace._model.analysis import Analysis
 from memtrace._model.levels import Moves, widened
-from memtrace._model.spaces import Space
+from memtrace._model.usage import SpaceUsage
 from memtrace._read.events import NANOSECOND, Events, Integers
 from memtrace._read.frames import Frame
 from memtrace._units import MIB
@@ -53,32 +53,32 @@ class Trends:
     """Observes an analysis as it reads."""
 
     def __init__(self, analysis: Analysis) -> None:
-        self._model = analysis
+        self._analysis = analysis
         self._histories: dict[str, _History] = defaultdict(_History)
         self._samples: dict[str, deque[tuple[int, Integers]]] = defaultdict(
             lambda: deque(maxlen=_SAMPLES)
         )
 
     def add(self, events: Events) -> None:
-        accounts, names = self._model.accounts, self._model.recording.space_names
+        accounts, names = self._analysis.accounts, self._analysis.recording.space_names
         for space in accounts.spaces():
             if len((moves := accounts.of(LIVE, space).moves).positions):
                 self._histories[names[space]].add(events.time[moves.positions], moves)
 
     def sample(self, time: int) -> None:
         """Notes what each line holds now."""
-        accounts, names = self._model.accounts, self._model.recording.space_names
+        accounts, names = self._analysis.accounts, self._analysis.recording.space_names
         for space in accounts.spaces():
-            held = self._model.lines.by_line(accounts.of(LIVE, space).held)
+            held = self._analysis.lines.by_line(accounts.of(LIVE, space).held)
             self._samples[names[space]].append((time, held))
 
     def history(self, space: str, until: int) -> list[int]:
         """The highest level in each of up to 32 equal parts of the run."""
         return self._histories[space].levels(until)
 
-    def rates(self, space: Space) -> dict[Frame, float]:
+    def rates(self, space: SpaceUsage) -> dict[Frame, float]:
         """Bytes a second over the latest samples, of the lines that grow."""
-        lines, samples = self._model.lines, self._samples[space.name]
+        lines, samples = self._analysis.lines, self._samples[space.name]
         if len(samples) < 2:  # then over the whole run
             seconds = max(lines.recording.duration, 1) * NANOSECOND
             return {line: size / seconds for line, size in space.growing.items()}

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterator
 
 from memtrace._errors import tell
-from memtrace._model.result import Result
+from memtrace._model.model import Model
 from memtrace._report.layout import as_text
 from memtrace._report.sections import failures, savings
 from memtrace._report.sections.holder_table import Detail
@@ -17,13 +17,13 @@ from memtrace._writing import printable
 _MOST_LEAKS = 4
 
 
-def say_peaks(result: Result) -> None:
+def say_peaks(result: Model) -> None:
     process = result.recording.process
     prefix = "" if process.rank is None else f"{process.name}: "
     tell("\n".join(prefix + printable(line) for line in _lines(result)))
 
 
-def _lines(result: Result) -> Iterator[str]:
+def _lines(result: Model) -> Iterator[str]:
     recording = result.recording
     if result.gpu:
         yield f"Gpu peak {format_size(result.gpu.peak)}"

@@ -9,7 +9,7 @@ from dataclasses import replace
 from memtrace._format.spaces import GPU, GPU_NAMES
 from memtrace._jobs.jobs import Job, Survey
 from memtrace._jobs.members import Member
-from memtrace._model.spaces import Space
+from memtrace._model.usage import SpaceUsage
 from memtrace._report.layout import Section, Table
 from memtrace._report.sections import failures
 from memtrace._report.sections.holder_table import Detail, holder_table
@@ -119,7 +119,7 @@ def _trouble(job: Job, detail: Detail) -> Section:
 def _outlier(job: Job, space: str, detail: Detail) -> Section:
     member = job.spreads[space].highest
     held = member.result().gpu if space == GPU else member.result().spaces[space]
-    if not held or (isinstance(held, Space) and held.is_negligible):
+    if not held or (isinstance(held, SpaceUsage) and held.is_negligible):
         return Section("", [])
     title = f"{space}: who holds the {format_size(held.peak)} of {member.process.name}"
     table = holder_table({"At peak": held.at_peak}, detail)

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import textwrap
-from dataclasses import field
+from dataclasses import dataclass, field
 from typing import Any
 
-from memtrace._struct import Struct
 from memtrace._writing import printable
 
 _SENTENCE_WIDTH = 100
@@ -15,7 +14,8 @@ _MAY_BE_CUT = ("Source", "Calls")
 _LEAST_CUT = 8
 
 
-class Table(Struct):
+@dataclass
+class Table:
     """Rows of text. A column without any is left out."""
 
     columns: list[str]  # a title that starts with ">" is set flush right
@@ -31,7 +31,8 @@ class Table(Struct):
         ]
 
 
-class Section(Struct):
+@dataclass
+class Section:
     """A title over sentences and tables."""
 
     title: str

@@ -12,11 +12,10 @@ import numpy as np
 from memtrace._errors import MemtraceError, missing_extra
 from memtrace._jobs.jobs import Job
 from memtrace._jobs.members import Member
-from memtrace._jobs.pictures import Picture, pictures_of
-from memtrace._model.pictures.lanes import Stay, lanes_of
-from memtrace._model.pictures.panels import Panels
-from memtrace._model.pictures.steps import Curve, Span
-from memtrace._report.captions import driver_label, heading_of
+from memtrace._report.charts.bars import Stay, lanes_of
+from memtrace._report.charts.panels import Panels
+from memtrace._report.charts.pictures import Picture, driver_label, heading_of, pictures_of
+from memtrace._report.charts.steps import Curve, Span
 from memtrace._units import GIB, KIB, MIB, format_size
 from memtrace._writing import printable, whole_file
 

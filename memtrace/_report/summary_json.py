@@ -6,19 +6,19 @@ from collections.abc import Sequence
 from typing import Any
 
 from memtrace._format.spaces import CUDA
+from memtrace._jobs.comparison import Pooled
 from memtrace._jobs.jobs import Job, survey
 from memtrace._jobs.members import Member
-from memtrace._model.comparison import Pooled
+from memtrace._model.card import DriverSample
 from memtrace._model.copies import Copies
 from memtrace._model.failures import Failure
 from memtrace._model.holders import Holder, Holdings
 from memtrace._model.keepers import Kept
 from memtrace._model.lines import Blame
-from memtrace._model.parts import DriverSample
+from memtrace._model.model import Model
 from memtrace._model.regions import Region
-from memtrace._model.result import Result
 from memtrace._model.savings.findings import Saving
-from memtrace._model.spaces import Space
+from memtrace._model.usage import SpaceUsage
 from memtrace._read.frames import Frame
 
 Json = dict[str, Any]
@@ -35,7 +35,7 @@ def summary_json(paths: Sequence[str], stacks: bool, blame: Blame | None = None)
     }
 
 
-def process_json(result: Result, stacks: bool = False) -> Json:
+def process_json(result: Model, stacks: bool = False) -> Json:
     recording, process = result.recording, result.recording.process
     return {
         "host": process.host,
@@ -142,7 +142,7 @@ def _holdings(holdings: Holdings, stacks: bool) -> Json:
     }
 
 
-def _space(space: Space, stacks: bool) -> Json:
+def _space(space: SpaceUsage, stacks: bool) -> Json:
     figures = {
         **_holdings(space, stacks),
         "reserved_peak_bytes": space.pool.peak if space.pool else space.peak,
@@ -186,7 +186,7 @@ def _copies(copies: Copies) -> Json:
     }
 
 
-def _migrations(result: Result) -> list[Json]:
+def _migrations(result: Model) -> list[Json]:
     entries: list[Json] = [
         {**_place(moved.line), "direction": direction, "bytes": size}
         for moved in result.migrations

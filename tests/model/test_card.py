@@ -8,8 +8,8 @@ from traces import TraceWriter
 
 from memtrace._format.layout import Gauge, Kind
 from memtrace._format.spaces import GPU_SPACES
-from memtrace._model.accounts import Accounts
 from memtrace._model.card import CardCollector
+from memtrace._model.levels import Accounts
 from memtrace._read.events import Events
 
 

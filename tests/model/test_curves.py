@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from memtrace._model.curves import Buckets, rows_to_keep
-from memtrace._model.pictures.steps import Curve
+from memtrace._report.charts.steps import Curve
 
 ROWS = st.lists(st.tuples(st.integers(0, 30), st.integers(0, 99)), min_size=1)
 

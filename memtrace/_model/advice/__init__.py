@@ -6,7 +6,7 @@ The thresholds are high on purpose: a healthy program should get none.
 from itertools import islice
 
 from memtrace._model.advice import copies, cupy, driver, pools
-from memtrace._model.result import Advice, Result
+from memtrace._model.model import Advice, Model
 
 _MOST_OF_A_RULE = 3
 _RULES = (
@@ -24,7 +24,7 @@ _RULES = (
 )
 
 
-def advice_for(result: Result) -> list[Advice]:
+def advice_for(result: Model) -> list[Advice]:
     if result.recording.from_kokkos:
         return []
     found = (advice for rule in _RULES for advice in islice(rule(result), _MOST_OF_A_RULE))

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from memtrace._format.layout import Gauge
 from memtrace._model.advice.pools import NOTABLE
 from memtrace._model.copies import Copies
-from memtrace._model.result import Advice, Result
+from memtrace._model.model import Advice, Model
 from memtrace._units import MIB, counted, format_size
 
 _LARGE_COPY = 4 * MIB
@@ -18,7 +18,7 @@ _MODEL_UPLOADS = ("torch.Module.cuda", "torch.Module.to")  # made once, so pinni
 _LIBRARIES = {"Cuda": "cupy", "CudaUVM": "cupy", "TorchCuda": "torch", "NumbaCuda": "numba"}
 
 
-def round_trips(result: Result) -> Iterator[Advice]:
+def round_trips(result: Model) -> Iterator[Advice]:
     for trip in result.round_trips:
         if trip.count >= _REPEATED:
             yield Advice(
@@ -29,7 +29,7 @@ def round_trips(result: Result) -> Iterator[Advice]:
             )
 
 
-def pageable_copies(result: Result) -> Iterator[Advice]:
+def pageable_copies(result: Model) -> Iterator[Advice]:
     for copies in result.copies:
         if copies.call in _MODEL_UPLOADS:
             continue
@@ -42,7 +42,7 @@ def pageable_copies(result: Result) -> Iterator[Advice]:
             )
 
 
-def _library_of(copies: Copies, result: Result) -> str | None:
+def _library_of(copies: Copies, result: Model) -> str | None:
     """The one that the line called, or else the only one that has memory on the device."""
     if copies.call:
         return copies.call.partition(".")[0]
@@ -64,7 +64,7 @@ def _pinning(library: str | None, downloads: bool) -> str:
     return "Make one pinned buffer on the host, and use it for each of these copies."
 
 
-def tiny_reads(result: Result) -> Iterator[Advice]:
+def tiny_reads(result: Model) -> Iterator[Advice]:
     for copies in result.copies:
         is_tiny = copies.direction == "DtoH" and copies.bytes <= copies.count * _TINY_COPY
         if is_tiny and copies.count >= _MANY_TINY_COPIES:

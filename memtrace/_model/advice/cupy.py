@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 
 from memtrace._model.advice.pools import NOTABLE
 from memtrace._model.holders import Holder, Share
-from memtrace._model.result import Advice, Result
+from memtrace._model.model import Advice, Model
 from memtrace._read.frames import Frame
 from memtrace._units import format_size
 
@@ -17,7 +17,7 @@ def _held_through(holders: list[Holder], is_cause: Callable[[Frame], bool]) -> l
     return sorted((s for s in shares if is_cause(s.stack.frames[0])), key=lambda s: -s.bytes)
 
 
-def fft_plans(result: Result) -> Iterator[Advice]:
+def fft_plans(result: Model) -> Iterator[Advice]:
     def makes_plan(frame: Frame) -> bool:
         return "/cupy" in frame.file and "fft" in frame.file and "cufft.Plan" in frame.source
 
@@ -33,7 +33,7 @@ def fft_plans(result: Result) -> Iterator[Advice]:
             )
 
 
-def pinned_staging(result: Result) -> Iterator[Advice]:
+def pinned_staging(result: Model) -> Iterator[Advice]:
     def uploads(frame: Frame) -> bool:
         return frame.file.endswith("/cupy/_creation/from_data.py")
 
@@ -61,7 +61,7 @@ def pinned_staging(result: Result) -> Iterator[Advice]:
     )
 
 
-def pinned_rounding(result: Result) -> Iterator[Advice]:
+def pinned_rounding(result: Model) -> Iterator[Advice]:
     if (space := result.spaces.get("CudaHostPinned")) and (pool := space.pool):
         block = pool.largest_block
         rounded = 1 << (block - 1).bit_length()

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from memtrace._model.result import Advice, Result
+from memtrace._model.model import Advice, Model
 from memtrace._units import MIB, format_size
 
 _NOTABLE_PART = 256 * MIB
 _NOTABLE_REPETITION = 16 * MIB
 
 
-def _largest(result: Result, part: str) -> Iterator[tuple[int, dict[str, int], int]]:
+def _largest(result: Model, part: str) -> Iterator[tuple[int, dict[str, int], int]]:
     """Bytes, parts and index of the card where this part is largest, if it is notable there.
 
     The GPUs of one process mostly share a cause, and its remedy is said once.
@@ -25,7 +25,7 @@ def _largest(result: Result, part: str) -> Iterator[tuple[int, dict[str, int], i
         yield largest
 
 
-def pages(result: Result) -> Iterator[Advice]:
+def pages(result: Model) -> Iterator[Advice]:
     for size, parts, index in _largest(result, "pages"):
         line = result.cards[index].worst_fit
         if 10 * size >= sum(parts.values()):
@@ -40,7 +40,7 @@ def pages(result: Result) -> Iterator[Advice]:
             )
 
 
-def kernel_stacks(result: Result) -> Iterator[Advice]:
+def kernel_stacks(result: Model) -> Iterator[Advice]:
     for size, _, _ in _largest(result, "kernel_stacks"):
         yield Advice(
             "kernel_stacks",
@@ -53,7 +53,7 @@ def kernel_stacks(result: Result) -> Iterator[Advice]:
         )
 
 
-def jax_arena(result: Result) -> Iterator[Advice]:
+def jax_arena(result: Model) -> Iterator[Advice]:
     for size, parts, index in _largest(result, "jax_cache"):
         arena = size + parts.get("jax_live", 0)
         in_use = result.cards[index].highest.parts.get("jax_live", 0)
@@ -68,7 +68,7 @@ def jax_arena(result: Result) -> Iterator[Advice]:
             )
 
 
-def ping_pong(result: Result) -> Iterator[Advice]:
+def ping_pong(result: Model) -> Iterator[Advice]:
     for moved in result.migrations:
         if moved.repeated >= max(_NOTABLE_REPETITION, min(2 * moved.returning, _NOTABLE_PART)):
             yield Advice(

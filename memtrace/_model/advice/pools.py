@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from memtrace._model.failures import Failure
+from memtrace._model.model import Advice, Model
 from memtrace._model.pools import Pool
-from memtrace._model.result import Advice, Result
-from memtrace._model.spaces import Space
 from memtrace._model.splits import Split
+from memtrace._model.usage import SpaceUsage
 from memtrace._units import MIB, format_size
 
 NOTABLE = 64 * MIB
@@ -26,7 +26,7 @@ LIBRARIES = {
 }
 
 
-def may_hide_split(space: Space) -> bool:
+def may_hide_split(space: SpaceUsage) -> bool:
     """Whether the cache at exit is large enough to be worth a look at its segments."""
     if not space.pool or space.name not in LIBRARIES:
         return False
@@ -37,7 +37,7 @@ def may_hide_split_at_failure(failure: Failure) -> bool:
     return failure.space in LIBRARIES and failure.reserved - failure.live >= _enough(failure)
 
 
-def caches(result: Result) -> Iterator[Advice]:
+def caches(result: Model) -> Iterator[Advice]:
     """At most one for each pool."""
     for space in filter(None, map(result.spaces.get, LIBRARIES)):
         if not space.pool or 8 * space.pool.older > space.pool.peak:
@@ -47,7 +47,7 @@ def caches(result: Result) -> Iterator[Advice]:
             yield found
 
 
-def _cache(space: Space, pool: Pool) -> int:
+def _cache(space: SpaceUsage, pool: Pool) -> int:
     return pool.at_exit - space.live - pool.older
 
 
@@ -55,7 +55,7 @@ def _enough(failure: Failure) -> int:
     return max(MIB, min(failure.bytes, failure.reserved) // 4)
 
 
-def _split_at_failure(result: Result, space: Space) -> Advice | None:
+def _split_at_failure(result: Model, space: SpaceUsage) -> Advice | None:
     split = result.split_at_failure
     if not split or (failure := result.failures.latest[-1]).space != space.name:
         return None
@@ -64,7 +64,7 @@ def _split_at_failure(result: Result, space: Space) -> Advice | None:
     return _split_block(space, split)._replace(answers_failure=True)
 
 
-def _split_block(space: Space, split: Split) -> Advice:
+def _split_block(space: SpaceUsage, split: Split) -> Advice:
     return Advice(
         "split_block",
         f"Split block: the {format_size(split.block)} from {split.line.place} was cut from a cached"
@@ -75,7 +75,7 @@ def _split_block(space: Space, split: Split) -> Advice:
     )
 
 
-def _stream_caches(space: Space, pool: Pool) -> Advice | None:
+def _stream_caches(space: SpaceUsage, pool: Pool) -> Advice | None:
     total = sum(pool.by_stream)
     if total - space.peak < max(NOTABLE, space.peak // 2) or 4 * max(pool.by_stream) > 3 * total:
         return None
@@ -89,7 +89,7 @@ def _stream_caches(space: Space, pool: Pool) -> Advice | None:
     )
 
 
-def _cache_at_exit(result: Result, space: Space, pool: Pool) -> Advice | None:
+def _cache_at_exit(result: Model, space: SpaceUsage, pool: Pool) -> Advice | None:
     if not may_hide_split(space):
         return None
     cache, (library, release) = _cache(space, pool), LIBRARIES[space.name]
@@ -119,7 +119,7 @@ def _cache_at_exit(result: Result, space: Space, pool: Pool) -> Advice | None:
     )
 
 
-def _was_in_the_way(result: Result, pool: Pool, cache: int) -> bool:
+def _was_in_the_way(result: Model, pool: Pool, cache: int) -> bool:
     """Any program that cleans up ends with a full cache, and one that was reused did its job."""
     duration = result.recording.duration
     if duration - pool.busy_until >= max(_IDLE_NANOSECONDS, duration // 4):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
@@ -14,12 +15,11 @@ from memtrace._model.savings.history import ON_OTHER_DEVICE
 from memtrace._model.savings.releases import Release, Releases
 from memtrace._model.savings.replay import Change
 from memtrace._model.savings.scene import Proposal, Scene
-from memtrace._model.sets import is_among, unique
 from memtrace._read.events import Integers
-from memtrace._struct import Struct
 
 
-class _Part(Struct):
+@dataclass
+class _Part:
     """The blocks of one allocating stack and one last use, and a way to release them."""
 
     release: Release
@@ -48,7 +48,7 @@ def proposals(scene: Scene) -> Iterator[Proposal]:
 def _parts(scene: Scene) -> Iterator[_Part]:
     blocks, source = scene.blocks, scene.source
     # A `del` runs in each pass, and for all that a container holds. None of that may be needed.
-    unsafe_stacks = unique(blocks["stack"][blocks["escaped"]])
+    unsafe_stacks = np.unique(blocks["stack"][blocks["escaped"]])
     unsafe = {
         (releasable_part(source, keeper.path), keeper.function)
         for about in scene.descriptions.values()
@@ -56,7 +56,7 @@ def _parts(scene: Scene) -> Iterator[_Part]:
         for keeper in about.keepers
     }
     lingers = scene.history.after_use < scene.replay.end
-    which = scene.finished_with & lingers & ~is_among(blocks["stack"], unsafe_stacks)
+    which = scene.finished_with & lingers & ~np.isin(blocks["stack"], unsafe_stacks)
     use_stacks = np.where(blocks["use_stack"] < 0, blocks["stack"], blocks["use_stack"])
     for group in scene.groups(which, blocks["stack"].astype(np.int64) << 32 | use_stacks):
         made, used = scene.frames(blocks["stack"][group[0]]), scene.frames(use_stacks[group[0]])
@@ -73,7 +73,7 @@ def _parts(scene: Scene) -> Iterator[_Part]:
 def _keepers(scene: Scene, group: Integers) -> set[Keeper]:
     """What was seen to keep the blocks, after their last use, or else as late as possible."""
     seen = scene.sightings_from(scene.blocks["stack"][group[0]])
-    own = seen[is_among(seen["block"], group)]
+    own = seen[np.isin(seen["block"], group)]
     late = own[own["point"] >= scene.history.after_use[own["block"]]]
     if not len(late):
         newest_first = (own if len(own) else seen)[::-1]

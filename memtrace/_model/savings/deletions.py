@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from memtrace._format.outline import Statement
 from memtrace._model.savings.containers import is_plain_dict
 from memtrace._model.savings.liveness import Variable
 from memtrace._model.savings.releases import Release
 from memtrace._model.savings.source import MODULE, Chain, Function
-from memtrace._struct import Struct
 
 
-class Removal(Struct):
+@dataclass
+class Removal:
     """After a statement of a function, a variable is deleted, or else set to None."""
 
     variable: Variable

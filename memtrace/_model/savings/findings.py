@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import field
+from dataclasses import dataclass, field
 
 from memtrace._read.frames import Frame
-from memtrace._struct import Struct
 
 
-class Saving(Struct, frozen=True):
+@dataclass(frozen=True)
+class Saving:
     """A change to make."""
 
     line: Frame  # that allocates the blocks
@@ -19,7 +19,8 @@ class Saving(Struct, frozen=True):
     text: str
 
 
-class Savings(Struct):
+@dataclass
+class Savings:
     """What can be done about one space's peak."""
 
     peak: int

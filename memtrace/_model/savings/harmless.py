@@ -19,7 +19,6 @@ from memtrace._format.outline import SETS_ITEM, SUSPENDS, UNNAMED, Statement, ch
 from memtrace._format.spaces import CUDA_UVM, TORCH_CUDA
 from memtrace._model.savings.scene import Scene
 from memtrace._model.savings.source import Function, Site, chain_of
-from memtrace._model.sets import unique
 from memtrace._read.events import Integers
 from memtrace._read.frames import Frame
 
@@ -48,7 +47,7 @@ class Harmless:
         scene = self._scene
         within = scene.is_within(site.frame, statement.first, statement.last)
         within[0] = False  # an allocation without a stack is not this statement's
-        devices = unique(scene.blocks["device"][blocks]).tolist()
+        devices = np.unique(scene.blocks["device"][blocks]).tolist()
         for stack, space, device in scene.history.placements:
             if within[stack] and (space == CUDA_UVM or device not in devices):
                 return False
@@ -115,7 +114,7 @@ class Harmless:
         blocks = self._scene.blocks
         stacks = np.concatenate([blocks["stack"], blocks["use_stack"], blocks["early_stacks"].flat])
         found = set()
-        for stack in unique(stacks[stacks > 0]).tolist():
+        for stack in np.unique(stacks[stacks > 0]).tolist():
             for frame in self._scene.frames(stack):
                 if self._source.site(frame) or frame.function.endswith(("comp>", "<genexpr>")):
                     found.add(_callee_of(frame.expression))

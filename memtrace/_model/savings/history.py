@@ -9,7 +9,6 @@ import numpy as np
 from memtrace._format.layout import LIVE, Kind, Scan
 from memtrace._format.spaces import CUDA_UVM, GPU_SPACES
 from memtrace._model.savings.replay import Replay
-from memtrace._model.sets import is_among, unique
 from memtrace._read.events import Events, Integers, Mask
 
 MOST_BLOCKS = 1_000_000
@@ -93,15 +92,15 @@ class History:
         blocks["use_stack"][block[last]] = events.id[last]
         blocks["use_time"][block[last]] = events.time[last]
         blocks["other_queues"][block[last]] = events.size[last]
-        either = unique(np.append(uses, last))
+        either = np.unique(np.append(uses, last))
         blocks["is_use_unknown"][block[either]] = events.kind[either] == Kind.FIRST_USE
 
         placed = events[(events.kind == Kind.ALLOCATE) & _ON_A_GPU[events.space]]
         keys = placed.id.astype(np.int64) << 16 | placed.space.astype(np.int64) << 8 | placed.device
-        self.placements.update((k >> 16, k >> 8 & 255, k & 255) for k in unique(keys).tolist())
+        self.placements.update((k >> 16, k >> 8 & 255, k & 255) for k in np.unique(keys).tolist())
 
         is_look, is_sum = events.kind == Kind.SCAN, (events.kind == Kind.KEPT_SUM) & is_here
-        seen = unique(np.append(of_blocks(Kind.KEPT), np.flatnonzero(is_sum)))
+        seen = np.unique(np.append(of_blocks(Kind.KEPT), np.flatnonzero(is_sum)))
         self._keep(is_point, levels=levels, times=events.time, stacks=events.id)
         self._keep(is_escape & (events.address == 0), blind_points=next_point)
         self._keep(events.kind == Kind.FAILURE, failure_points=next_point)
@@ -163,7 +162,7 @@ class History:
         blocks = np.empty(len(made), np.int64)
         blocks[order] = np.where(addresses[maker] == addresses, made[maker], -1)
         blocks = blocks[len(self._live) :]
-        is_live = (made >= 0) & ~is_among(made, blocks[events.kind == Kind.FREE])
+        is_live = (made >= 0) & ~np.isin(made, blocks[events.kind == Kind.FREE])
         self._live, self._addresses = made[is_live], addresses[is_live]
         return blocks
 

@@ -16,7 +16,6 @@ from memtrace._format.spaces import HOST, TORCH_CUDA
 from memtrace._model.keepers import Description
 from memtrace._model.savings.replay import Change
 from memtrace._model.savings.scene import Proposal, Scene
-from memtrace._model.sets import is_among
 from memtrace._read.events import Integers, Mask
 from memtrace._read.frames import Frame
 from memtrace._units import format_size
@@ -106,7 +105,7 @@ def _shortened(scene: Scene, stack: int, cause: str) -> tuple[Integers, Integers
     # An age counts the younger blocks of the stack, and then the points since the youngest.
     newest = np.searchsorted(start, points, "right") - 1
     ages = (newest - index) << 32 | (points - start[newest])
-    too_young = ages[~is_left & is_among(index, index[is_left])].max(initial=-1)
+    too_young = ages[~is_left & np.isin(index, index[is_left])].max(initial=-1)
     age = ages[is_left & (ages > too_young)].min(initial=ages[is_left].max())
     younger, offset = divmod(int(age), 1 << 32)
     births = np.append(start, np.full(younger + 2, len(scene.replay.levels)))

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from itertools import permutations
 
+import numpy as np
+
 from memtrace._model.keepers import Description
 from memtrace._model.lines import Lines
 from memtrace._model.savings import dead, leftovers, premature, remarks
@@ -11,7 +13,6 @@ from memtrace._model.savings.findings import Saving, Savings
 from memtrace._model.savings.history import MOST_BLOCKS, History
 from memtrace._model.savings.scene import Proposal, Scene
 from memtrace._model.savings.source import Source
-from memtrace._model.sets import is_among
 from memtrace._read.reader import Reader
 
 FOLLOWED_CAUSES = (*leftovers.CAUSES, "temporary")
@@ -79,7 +80,7 @@ def _find_conflicts(proposals: list[Proposal]) -> None:
                 line <= needed_until.get((f, name), 0) for f, name, line in other.deletes
             )
             is_unmade = (
-                one.cause == "unused" and is_among(one.change.blocks, other.change.blocks).any()
+                one.cause == "unused" and np.isin(one.change.blocks, other.change.blocks).any()
             )
             if other.deletes and (is_crossed or is_unmade):
                 one.change.excludes.add(other.change)

@@ -13,7 +13,6 @@ from memtrace._model.savings.liveness import Variable
 from memtrace._model.savings.replay import Change
 from memtrace._model.savings.scene import Proposal, Scene
 from memtrace._model.savings.source import Chain, Site, Source, chain_of
-from memtrace._model.sets import unique
 from memtrace._read.events import Integers
 
 # Calls that do nothing but make an array. One that holds no data yet can also be made later.
@@ -28,7 +27,7 @@ def proposals(scene: Scene) -> Iterator[Proposal]:
     stacks = scene.blocks["stack"]
     sites: dict[int, Site] = {}
     statement_of = np.zeros(len(scene.lines.stacks), np.int64)
-    for stack in unique(stacks).tolist():
+    for stack in np.unique(stacks).tolist():
         if site := _assignment(scene, stack):
             statement_of[stack] = id(site.statement)
             sites[id(site.statement)] = site
@@ -88,7 +87,7 @@ def _proposal(scene: Scene, harmless: Harmless, site: Site, group: Integers) -> 
     if is_only_filled.all() and scene.finished_with[group].all():
         outer = [
             scene.source.site(frame)
-            for stack in unique(blocks["stack"]).tolist()
+            for stack in np.unique(blocks["stack"]).tolist()
             for frame in scene.frames(stack)[scene.frames(stack).index(site.frame) + 1 :]
         ]
         if variable.is_needed_after([site] if is_local else [site, *outer]):

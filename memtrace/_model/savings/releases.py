@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import field
+from dataclasses import dataclass, field
 
 from memtrace._format.outline import SUSPENDS, Statement
 from memtrace._model.keepers import Keeper
@@ -12,10 +12,10 @@ from memtrace._model.savings.containers import releasable_part
 from memtrace._model.savings.liveness import Variable
 from memtrace._model.savings.source import MODULE, Chain, Function, Site, Source, chain_of
 from memtrace._read.frames import Frame
-from memtrace._struct import Struct
 
 
-class Release(Struct):
+@dataclass
+class Release:
     """After the statement `after`, the function of `site` lets go of the variables."""
 
     site: Site  # of the last use

@@ -12,7 +12,6 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from memtrace._read.events import Integers
-from memtrace._struct import Struct
 
 _MOST_STEPS = 24
 _TRIED_AT_EACH_STEP = 8
@@ -30,7 +29,8 @@ class Change:
     excludes: set[Change] = field(default_factory=set)  # those that cannot be made with it
 
 
-class Replay(Struct):
+@dataclass
+class Replay:
     """The level at each point, and each block's size and life, as they were recorded."""
 
     levels: Integers

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import field
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -16,17 +16,16 @@ from memtrace._model.savings.deletions import Removal
 from memtrace._model.savings.history import NEVER, History, any_between
 from memtrace._model.savings.replay import Change
 from memtrace._model.savings.source import Source
-from memtrace._model.sets import is_among, unique
 from memtrace._read.events import Integers, Mask
 from memtrace._read.frames import Frame
 from memtrace._read.process import Process
-from memtrace._struct import Struct
 from memtrace._units import MIB
 
 _MOST_GROUPS = 300  # for each rule: only the largest are considered
 
 
-class Proposal(Struct):
+@dataclass
+class Proposal:
     """A change, with what to tell the user if the replay picks it."""
 
     change: Change
@@ -40,7 +39,8 @@ class Proposal(Struct):
     removals: list[Removal] = field(default_factory=list)
 
 
-class Scene(Struct):
+@dataclass
+class Scene:
     """A space's history, with the stacks, the source and the descriptions that it refers to."""
 
     history: History
@@ -55,7 +55,7 @@ class Scene(Struct):
         self.peak = int(self.replay.levels.max(initial=0))
         self.least = max(self.peak // 50, MIB)  # a smaller gain is not worth a line of advice
         sightings = self.history.sightings
-        self.sightings = sightings[is_among(sightings["description"], list(self.descriptions))]
+        self.sightings = sightings[np.isin(sightings["description"], list(self.descriptions))]
 
     def frames(self, stack: int) -> tuple[Frame, ...]:
         return self.lines.stacks[stack].frames
@@ -109,12 +109,12 @@ class Scene(Struct):
         return found
 
     def described(self, sightings: np.ndarray) -> list[Description]:
-        return [self.descriptions[number] for number in unique(sightings["description"])]
+        return [self.descriptions[number] for number in np.unique(sightings["description"])]
 
     def sightings_from(self, stack: int) -> np.ndarray:
         """Those of all blocks that this stack allocated, the small ones too."""
         numbers = [number for number, about in self.descriptions.items() if about.stack == stack]
-        return self.sightings[is_among(self.sightings["description"], numbers)]
+        return self.sightings[np.isin(self.sightings["description"], numbers)]
 
     @cached_property
     def _frames_by_function(self) -> dict[tuple[str, str], list[tuple[int, int]]]:

@@ -11,7 +11,6 @@ from typing import Any
 
 from memtrace._format.outline import Statement
 from memtrace._read.frames import Frame
-from memtrace._struct import Struct
 
 MODULE = "<module>"
 
@@ -65,7 +64,8 @@ class Function:
         return {step.lstrip(".") for chain in chains for step in chain}
 
 
-class Site(Struct):
+@dataclass
+class Site:
     """The statement that a frame was running."""
 
     frame: Frame

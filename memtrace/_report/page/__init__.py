@@ -10,8 +10,7 @@ from pathlib import Path
 from string import Template
 
 from memtrace._jobs.jobs import Survey
-from memtrace._jobs.pictures import Picture, pictures_of
-from memtrace._report.captions import heading_of
+from memtrace._report.charts.pictures import Picture, heading_of, pictures_of
 from memtrace._report.job_summary import summary_of_job, unreadable_sections
 from memtrace._report.markup import as_html, escaped
 from memtrace._report.page.data import Data, runs_data

@@ -10,15 +10,13 @@ import numpy as np
 
 from memtrace._format.layout import LIVE
 from memtrace._jobs.members import Member
-from memtrace._jobs.pictures import Picture
 from memtrace._model.keepers import Description
-from memtrace._model.pictures.bars import Row, rows_of
-from memtrace._model.pictures.lanes import lanes_of
-from memtrace._model.pictures.moments import Moments, moments_of
-from memtrace._model.pictures.panels import Panel, Panels, view_of
-from memtrace._model.pictures.steps import Curve
 from memtrace._read.frames import Frame
-from memtrace._report.captions import driver_label
+from memtrace._report.charts.bars import Row, lanes_of, rows_of
+from memtrace._report.charts.moments import Moments, moments_of
+from memtrace._report.charts.panels import Panel, Panels, view_of
+from memtrace._report.charts.pictures import Picture, driver_label
+from memtrace._report.charts.steps import Curve
 from memtrace._writing import printable
 
 Data = dict[str, Any]

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from memtrace._model.card import Card
-from memtrace._model.parts import DriverSample
-from memtrace._model.result import Result
+from memtrace._model.card import Card, DriverSample
+from memtrace._model.model import Model
 from memtrace._report.layout import Section, Table
 from memtrace._report.sections.holder_table import Detail, end_of, holder_table
 from memtrace._units import MIB, format_size
@@ -30,7 +29,7 @@ _LABELS = {
 }
 
 
-def sections(result: Result, detail: Detail) -> Iterator[Section]:
+def sections(result: Model, detail: Detail) -> Iterator[Section]:
     for card in result.cards:
         title = f"Why nvidia-smi shows more (GPU {card.device})"
         yield Section(title, [_table(result, card), *_remarks(result, card)])
@@ -40,7 +39,7 @@ def sections(result: Result, detail: Detail) -> Iterator[Section]:
         yield Section(title, [holder_table(moments, detail)])
 
 
-def _table(result: Result, card: Card) -> Table:
+def _table(result: Model, card: Card) -> Table:
     samples = (card.highest, card.last)
     labels = _LABELS.copy()
     if not card.last.knows_context:
@@ -57,7 +56,7 @@ def _table(result: Result, card: Card) -> Table:
     return Table([">Highest", f">{ending}", "Part"], rows)
 
 
-def _remarks(result: Result, card: Card) -> Iterator[str]:
+def _remarks(result: Model, card: Card) -> Iterator[str]:
     if card.highest.whole_device or card.last.whole_device:
         yield (
             "The figure is the whole device's, other processes included: the driver gives none"

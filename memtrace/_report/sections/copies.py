@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from memtrace._model.copies import Copies
-from memtrace._model.result import Result
+from memtrace._model.model import Model
 from memtrace._report.layout import Section, Table
 from memtrace._report.sections.holder_table import (
     Detail,
@@ -13,14 +13,14 @@ from memtrace._report.sections.holder_table import (
 from memtrace._units import format_rate, format_seconds, format_size
 
 
-def sections(result: Result, detail: Detail) -> list[Section]:
+def sections(result: Model, detail: Detail) -> list[Section]:
     return [
         *largest_rows("Copies", _copies(result), 2 * detail.top),
         *largest_rows("Migrations of managed memory", _migrations(result), 2 * detail.top),
     ]
 
 
-def _migrations(result: Result) -> Table:
+def _migrations(result: Model) -> Table:
     rows = [
         [*map(format_size, (m.to_device, m.to_host)), m.line.place, source_of(m.line)]
         for m in result.migrations
@@ -28,7 +28,7 @@ def _migrations(result: Result) -> Table:
     return Table([">To the device", ">To the host", "Allocated at", "Source"], rows)
 
 
-def _copies(result: Result) -> Table:
+def _copies(result: Model) -> Table:
     rows = [
         [
             copies.line.place,

@@ -8,14 +8,14 @@ from collections.abc import Iterator
 from memtrace._model.advice.pools import LIBRARIES
 from memtrace._model.failures import Failure
 from memtrace._model.keepers import array_of
-from memtrace._model.result import Result
+from memtrace._model.model import Model
 from memtrace._report.layout import Section, Table
 from memtrace._report.sections.holder_table import Detail, holder_table, shortened
 from memtrace._report.sections.keepers import arrays_of, by_remedy, keeper_of, not_looked_at
 from memtrace._units import MIB, counted, format_size
 
 
-def sections(result: Result, detail: Detail) -> Iterator[Section]:
+def sections(result: Model, detail: Detail) -> Iterator[Section]:
     failures = result.failures
     if result.recording.process.died_of_memory and not failures.last_was_fatal:
         yield Section("The program ran out of memory", [_unseen(result)], is_finding=True)
@@ -33,7 +33,7 @@ def sections(result: Result, detail: Detail) -> Iterator[Section]:
     yield Section(title, parts, is_finding=True)
 
 
-def _unseen(result: Result) -> str:
+def _unseen(result: Model) -> str:
     spaces = (space for space in result.spaces.values() if space.live >= MIB)
     live = " and ".join(f"{format_size(space.live)} of {space.name}" for space in spaces)
     return (
@@ -63,7 +63,7 @@ def _sentence(failure: Failure, count: int) -> str:
     )
 
 
-def _held(result: Result, detail: Detail) -> Iterator[str | Table]:
+def _held(result: Model, detail: Detail) -> Iterator[str | Table]:
     failures = result.failures
     kept, total = failures.latest[-1].kept, sum(holder.bytes for holder in failures.holders)
     if failures.holders:
@@ -76,7 +76,7 @@ def _held(result: Result, detail: Detail) -> Iterator[str | Table]:
         yield f"{where}, {name} had {format_size(live)} live and {format_size(cache)} idle."
 
 
-def _remedies(result: Result) -> Iterator[str]:
+def _remedies(result: Model) -> Iterator[str]:
     """What can be freed comes before what can be raised."""
     failure, freeable = result.failures.latest[-1], result.failures.freeable
     for remedy, (largest, *others) in by_remedy(freeable).items():

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from memtrace._model.leaks import Leak
-from memtrace._model.result import Result
+from memtrace._model.model import Model
 from memtrace._report.layout import Section
 from memtrace._report.sections.holder_table import Detail, source_of
 from memtrace._report.sections.keepers import by_remedy, kept_table
 from memtrace._units import format_size
 
 
-def sections(result: Result, detail: Detail) -> list[Section]:
+def sections(result: Model, detail: Detail) -> list[Section]:
     given = [advice for advice in result.advice if not advice.answers_failure]
     advice = Section("Advice", [advice.text for advice in given], is_finding=True)
     at_stake = max((advice.bytes for advice in given), default=0)
@@ -18,7 +18,7 @@ def sections(result: Result, detail: Detail) -> list[Section]:
     return [section for _, section in sorted(found, key=lambda pair: -pair[0])]
 
 
-def _leaks(result: Result, detail: Detail) -> tuple[int, Section]:
+def _leaks(result: Model, detail: Detail) -> tuple[int, Section]:
     leaks = result.leaks[: 2 * detail.top]
     spaces = {leak.kept.space for leak in leaks}
     section = Section(
@@ -39,7 +39,7 @@ def _growth(leak: Leak) -> str:
     return f"; keeps growing{further}" if leak.grows_to else ""
 
 
-def _growing(result: Result, detail: Detail) -> tuple[int, Section]:
+def _growing(result: Model, detail: Detail) -> tuple[int, Section]:
     """The growing lines that no other finding explains."""
     explained = [*(leak.kept for leak in result.leaks), *result.failures.freeable]
     named = {(kept.line, kept.space) for kept in explained}

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from memtrace._model.holders import Holder
 from memtrace._model.keepers import Kept
-from memtrace._model.result import Result
+from memtrace._model.model import Model
 from memtrace._read.frames import Frame
 from memtrace._report.layout import Section, Table
 from memtrace._report.sections.keepers import arrays_of, keeper_of
-from memtrace._struct import Struct
 from memtrace._units import MIB, counted, format_size
 
 _LONGEST_SOURCE = 56
@@ -19,7 +19,8 @@ _LEAST_SHARE = 50  # a fiftieth of the table is worth a note
 _MOST_KEEPERS = 3
 
 
-class Detail(Struct, frozen=True):
+@dataclass(frozen=True)
+class Detail:
     """How much of a result to show."""
 
     top: int = 5  # rows in a table
@@ -38,7 +39,7 @@ def source_of(line: Frame) -> str:
     return shortened(line.source)
 
 
-def end_of(result: Result) -> str:
+def end_of(result: Model) -> str:
     if result.recording.may_be_running:
         return "at last event"
     return "now" if result.recording.running else "at exit"

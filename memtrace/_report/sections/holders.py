@@ -6,15 +6,15 @@ from collections.abc import Iterator
 
 from memtrace._format.spaces import GPU_NAMES
 from memtrace._model.holders import Holdings
-from memtrace._model.result import Result
-from memtrace._model.spaces import Space
+from memtrace._model.model import Model
+from memtrace._model.usage import SpaceUsage
 from memtrace._report.layout import Section
 from memtrace._report.sections.holder_table import Detail, end_of, holder_table
 from memtrace._report.sections.keepers import not_looked_at
 from memtrace._units import format_seconds, format_size
 
 
-def sections(result: Result, detail: Detail) -> Iterator[Section]:
+def sections(result: Model, detail: Detail) -> Iterator[Section]:
     spaces = [s for s in result.spaces.values() if s.names_lines and not s.is_negligible]
     largest = max((s.peak for s in spaces if s.name in GPU_NAMES), default=0)
     if result.gpu and result.gpu.names_lines and 10 * largest < 9 * result.gpu.peak:
@@ -28,7 +28,7 @@ def sections(result: Result, detail: Detail) -> Iterator[Section]:
             yield _section(result, f"{space.name} on GPU {device}", part, detail)
 
 
-def _is_as_at_failure(result: Result, space: Space) -> bool:
+def _is_as_at_failure(result: Model, space: SpaceUsage) -> bool:
     """Whether the table under the failure that ended the program says it all."""
     failures = result.failures
     if not failures.last_was_fatal or failures.latest[-1].space != space.name:
@@ -40,7 +40,7 @@ def _is_as_at_failure(result: Result, space: Space) -> bool:
     return at_failure == at_peak == at_exit
 
 
-def _title(result: Result, name: str, holdings: Holdings) -> str:
+def _title(result: Model, name: str, holdings: Holdings) -> str:
     time, coarse_from = format_seconds(holdings.peak_time / 1e9), result.recording.coarse_from
     if coarse_from is not None and holdings.peak_time >= coarse_from:
         time += " or in the interval after"
@@ -53,7 +53,7 @@ def _title(result: Result, name: str, holdings: Holdings) -> str:
 
 
 def _section(
-    result: Result, name: str, holdings: Holdings, detail: Detail, space: Space | None = None
+    result: Model, name: str, holdings: Holdings, detail: Detail, space: SpaceUsage | None = None
 ) -> Section:
     moments = {"At peak": holdings.at_peak, f"Live {end_of(result)}": holdings.at_exit}
     if not space:
@@ -73,7 +73,7 @@ def _section(
     return section
 
 
-def _within_package(space: Space, detail: Detail) -> Iterator[Section]:
+def _within_package(space: SpaceUsage, detail: Detail) -> Iterator[Section]:
     top = space.at_peak[0]
     if 2 * sum(holder.bytes for holder in top.inside) > space.peak:
         title = f"{space.name}: the {format_size(top.bytes)} of {top.line.place}, within"

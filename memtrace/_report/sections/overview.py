@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shlex
 
-from memtrace._model.result import Result
+from memtrace._model.model import Model
 from memtrace._report.layout import Section, Table
 from memtrace._report.sections.holder_table import (
     end_of,
@@ -17,7 +17,7 @@ def command_of(command: list[str]) -> str:
     return text if len(text) <= 60 else text[:57] + "..."
 
 
-def heading(result: Result) -> Section:
+def heading(result: Model) -> Section:
     recording, process = result.recording, result.recording.process
     facts = [
         process.name if process.name != recording.stem else "",
@@ -30,7 +30,7 @@ def heading(result: Result) -> Section:
     return Section(title, [warning.text for warning in recording.warnings])
 
 
-def peaks(result: Result) -> str | Table:
+def peaks(result: Model) -> str | Table:
     sizes = {}
     if gpu := result.gpu:
         sizes["Gpu"] = [gpu.peak, gpu.live, gpu.reserved_peak, gpu.reserved_at_exit]

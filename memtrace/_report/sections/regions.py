@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from memtrace._model.result import Result
+from memtrace._model.model import Model
 from memtrace._report.layout import Section, Table
 from memtrace._report.sections.holder_table import (
     Detail,
@@ -14,7 +14,7 @@ from memtrace._report.sections.holder_table import (
 from memtrace._units import format_size
 
 
-def sections(result: Result, detail: Detail) -> Iterator[Section]:
+def sections(result: Model, detail: Detail) -> Iterator[Section]:
     table = Table(["Task", "Space", ">Own peak", f">Live {end_of(result)}"], [])
     for task in result.tasks:
         table.rows.append([task.name, task.space, format_size(task.peak), format_size(task.live)])

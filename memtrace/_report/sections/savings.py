@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from memtrace._model.result import Result
+from memtrace._model.model import Model
 from memtrace._model.savings.findings import Savings
 from memtrace._report.layout import Section, Table
 from memtrace._report.sections.holder_table import Detail
 from memtrace._units import format_size
 
 
-def sections(result: Result, detail: Detail) -> Iterator[Section]:
+def sections(result: Model, detail: Detail) -> Iterator[Section]:
     for name, savings in sorted(result.savings.items(), key=lambda item: -item[1].peak):
         title = f"{name} peak {format_size(savings.peak)}"
         parts: list[str | Table] = [*savings.remarks]
@@ -22,7 +22,7 @@ def sections(result: Result, detail: Detail) -> Iterator[Section]:
         yield Section(title, parts, is_finding=True)
 
 
-def lines(result: Result) -> Iterator[str]:
+def lines(result: Model) -> Iterator[str]:
     """The same for the end of a job, which should not wait for the library that lays out tables."""
     for section in sections(result, Detail()):
         yield section.title

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 from memtrace._format.layout import LIVE
 from memtrace._format.spaces import CUDA_HOST_PINNED, HOST
-from memtrace._model.accounts import Accounts
-from memtrace._model.device_peaks import DevicePeakCollector
 from memtrace._model.growth import Growth
 from memtrace._model.holders import Holdings, holdings_of
 from memtrace._model.keepers import KeeperCollector, Kept
+from memtrace._model.levels import Accounts
 from memtrace._model.lines import Lines
+from memtrace._model.peaks import DevicePeakCollector
 from memtrace._model.pools import Pool, PoolCollector
 from memtrace._model.temporaries import Temporaries
 from memtrace._read.events import Events
@@ -17,7 +19,8 @@ from memtrace._read.frames import Frame
 from memtrace._units import MIB
 
 
-class Space(Holdings, frozen=True):
+@dataclass(frozen=True)
+class SpaceUsage(Holdings):
     """The live bytes of a space."""
 
     name: str
@@ -52,7 +55,7 @@ class SpaceCollector:
             if len(stack):
                 self._growth.add(stack, line, moves.change)
 
-    def result(self, keepers: KeeperCollector, device_peaks: DevicePeakCollector) -> Space:
+    def result(self, keepers: KeeperCollector, device_peaks: DevicePeakCollector) -> SpaceUsage:
         lines, accounts, space = self._lines, self._accounts, self._space
         live = accounts.of(LIVE, space)
         holdings = holdings_of(lines, live)
@@ -66,7 +69,7 @@ class SpaceCollector:
         on_host = lines.recording.from_kokkos or space in (HOST, CUDA_HOST_PINNED)
         largest = max(accounts.of(LIVE, other).peak for other in accounts.spaces())
         kept_last = keepers.now(space)
-        return Space(
+        return SpaceUsage(
             **vars(holdings),
             name=lines.recording.space_names[space],
             is_negligible=live.peak < min(MIB, largest // 1000),

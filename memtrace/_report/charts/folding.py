@@ -14,9 +14,9 @@ from memtrace._model.analysis import Analysis
 from memtrace._model.curves import ROWS_IN_A_BUCKET
 from memtrace._model.levels import Account, widened
 from memtrace._model.lines import Lines, Stack
-from memtrace._model.pictures.steps import moves_in
 from memtrace._read.events import Integers, Mask
 from memtrace._read.frames import Frame
+from memtrace._report.charts.steps import moves_in
 
 SMALLER_STACKS, SMALLER_LINES = Frame("(smaller stacks)"), Frame("(smaller lines)")
 

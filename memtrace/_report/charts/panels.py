@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,17 +12,17 @@ from memtrace._format.spaces import GPU, GPU_SPACES, SPACES
 from memtrace._model.analysis import Analysis
 from memtrace._model.failures import Failure
 from memtrace._model.holders import Holdings
-from memtrace._model.pictures.steps import Curve, Span, Stepper
-from memtrace._model.result import Result
+from memtrace._model.model import Model
 from memtrace._read.events import Events
-from memtrace._struct import Struct
+from memtrace._report.charts.steps import Curve, Span, Stepper
 
 _MOST_FAILURES = 20
 _GPU_NAMES = [SPACES[space] for space in GPU_SPACES]
 _DRIVER_DWARFS = 5  # times a panel's own curves
 
 
-class Panel(Struct):
+@dataclass
+class Panel:
     """One space over time, or Gpu."""
 
     name: str
@@ -44,7 +45,8 @@ class Panel(Struct):
         return min(times), max(times)
 
 
-class Panels(Struct):
+@dataclass
+class Panels:
     """Those of one process, and the curves that belong to no space."""
 
     by_name: dict[str, Panel]
@@ -72,7 +74,7 @@ class Panels(Struct):
         return max(self.by_name[name].top, self.driver.peak * self.shows_driver_in(name))
 
 
-def names_to_show(results: Iterable[Result]) -> list[str]:
+def names_to_show(results: Iterable[Model]) -> list[str]:
     """The spaces that matter in any of these processes: Gpu first, if it adds several of them."""
     names: dict[str, None] = {}
     for result in results:
@@ -83,7 +85,7 @@ def names_to_show(results: Iterable[Result]) -> list[str]:
     return sorted(names, key=lambda name: (name != GPU, name not in _GPU_NAMES))
 
 
-def panels_of(analysis: Analysis, result: Result, names: list[str], buckets: int) -> Panels:
+def panels_of(analysis: Analysis, result: Model, names: list[str], buckets: int) -> Panels:
     """Those of these names that the process used."""
     known = analysis.recording.space_names
     parts = {

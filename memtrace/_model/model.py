@@ -2,25 +2,21 @@
 
 from __future__ import annotations
 
-from dataclasses import field
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from memtrace._format.spaces import GPU, GPU_NAMES
 from memtrace._model.card import Card
-from memtrace._model.copies import Copies, RoundTrip
-from memtrace._model.device_peaks import GpuPeak
+from memtrace._model.copies import Copies, Migrations, RoundTrip
 from memtrace._model.failures import Failures
-from memtrace._model.gpu import Gpu
 from memtrace._model.holders import Holdings
 from memtrace._model.leaks import Leak
-from memtrace._model.migrations import Migrations
-from memtrace._model.regions import Region
+from memtrace._model.peaks import Gpu, GpuPeak
+from memtrace._model.regions import Region, Task
 from memtrace._model.savings.findings import Savings
-from memtrace._model.spaces import Space
 from memtrace._model.splits import Split
-from memtrace._model.tasks import Task
+from memtrace._model.usage import SpaceUsage
 from memtrace._read.reader import Recording
-from memtrace._struct import Struct
 
 
 class Advice(NamedTuple):
@@ -32,12 +28,13 @@ class Advice(NamedTuple):
     answers_failure: bool = False  # whether it is about the last failure
 
 
-class Result(Struct):
+@dataclass
+class Model:
     """Sizes are bytes, and times are nanoseconds since the trace began."""
 
     recording: Recording
     max_rss: int
-    spaces: dict[str, Space]  # those that were used
+    spaces: dict[str, SpaceUsage]  # those that were used
     gpu: Gpu | None  # None unless several of its spaces are in use
     foreign: dict[str, Holdings]  # by space: what other code took straight from the driver
     devices: list[int]
@@ -60,7 +57,7 @@ class Result(Struct):
         """The peak of Gpu, also where only one of its spaces is in use."""
         return held.peak if (held := self.holdings_of(GPU)) else 0
 
-    def spaces_in(self, name: str) -> list[Space]:
+    def spaces_in(self, name: str) -> list[SpaceUsage]:
         """The used spaces that a name stands for: one, or for Gpu up to three."""
         return [self.spaces[n] for n in (GPU_NAMES if name == GPU else [name]) if n in self.spaces]
 

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import field, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from memtrace._format.spaces import GPU, GPU_NAMES
-from memtrace._model.matching import pair_lines
+from memtrace._jobs.matching import pair_lines
 from memtrace._read.frames import Frame
 from memtrace._read.warnings import TraceWarning
-from memtrace._struct import Struct
 from memtrace._units import MIB, counted, format_size
 
 PER_HOST, PER_GPU = "host", "gpu"
@@ -41,7 +40,8 @@ class Sum(NamedTuple):
     pooled: Pooled | None = None
 
 
-class Run(Struct):
+@dataclass
+class Run:
     """As much of a run as a saved summary also has."""
 
     name: str
@@ -102,7 +102,8 @@ class LineChange(NamedTuple):
     after: int
 
 
-class SpaceChange(Struct, frozen=True):
+@dataclass(frozen=True)
+class SpaceChange:
     """One space in both runs. A peak is None where that run did not measure it."""
 
     before: Peak | None
@@ -112,7 +113,8 @@ class SpaceChange(Struct, frozen=True):
     exceeds: bool  # the allowance
 
 
-class SumChange(Struct, frozen=True):
+@dataclass(frozen=True)
+class SumChange:
     """The highest sum of one space on a host or on a GPU, in both runs."""
 
     per: str
@@ -124,7 +126,8 @@ class SumChange(Struct, frozen=True):
     exceeds: bool
 
 
-class Comparison(Struct, frozen=True):
+@dataclass(frozen=True)
+class Comparison:
     """The result of `memtrace compare`."""
 
     spaces: dict[str, SpaceChange]

@@ -8,11 +8,11 @@ from traces import KINDS, TraceWriter
 
 from memtrace._format.spaces import CUDA
 from memtrace._model.analysis import Analysis
-from memtrace._model.pictures import folding
-from memtrace._model.pictures.lifetimes import Lifetimes
-from memtrace._model.pictures.moments import moments_of
-from memtrace._model.pictures.panels import panels_of
 from memtrace._read.trace_file import TraceFile
+from memtrace._report.charts import folding
+from memtrace._report.charts.lifetimes import Lifetimes
+from memtrace._report.charts.moments import moments_of
+from memtrace._report.charts.panels import panels_of
 
 
 class RandomRun:

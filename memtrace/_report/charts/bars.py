@@ -1,25 +1,30 @@
-"""The largest blocks as bars over time, in a row for each line and name."""
+"""Bars over time: the largest blocks, in a row for each line and name, and the regions."""
 
 from __future__ import annotations
 
 import heapq
 from collections import defaultdict
+from dataclasses import dataclass
 
 import numpy as np
 
 from memtrace._model.analysis import Analysis
 from memtrace._model.keepers import Description, parse_description
-from memtrace._model.pictures.lifetimes import Lifetimes, Lives
-from memtrace._model.pictures.panels import Panel
+from memtrace._model.regions import visits_of
 from memtrace._read.frames import Frame
-from memtrace._struct import Struct
+from memtrace._read.reader import Reader
+from memtrace._report.charts.lifetimes import Lifetimes, Lives
+from memtrace._report.charts.panels import Panel
 
 _MOST_LINES, _MOST_ROWS = 24, 12
 _ROOM_FOR_A_BLOCK = 100
 _LEAST_BLOCK, _LEAST_ROW = 5000, 200  # as parts of the peak
+_MOST_LANES = 4
+_MOST_NAMES = 3
 
 
-class Row(Struct):
+@dataclass
+class Row:
     """Blocks that one line made, and that go by one name or by none."""
 
     number: int  # of the line
@@ -86,3 +91,35 @@ def _lanes(lives: Lives, cell: int) -> tuple[list[int], int]:
         held += size
         most = max(most, held)
     return lanes, most
+
+
+@dataclass
+class Stay:
+    """One visit, or a run of visits that are too brief to tell apart."""
+
+    names: list[str]
+    start: int
+    end: int
+    count: int = 1
+
+    @property
+    def name(self) -> str:
+        return ", ".join(self.names[:_MOST_NAMES]) + ", ..." * (len(self.names) > _MOST_NAMES)
+
+
+def lanes_of(reader: Reader, brief: int) -> list[list[Stay]]:
+    """Outermost first. A visit or a pause is brief if it lasts under so many nanoseconds."""
+    lanes: list[list[Stay]] = [[] for _ in range(_MOST_LANES)]
+    was_brief = [False] * _MOST_LANES
+    for name, start, end, depth in visits_of(reader):
+        if depth >= _MOST_LANES:
+            continue
+        lane, is_brief = lanes[depth], end - start < brief
+        if is_brief and was_brief[depth] and start - lane[-1].end < brief:
+            lane[-1].end, lane[-1].count = end, lane[-1].count + 1
+            if name not in lane[-1].names and len(lane[-1].names) <= _MOST_NAMES:
+                lane[-1].names.append(name)
+        else:
+            lane.append(Stay([name], start, end))
+        was_brief[depth] = is_brief
+    return [lane for lane in lanes if lane]

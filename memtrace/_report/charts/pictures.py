@@ -5,21 +5,24 @@ from __future__ import annotations
 import os
 import shlex
 import time
+from dataclasses import dataclass
 
 import numpy as np
 
 from memtrace._jobs.jobs import Job
 from memtrace._jobs.members import Member
-from memtrace._model.pictures.panels import Panels, names_to_show, panels_of, view_of
-from memtrace._model.pictures.steps import Curve, Span
-from memtrace._struct import Struct
+from memtrace._report.charts.panels import Panels, names_to_show, panels_of, view_of
+from memtrace._report.charts.steps import Curve, Span
+from memtrace._report.job_summary import title_of
+from memtrace._report.sections.overview import command_of
 
 _MOST_PROCESSES = 32
 _BUCKETS, _LEAST_BUCKETS = 4000, 300  # for all processes together, and for each
 _LONGEST_NAME = 70
 
 
-class Picture(Struct):
+@dataclass
+class Picture:
     """One run."""
 
     job: Job
@@ -102,3 +105,15 @@ def _from_difference(series: list[tuple[str, ...]], context: int = 0) -> list[tu
 
 def _clock_time(start: int | None) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(start // 10**9)) if start else ""
+
+
+def heading_of(picture: Picture) -> str:
+    members = picture.job.members
+    heading = picture.name or title_of(picture.job)
+    if not picture.name and len(members) == 1 and members[0].process.command:
+        heading = f"{command_of(members[0].process.command)} ({heading})"
+    return heading + " (incomplete)" * (not all(m.recording.complete for m in members))
+
+
+def driver_label(panels: Panels) -> str:
+    return "driver's figure" + " (whole device)" * panels.is_whole_device

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -10,11 +11,10 @@ from memtrace._format.layout import LIVE
 from memtrace._model.analysis import Analysis
 from memtrace._model.curves import rows_to_keep
 from memtrace._model.lines import Lines, Stack
-from memtrace._model.pictures.folding import folding_for, holder_stack
-from memtrace._model.pictures.panels import Panel
-from memtrace._model.pictures.steps import Curve, Stepper
 from memtrace._read.events import Integers, Mask
-from memtrace._struct import Struct
+from memtrace._report.charts.folding import folding_for, holder_stack
+from memtrace._report.charts.panels import Panel
+from memtrace._report.charts.steps import Curve, Stepper
 
 _MOST_LAYERS = 9
 
@@ -39,7 +39,8 @@ class Changes(NamedTuple):
         return Changes(moment[sums != 0], holder[sums != 0], sums[sums != 0])
 
 
-class Moments(Struct):
+@dataclass
+class Moments:
     """The first one is the start of the trace, when nothing is held."""
 
     curve: Curve
