@@ -75,7 +75,6 @@ setup(
                 "memtrace/_native.c",
                 *sources_in("_format"),
                 *sources_in("_read"),
-                *sources_in("_model"),
                 *sources_in("_export"),
                 *sources_in("_exit"),
                 "memtrace/_record/native/base/streams.c",

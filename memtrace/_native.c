@@ -1,7 +1,5 @@
 /* memtrace._native: the C that reads traces, writes text files and ends a job. It records nothing.
  * _native.pyi describes it. */
-#include "_native.h"
-
 #include "_exit/native/module.h"
 #include "_export/native/writing.h"
 #include "_read/native/reading.h"
@@ -11,7 +9,7 @@ static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "memtrace._nat
 PyMODINIT_FUNC PyInit__native(void)
 {
     PyObject *module = PyModule_Create(&definition);
-    if (module && (add_reading(module) < 0 || add_sums(module) < 0 || add_writing(module) < 0 ||
+    if (module && (add_reading(module) < 0 || add_writing(module) < 0 ||
                    add_exit_functions(module) < 0))
         Py_CLEAR(module);
     return module;

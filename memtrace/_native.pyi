@@ -55,19 +55,6 @@ class AtomicFile:
     def close(self) -> None:
         """Closes the file, and removes it unless it was published."""
 
-# _model/native
-
-def sum_by_id(ids: object, change: object, held: object, blocks: object, /) -> int:
-    """Adds each change to held[id], and counts its block in or out of blocks[id]."""
-
-def count_allocations(arrays: tuple[object, ...], last_line: int, /) -> int:
-    """From (stack, line, change) to (count and bytes by stack, bursts by line). Gives last_line."""
-
-def sum_by_period(
-    arrays: tuple[object, ...], start: int, end: int, shift: int, periods: int, by_bytes: bool, /
-) -> int:
-    """From (line, change) to (gains, latest), with a clock from start to end. See growth.py."""
-
 # _exit/native
 
 def is_ready(descriptor: int, /) -> bool:

@@ -54,4 +54,4 @@ def _spaces_so_far(space: str, looks: bool = False) -> list[SpaceUsage]:
     if looks:
         _core.heap_scan(recorder)
     with session.unrecorded():
-        return Analysis(TraceFile(path)).read().result(rereads=False).spaces_in(name)
+        return Analysis(TraceFile(path)).read().model().spaces_in(name)

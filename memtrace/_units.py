@@ -43,3 +43,8 @@ def format_rate(bytes_per_second: float) -> str:
 def counted(count: int, noun: str) -> str:
     plural = noun + "es" if noun.endswith("s") else noun + "s"
     return f"{count:,} {noun if count == 1 else plural}"
+
+
+def shortened(code: str, length: int = 56) -> str:
+    """Source code, cut to fit a sentence or a table."""
+    return code if len(code) <= length else code[: length - 3] + "..."

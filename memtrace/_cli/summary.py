@@ -21,7 +21,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def main(options: Namespace) -> None:
     from memtrace._jobs.jobs import survey
     from memtrace._report.job_summary import summary_of_all
-    from memtrace._report.sections.holder_table import Detail
+    from memtrace._report.sections.holders import Detail
     from memtrace._report.summary_json import summary_json
 
     if options.json:

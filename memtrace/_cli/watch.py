@@ -70,7 +70,7 @@ def _as_lines(refreshes: Iterator[list[Status]]) -> list[Status]:
     said: dict[str, list[str]] = {}
     for statuses in refreshes:
         for status in statuses:
-            recording, now = status.result.recording, list(lines(status))
+            recording, now = status.model.recording, list(lines(status))
             for line in now:
                 if line not in said.get(recording.stem, []):
                     text = f"{status.age / 1e9:.1f} s {recording.process.name}: {line}"

@@ -38,7 +38,7 @@ def _say_peaks(trace: str) -> None:
     from memtrace._read.trace_file import TraceFile
     from memtrace._report.ending import say_peaks
 
-    say_peaks(Analysis(TraceFile(trace)).read().result(is_brief=True))
+    say_peaks(Analysis(TraceFile(trace)).read().model())
 
 
 def _write_text_file(trace: str, is_events: bool) -> None:

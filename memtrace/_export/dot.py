@@ -21,7 +21,7 @@ _COLOURS = {"pageable": "#c0392b", "pinned": "#1e8449"}
 def write(reader: Reader, file: AtomicFile) -> None:
     """Writes one process's graph."""
     analysis = Analysis(reader).read()
-    copies = analysis.result(rereads=False).copies
+    copies = analysis.model().copies
     title = f"Copies of {analysis.recording.stem}. Red is pageable memory, green is pinned."
     if not copies:
         title = f"{analysis.recording.stem} has no copies. They need MEMTRACE_COPIES=1 and a GPU."

@@ -18,6 +18,9 @@ class Space:
         *,
         packages: tuple[str, ...],
         release: str = "",
+        limit: str = "the library's own setting",
+        reuses: bool = True,
+        alignment: int = 512,
         copy: str = ".copy()",
         pinned: tuple[str, str, str] | None = None,
     ) -> None:
@@ -26,6 +29,9 @@ class Space:
         self.memory = memory  # device, managed, pinned or host
         self.packages = packages  # the top-level modules of the library
         self.release = release  # the call that gives the pool's cache back
+        self.limit = limit  # what sets the pool's limit
+        self.reuses = reuses  # or else its cache is only a queue of frees
+        self.alignment = alignment  # block sizes are rounded up to a multiple of this
         self.copy = copy  # the method that gives a view its own memory
         self.pinned = pinned  # the calls that make a pinned buffer, upload it and download into it
 
@@ -44,17 +50,26 @@ TABLE = (
         "device",
         packages=_CUPY,
         release="cupy.get_default_memory_pool().free_all_blocks()",
+        limit="pool.set_limit() or CUPY_GPU_MEMORY_LIMIT",
         pinned=("cupyx.empty_pinned()", "set(buffer)", "get(out=buffer)"),
     ),
-    Space("CudaUVM", "CuPy", "managed", packages=_CUPY, release="free_all_blocks() on the pool"),
+    Space(
+        "CudaUVM",
+        "CuPy",
+        "managed",
+        packages=_CUPY,
+        release="free_all_blocks() on the pool",
+        limit="pool.set_limit()",
+    ),
     Space("CudaHostPinned", "CuPy", "pinned", packages=_CUPY),
-    Space("Host", "NumPy", "host", packages=("numpy",)),
+    Space("Host", "NumPy", "host", packages=("numpy",), alignment=1),
     Space(
         "TorchCuda",
         "PyTorch",
         "device",
         packages=("torch",),
         release="torch.cuda.empty_cache()",
+        limit="torch.cuda.set_per_process_memory_fraction()",
         copy=".clone()",
         pinned=(
             "torch.empty(..., pin_memory=True)",
@@ -68,6 +83,7 @@ TABLE = (
         "device",
         packages=("numba", "numba_cuda"),
         release="numba.cuda.current_context().memory_manager.deallocations.clear()",
+        reuses=False,
         pinned=("numba.cuda.pinned_array()", "copy_to_device(buffer)", "copy_to_host(buffer)"),
     ),
 )

@@ -14,7 +14,7 @@ from memtrace._integrations.scratch import scratch_trace
 from memtrace._jobs.jobs import survey
 from memtrace._report.layout import Section, as_text
 from memtrace._report.markup import as_html
-from memtrace._report.sections.holder_table import Detail
+from memtrace._report.sections.holders import Detail
 from memtrace._report.summary import summary_of
 
 
@@ -54,7 +54,7 @@ def _show(path: str | None) -> None:
     sections, picture = [Section("memtrace", ["This cell allocated no arrays."])], None
     if path:
         jobs = survey([path]).jobs
-        sections = summary_of(jobs[0].members[0].result(), Detail())
+        sections = summary_of(jobs[0].members[0].model(), Detail())
         sections[0].title = "memtrace: this cell"
         try:
             from memtrace._report.plot import picture_of

@@ -1,4 +1,4 @@
-"""Holds the result of one test against the sizes in its markers."""
+"""Holds the model of one test against the sizes in its markers."""
 
 from __future__ import annotations
 
@@ -11,13 +11,14 @@ from memtrace._format.layout import LIVE, Kind
 from memtrace._format.spaces import GPU, GPU_NAMES, SPACES
 from memtrace._model.analysis import Analysis
 from memtrace._model.holders import Holder
+from memtrace._model.keepers import Kept, arrays_of, keeper_of
 from memtrace._model.model import Model
 from memtrace._read.events import Events
 from memtrace._read.frames import Frame
 from memtrace._read.process import Process
 from memtrace._report.layout import Section, Table
-from memtrace._report.sections.holder_table import Detail, holder_table
-from memtrace._report.sections.keepers import by_remedy, kept_table
+from memtrace._report.sections.holders import Detail, holder_table
+from memtrace._rules.keepers import remedy_for
 from memtrace._units import format_size
 
 Limits = dict[str, int]  # by the name of a space, or Gpu
@@ -70,23 +71,31 @@ def unchecked(limits: Limits, process: Process, lost: str) -> Iterator[Section]:
             yield Section(f"the limit of {name} cannot be checked", [*dict.fromkeys(reasons)])
 
 
-def peaks_above(limits: Limits, result: Model) -> Iterator[Section]:
+def peaks_above(limits: Limits, model: Model) -> Iterator[Section]:
     for name, limit in limits.items():
-        if (held := result.holdings_of(name)) and held.peak > limit:
+        if (held := model.holdings_of(name)) and held.peak > limit:
             title = f"{name} peaked at {format_size(held.peak)}, {_above(held.peak, limit)}"
             yield Section(title, _lines("At peak", held.at_peak))
 
 
-def retained_above(limits: Limits, result: Model) -> Iterator[Section]:
+def retained_above(limits: Limits, model: Model) -> Iterator[Section]:
     for name, limit in limits.items():
-        if (held := result.holdings_of(name)) and held.live > limit:
-            spaces = result.spaces_in(name)
+        if (held := model.holdings_of(name)) and held.live > limit:
+            spaces = model.spaces_in(name)
             kept = sorted((k for s in spaces for k in s.kept_last), key=lambda k: -k.bytes)
             parts = _lines("Left", held.at_exit)
             if shown := kept[: Detail.top]:
-                parts += [kept_table([(k, "") for k in shown], "Left"), *by_remedy(shown)]
+                parts += [_kept_table(shown), *dict.fromkeys(filter(None, map(remedy_for, shown)))]
             title = f"the test left {format_size(held.live)} of {name} behind"
             yield Section(f"{title}, {_above(held.live, limit)}", parts)
+
+
+def _kept_table(groups: list[Kept]) -> Table:
+    rows = [
+        [format_size(kept.bytes), arrays_of(kept), kept.line.place, keeper_of(kept)]
+        for kept in groups
+    ]
+    return Table([">Left", "Arrays", "Line", "Kept by"], rows)
 
 
 def _above(size: int, limit: int) -> str:

@@ -60,7 +60,7 @@ class _Measurement:
 
 def _analyse(path: str | Path) -> tuple[Model, dict[str, Demand]]:
     demands = Demands(analysis := Analysis(TraceFile(path)))
-    return analysis.read(demands.add).result(rereads=False), demands.highest
+    return analysis.read(demands.add).model(), demands.highest
 
 
 def _workers_above(limits: Limits, folder: str, own_path: str | None) -> list[Section]:

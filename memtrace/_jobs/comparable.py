@@ -88,7 +88,7 @@ def _of_traces(path: str, blame: Blame) -> Run:
     _add_processes(run, processes)
     for name in (name for name in job.spaces if name != GPU):
         member = job.spreads[name].highest
-        space = member.result().spaces[name]
+        space = member.model().spaces[name]
         held = {(holder.line.file, holder.line.line): holder.bytes for holder in space.at_peak}
         known = member.analysis().lines.frames[1:] if space.names_lines else []
         lines = {line: held.get((line.file, line.line), 0) for line in known}
@@ -101,9 +101,9 @@ def _of_traces(path: str, blame: Blame) -> Run:
     for gpu in job.gpus:
         run.add_sum(PER_GPU, GPU, Sum(gpu.peak, gpu.pooled))
     if len(job.members) == 1:
-        result = job.members[0].result()
-        by_device = [[held.peak for held in s.devices.values()] for s in result.spaces_in(GPU)]
-        _add_sums_of_one_process(run, by_device, len(result.recording.process.gpus))
+        model = job.members[0].model()
+        by_device = [[held.peak for held in s.devices.values()] for s in model.spaces_in(GPU)]
+        _add_sums_of_one_process(run, by_device, len(model.recording.process.gpus))
     return run
 
 

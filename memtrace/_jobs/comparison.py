@@ -128,7 +128,7 @@ class SumChange:
 
 @dataclass(frozen=True)
 class Comparison:
-    """The result of `memtrace compare`."""
+    """The model of `memtrace compare`."""
 
     spaces: dict[str, SpaceChange]
     sums: list[SumChange]  # those that differ from the peak of the largest process

@@ -4,25 +4,29 @@ from __future__ import annotations
 
 import os
 import time
+from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import psutil
 
 from memtrace._errors import MemtraceError
+from memtrace._format.layout import LIVE
 from memtrace._format.names import TRACE_SUFFIX
 from memtrace._jobs.jobs import runs_of
 from memtrace._model.analysis import Analysis
 from memtrace._model.lines import Blame
 from memtrace._model.model import Model
-from memtrace._model.trends import Trends
+from memtrace._read.events import NANOSECOND, Events, Integers
 from memtrace._read.frames import Frame
 from memtrace._read.peek import Peek
 from memtrace._read.trace_file import NotArrivedError, TraceFile
 from memtrace._read.warnings import not_read
 
-_PATIENCE_SECONDS = 3  # for a file that is being made, and for ranks that have yet to allocate
+_BUCKETS = 32
+_GRACE_SECONDS = 3  # for a file that is being made, and for ranks that have yet to allocate
 _ARRIVAL_SECONDS = 600  # for the first page from another host; Linux writes pages out within 35
 
 
@@ -30,10 +34,40 @@ _ARRIVAL_SECONDS = 600  # for the first page from another host; Linux writes pag
 class Status:
     """One process at one moment."""
 
-    result: Model
+    model: Model
     age: int  # nanoseconds
     histories: dict[str, list[int]]  # by space
     rates: dict[str, dict[Frame, float]]  # by space: the bytes a second of the lines that grow
+
+
+class _Sparkline:
+    """The highest and the last level in each bucket of time. Buckets double when they run out."""
+
+    def __init__(self) -> None:
+        self._shift = 20
+        self._highest, self._last = np.full((2, _BUCKETS), -1, np.int64)  # -1 without events
+
+    def add(self, time: Integers, levels: Integers) -> None:
+        self._reach(int(time.max()))
+        np.maximum.at(self._highest, time >> self._shift, levels)
+        self._last[time >> self._shift] = levels
+
+    def _reach(self, time: int) -> None:
+        while time >> self._shift >= _BUCKETS:
+            self._shift += 1
+            highest = np.maximum(self._highest[::2], self._highest[1::2])
+            last = np.where(self._last[1::2] < 0, self._last[::2], self._last[1::2])
+            self._highest, self._last = np.pad(
+                [highest, last], ((0, 0), (0, len(last))), constant_values=-1
+            )
+
+    def levels(self, until: int) -> list[int]:
+        self._reach(until)
+        levels, carried = [], 0
+        for highest, last in zip(self._highest.tolist(), self._last.tolist(), strict=True):
+            levels.append(max(highest, carried))
+            carried = carried if last < 0 else last
+        return levels[: (until >> self._shift) + 1]
 
 
 class _Followed:
@@ -41,7 +75,7 @@ class _Followed:
 
     def __init__(self, path: Path, blame: Blame) -> None:
         self._analysis = Analysis(TraceFile(path, is_live=True), blame)
-        self._trends = Trends(self._analysis)
+        self._sparklines: dict[str, _Sparkline] = defaultdict(_Sparkline)
         self.recording, self.process = self._analysis.recording, self._analysis.recording.process
         peek = Peek(str(path))
         self.recording.running, self.is_remote = peek.is_running(), peek.is_from_another_host
@@ -49,22 +83,34 @@ class _Followed:
         self._status: Status | None = None
 
     def status(self) -> Status:
-        if self._status and not self._status.result.recording.may_go_on:
+        if self._status and not self._status.model.recording.may_go_on:
             return self._status
         try:
-            self._analysis.read(self._trends.add)
+            self._analysis.read(self._observe)
         except MemtraceError as error:  # the recorder makes a deleted trace again
             self.recording.running = _is_alive(self.process.pid, self)
             self.recording.may_be_running = self.is_remote
             self.recording.warnings, self.recording.why_incomplete = [not_read(error)], str(error)
-        result, age = self._analysis.result(rereads=False), self.recording.duration
+        model, age = self._analysis.model(may_reread=False), self.recording.duration
         if self.recording.running and self.process.start:
             age = max(age, time.time_ns() - self.process.start)
-        self._trends.sample(age)
-        histories = {name: self._trends.history(name, age) for name in result.spaces}
-        rates = {name: self._trends.rates(space) for name, space in result.spaces.items()}
-        self._status = Status(result, age, histories, rates)
+        histories = {name: self._sparklines[name].levels(age) for name in model.spaces}
+        rates = {
+            name: {
+                line: growth.bytes / (max(age - growth.since, 1) * NANOSECOND)
+                for line, growth in space.growing.items()
+                if not growth.is_released
+            }
+            for name, space in model.spaces.items()
+        }
+        self._status = Status(model, age, histories, rates)
         return self._status
+
+    def _observe(self, events: Events) -> None:
+        accounts, names = self._analysis.accounts, self.recording.space_names
+        for space in accounts.spaces():
+            if len((moves := accounts.of(LIVE, space).moves).positions):
+                self._sparklines[names[space]].add(events.time[moves.positions], moves.levels)
 
 
 def _is_alive(pid: int | None, followed: _Followed) -> bool:
@@ -122,11 +168,11 @@ class Follower:
             self._last_sign_of_life = time.monotonic()
         if not statuses and (unreadable := self.unreadable()):
             raise MemtraceError("\n".join(unreadable))
-        return sorted(statuses, key=lambda status: status.result.recording.process.rank or 0)
+        return sorted(statuses, key=lambda status: status.model.recording.process.rank or 0)
 
     def unreadable(self) -> list[str]:
-        patience = time.monotonic() - _PATIENCE_SECONDS
-        return [why for since, why in self._unreadable.values() if since < patience]
+        deadline = time.monotonic() - _GRACE_SECONDS
+        return [why for since, why in self._unreadable.values() if since < deadline]
 
     def has_ended(self) -> bool:
         """A run's first process may start more workers, and need not have a trace itself."""
@@ -140,8 +186,10 @@ class Follower:
             return False
         ranks = {followed.process.rank for followed in self._followed}
         awaits_ranks = any((followed.process.size or 0) > len(ranks) for followed in self._followed)
-        is_patient = time.monotonic() - self._last_sign_of_life < _PATIENCE_SECONDS
-        return bool(self._followed) and not self._on_their_way and not (awaits_ranks and is_patient)
+        is_in_grace = time.monotonic() - self._last_sign_of_life < _GRACE_SECONDS
+        return (
+            bool(self._followed) and not self._on_their_way and not (awaits_ranks and is_in_grace)
+        )
 
     def _new_traces(self) -> list[_Followed]:
         if self._path.is_dir():

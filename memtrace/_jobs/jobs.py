@@ -170,7 +170,7 @@ def survey(
     each: Callable[[Model], None] | None = None,
     blame: Blame | None = None,
 ) -> Survey:
-    """`each` gets the result of every process, which the survey itself does not keep."""
+    """`each` gets the model of every process, which the survey itself does not keep."""
     members: list[Member] = []
     own_peaks: _OwnPeaks = {}
     unreadable: list[str] = []
@@ -183,13 +183,13 @@ def survey(
             else:
                 steps = {}
                 analysis.read()
-            result = analysis.result(rereads=bool(each) or len(members) < _ANALYSES_KEPT)
+            model = analysis.model()
             if each:
-                each(result)
+                each(model)
             members.append(
-                Member(result, steps, blame, analysis if len(members) < _ANALYSES_KEPT else None)
+                Member(model, steps, blame, analysis if len(members) < _ANALYSES_KEPT else None)
             )
-            own_peaks[members[-1]] = result.gpu_by_device
+            own_peaks[members[-1]] = model.gpu_by_device
         jobs = [Job(run, file, own_peaks) for run in runs_of(members)]
     return Survey(sorted(jobs, key=lambda job: job.start), unreadable)
 

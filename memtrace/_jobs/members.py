@@ -22,17 +22,17 @@ class Member:
     """One process. Unless its analysis was kept, that is made again when it is needed."""
 
     def __init__(
-        self, result: Model, steps: StepsBySpace, blame: Blame | None, analysis: Analysis | None
+        self, model: Model, steps: StepsBySpace, blame: Blame | None, analysis: Analysis | None
     ) -> None:
-        self.recording, self.process = result.recording, result.recording.process
-        self.failures = result.failures.count
-        self.failed_sizes = Counter((f.space, f.bytes) for f in result.failures.latest)
-        self.peaks = {name: space.peak for name, space in result.spaces.items()}
-        self.gpu_peak = result.gpu_peak
+        self.recording, self.process = model.recording, model.recording.process
+        self.failures = model.failures.count
+        self.failed_sizes = Counter((f.space, f.bytes) for f in model.failures.latest)
+        self.peaks = {name: space.peak for name, space in model.spaces.items()}
+        self.gpu_peak = model.gpu_peak
         self._blame = blame
-        self.tasks = result.tasks
+        self.tasks = model.tasks
         self.steps = steps
-        self._kept = (analysis, result) if analysis else None
+        self._kept = (analysis, model) if analysis else None
 
     def analysis(self) -> Analysis:
         return (
@@ -41,10 +41,10 @@ class Member:
             else Analysis(open_process(self.recording.paths), self._blame).read()
         )
 
-    def result(self) -> Model:
+    def model(self) -> Model:
         if not self._kept:
             analysis = self.analysis()
-            self._kept = analysis, analysis.result()
+            self._kept = analysis, analysis.model()
         return self._kept[1]
 
 

@@ -10,35 +10,30 @@ from typing import Protocol
 import numpy as np
 
 from memtrace._format.layout import FOREIGN, LIVE, RESERVED, Kind
-from memtrace._format.spaces import CUDA_HOST_PINNED, HOST, SPACES
-from memtrace._model.advice import advice_for
-from memtrace._model.advice.pools import may_hide_split, may_hide_split_at_failure
+from memtrace._format.spaces import CUDA_HOST_PINNED, HOST
 from memtrace._model.card import CardCollector
 from memtrace._model.copies import CopyCollector, MigrationCollector
 from memtrace._model.failures import FailureCollector
 from memtrace._model.holders import holdings_of
 from memtrace._model.keepers import KeeperCollector
-from memtrace._model.leaks import freeable_at, leaks_of
 from memtrace._model.levels import Accounts
 from memtrace._model.lines import Blame, Lines
 from memtrace._model.model import Model
 from memtrace._model.peaks import DevicePeakCollector, GpuCollector
 from memtrace._model.regions import RegionCollector, TaskCollector
-from memtrace._model.savings.collector import SavingsCollector
-from memtrace._model.splits import find_split
 from memtrace._model.usage import SpaceCollector
 from memtrace._read.events import Events
 from memtrace._read.reader import Reader
 
 
 class Collector(Protocol):
-    """Gathers one part of the result. The accounts have taken each batch in before it does."""
+    """Gathers one part of the model. The accounts get each batch before it does."""
 
     def add(self, events: Events) -> None: ...
 
 
 class Analysis:
-    """Feeds each batch to the accounts, and then to a collector for each kind of finding."""
+    """Feeds each batch to the accounts, and then to a collector for each kind of fact."""
 
     def __init__(self, reader: Reader, blame: Blame | None = None) -> None:
         self.reader, self.recording = reader, reader.recording
@@ -52,7 +47,6 @@ class Analysis:
         self._regions = RegionCollector(reader)
         self._tasks = TaskCollector(self.accounts, self.lines)
         self._copies = CopyCollector(self.lines)
-        self._savings = SavingsCollector(reader, self.lines)
         self._migrations = MigrationCollector(self.lines)
         self._max_rss = 0
 
@@ -80,19 +74,14 @@ class Analysis:
             self._regions,
             self._tasks,
             self._copies,
-            self._savings,
             self._migrations,
         ]
         for collector in collectors:
             collector.add(events)
         self._max_rss = int(events.address[events.kind == Kind.RSS].max(initial=self._max_rss))
 
-    def result(self, rereads: bool = True, is_brief: bool = False) -> Model:
-        """What is known so far.
-
-        Without `rereads`, it lacks the findings that take a second pass. A brief one lacks only the
-        search for split blocks at exit, of which the lines at exit would not speak.
-        """
+    def model(self, may_reread: bool = True) -> Model:
+        """The facts so far."""
         accounts, names = self.accounts, self.recording.space_names
         failures = self._failures.result()
         devices = {failure.device for failure in failures.latest if failure.cause != "host"}
@@ -101,8 +90,10 @@ class Analysis:
                 devices.update(accounts.devices(ledger, space))
         devices |= self._device_peaks.noted_devices()
         gpu = self._gpu.result()
-        result = Model(
+        return Model(
             recording=replace(self.recording),
+            reader=self.reader,
+            lines=self.lines,
             max_rss=self._max_rss,
             spaces={
                 names[space]: self._spaces[space].result(self._keepers, self._device_peaks)
@@ -122,29 +113,8 @@ class Analysis:
             copies=self._copies.result(),
             round_trips=self._copies.round_trips(),
             migrations=self._migrations.result(),
+            may_reread=may_reread,
         )
-        peaks = {space: accounts.of(LIVE, space).peak for space in accounts.spaces()}
-        result.savings = self._savings.result(peaks, rereads)
-        if rereads:
-            self._add_splits(result, is_brief)
-        result.leaks = leaks_of(result.spaces.values(), bool(self.recording.process.raised))
-        if failures.latest:
-            failures.freeable.extend(freeable_at(failures.latest[-1], result.spaces))
-            said = {(kept.line, kept.cause) for kept in failures.freeable}
-            result.leaks = [x for x in result.leaks if (x.kept.line, x.kept.cause) not in said]
-        result.advice = advice_for(result)
-        return result
-
-    def _add_splits(self, result: Model, is_brief: bool) -> None:
-        failures = result.failures
-        if failures.latest and may_hide_split_at_failure(failures.latest[-1]):
-            space = SPACES.index(failures.latest[-1].space)
-            result.split_at_failure = find_split(self.reader, self.lines, space, failures.count)
-        for name, held in result.spaces.items():
-            if may_hide_split(held) and not is_brief:
-                result.splits_at_exit[name] = find_split(
-                    self.reader, self.lines, SPACES.index(name)
-                )
 
 
 def _parts(events: Events) -> Iterator[Events]:

@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from memtrace._format.layout import FOREIGN, LIVE, RESERVED, Gauge, Kind
-from memtrace._format.spaces import CUDA, GPU_SPACES, NUMBA_CUDA, TORCH_CUDA
+from memtrace._format.spaces import CUDA, GPU_SPACES, TABLE
 from memtrace._model.levels import Accounts
 from memtrace._model.lines import Lines
 from memtrace._model.pools import NewSegments
@@ -17,7 +17,6 @@ from memtrace._read.events import Events, Integers
 from memtrace._read.frames import Frame
 from memtrace._units import MIB
 
-_LIBRARIES = {CUDA: "cupy", TORCH_CUDA: "torch", NUMBA_CUDA: "numba"}
 # Each handle of cuBLAS takes up to 64 MiB as a matter of course. Foreign allocations that come to
 # more than a few of those need an owner, and count as unexplained until a line is known.
 _SMALL_FOREIGN = 256 * MIB
@@ -50,7 +49,8 @@ class DriverSample:
     def parts(self) -> dict[str, int]:
         """Those that are not zero, and `other`, which is negative if they exceed the figure."""
         parts = {}
-        for space, library in _LIBRARIES.items():
+        for space in GPU_SPACES:
+            library = TABLE[space].packages[0]
             parts[f"{library}_live"] = self.live[space]
             parts[f"{library}_cache"] = self.reserved[space] - self.live[space]
         parts["jax_live"] = in_use = self._gauge(Gauge.JAX_IN_USE)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import deque
+from collections import Counter, deque
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -54,14 +54,14 @@ class Failures:
 
     latest: list[Failure]  # oldest first
     count: int
+    repeats: list[tuple[Failure, int]]  # the last of each line and its count, oldest first
     holders: list[Holder]  # in all spaces that share its memory
     neighbours: list[Neighbour]
     last_was_fatal: bool
-    freeable: list[Kept] = field(default_factory=list)  # its keepers that look like mistakes
 
 
 class FailureCollector:
-    """Needs each look, and the last failure of a batch, to be the end of that batch."""
+    """Needs each scan, and the last failure of a batch, to be the end of that batch."""
 
     def __init__(
         self, reader: Reader, accounts: Accounts, lines: Lines, keepers: KeeperCollector
@@ -131,7 +131,7 @@ class FailureCollector:
             self._neighbours.append(Neighbour("JAX", in_use, max(arena - in_use, 0)))
 
     def _note_keepers(self, failure: Failure) -> None:
-        """Until the failure's own look, if it gets one, an earlier look says what it can."""
+        """Until the failure's own scan, if it gets one, an earlier scan says what it can."""
         kept = [
             k for space in self._sharing(failure) for k in self._keepers.now(space, failure.device)
         ]
@@ -144,4 +144,10 @@ class FailureCollector:
         if fatal and process.died_in and (line := self._latest[-1].line).line:
             fatal = f"{line.line} {line.function}" in process.died_in
         holders = holders_of(self._lines, self._held)
-        return Failures(list(self._latest), self._count, holders, self._neighbours, fatal)
+        counts = Counter((failure.line, failure.space) for failure in self._latest)
+        newest = {(f.line, f.space): at for at, f in enumerate(self._latest)}
+        latest = list(self._latest)
+        repeats = [
+            (latest[newest[key]], counts[key]) for key in sorted(newest, key=newest.__getitem__)
+        ]
+        return Failures(latest, self._count, repeats, holders, self._neighbours, fatal)

@@ -1,4 +1,4 @@
-"""What keeps blocks alive, from the recorder's looks at the heap."""
+"""What keeps blocks alive, from the recorder's heap scans."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from memtrace._read.frames import Frame
 from memtrace._read.process import number_in
 from memtrace._read.reader import Reader
 from memtrace._read.secrets import masked_path
+from memtrace._units import counted, format_size
 
 Shape = tuple[int, ...]
 
@@ -38,7 +39,7 @@ class Keeper(NamedTuple):
 
 @dataclass(frozen=True)
 class Description:
-    """What a look found out about a block. docs/trace.md has the keys."""
+    """What a scan found out about a block. docs/trace.md has the keys."""
 
     stack: int
     cause: str
@@ -102,8 +103,35 @@ class Kept:
     several_cycles: bool
 
 
+def arrays_of(kept: Kept) -> str:
+    """Their number, shape and dtype, in words."""
+    if kept.shape is None:
+        return counted(kept.count, f"{kept.dtype} array" if kept.dtype else "block")
+    return (f"{kept.count:,} {TIMES} " if kept.count > 1 else "") + array_of(kept.shape, kept.dtype)
+
+
+def keeper_of(kept: Kept) -> str:
+    """What keeps them, in words."""
+    path = kept.path or ""
+    name = f"{path} in {kept.function}" if path and kept.function else path
+    if kept.cause == "view":
+        part, whole = (format_size(size // kept.count) for size in (kept.view_bytes, kept.bytes))
+        views = f"views of {part} keep {whole} each"
+        if kept.shape is None:  # so they may differ in size
+            views = f"views of {format_size(kept.view_bytes)} in all keep them"
+        return f"{name}: {views if kept.count > 1 else f'a view of {part} keeps all of it'}"
+    return {
+        "variable": name,
+        "closure": f"a closure: {name}",
+        "exception": f"an exception's traceback: {name}",
+        "cache": f"the cache of {path}",
+        "garbage": f"a reference cycle: {path}",
+        "temporary": name.strip("<>") or "the running expression",
+    }.get(kept.cause, "something that cannot be seen, such as compiled code")
+
+
 class KeeperCollector:
-    """Follows the blocks of the latest look until they are freed. A look must end its batch."""
+    """Follows the blocks of the latest scan until they are freed. A scan must end its batch."""
 
     def __init__(self, reader: Reader, accounts: Accounts, lines: Lines) -> None:
         self._reader, self._accounts, self._lines = reader, accounts, lines
@@ -113,7 +141,8 @@ class KeeperCollector:
         self._described: dict[int, Events] = defaultdict(lambda: Events.of([]))  # by space
         self._at_peak: dict[int, Events] = defaultdict(lambda: Events.of([]))
         self._since_peak: dict[int, Integers] = {}  # addresses moved since, while they are few
-        self.looked_at_exit = False
+        self._block_sizes: dict[int, dict[int, int]] = defaultdict(dict)  # by space, then by id
+        self.reasons: list[int] = []  # of each scan
 
     def add(self, events: Events) -> None:
         for space in self._accounts.spaces():
@@ -131,7 +160,7 @@ class KeeperCollector:
                 events[(events.kind == Kind.KEPT) | (events.kind == Kind.KEPT_SUM)]
             )
             if len(events) and events.kind[-1] == Kind.SCAN:
-                self._take_look(int(events.id[-1]))
+                self._take_scan(int(events.id[-1]))
             elif not len(self._under_way[-1]):
                 self._under_way.pop()
 
@@ -146,30 +175,42 @@ class KeeperCollector:
             )
             self._described[space] = blocks[~gone] if gone.any() else blocks
 
-    def _take_look(self, reason: int) -> None:
+    def _take_scan(self, reason: int) -> None:
         new = [parse_description(d) for d in self._reader.descriptions[len(self._stack_of) - 1 :]]
+        new = [d if d.stack < len(self._lines.stacks) else replace(d, stack=0) for d in new]
         self._descriptions += new
-        stacks = [d.stack if d.stack < len(self._lines.stacks) else 0 for d in new]
-        self._stack_of = np.append(self._stack_of, np.array(stacks, np.int64))
-        look, self._under_way = Events.joined(self._under_way), []
-        self.looked_at_exit = reason == Scan.EXIT
-        for space in distinct(look.space):
-            self._described[space] = look[look.space == space]
+        self._stack_of = np.append(self._stack_of, np.array([d.stack for d in new], np.int64))
+        scan, self._under_way = Events.joined(self._under_way), []
+        self.reasons.append(reason)
+        sizes = scan.size // np.where(scan.kind == Kind.KEPT, 1, np.maximum(scan.address, 1))
+        for at in np.unique(scan.id << 8 | scan.space, return_index=True)[1].tolist():
+            self._block_sizes[int(scan.space[at])][int(scan.id[at])] = int(sizes[at])
+        for space in distinct(scan.space):
+            self._described[space] = scan[scan.space == space]
             if space in self._since_peak:
                 self._add_to_peak(space, self._since_peak[space], reason)
 
     def _add_to_peak(self, space: int, moved: Integers, reason: int) -> None:
-        """A look that was due at the peak may come a little late. It then fills the gaps."""
+        """A scan that was due at the peak may come a little late. It then fills the gaps."""
         blocks, known = self._described[space], self._at_peak[space]
         if not len(moved):
-            self._at_peak[space] = blocks
+            # Objects that were in use at the peak become garbage when their function returns.
+            garbage = [n for n, about in enumerate(self._descriptions) if about.cause == "garbage"]
+            is_late = np.isin(blocks.id, garbage) & (reason == Scan.EXIT)
+            earlier = (known.kind == Kind.KEPT) & np.isin(known.address, blocks.address[is_late])
+            self._at_peak[space] = Events.joined([blocks[~is_late], known[earlier]])
         elif reason == Scan.PEAK:
             is_news = ~np.isin(blocks.address, np.append(moved, known.address))
             self._at_peak[space] = Events.joined(
                 [known, blocks[is_news & (blocks.kind == Kind.KEPT)]]
             )
 
+    def described(self, space: int) -> dict[int, tuple[Description, int]]:
+        """By id, each description that a scan gave in this space, with the size of its blocks."""
+        return {n: (self._descriptions[n], size) for n, size in self._block_sizes[space].items()}
+
     def at_peak(self, space: int) -> list[Kept]:
+        """The groups that were live at the space's peak, as far as they were scanned."""
         held = self._accounts.of(LIVE, space).held_at_peak
         return self._groups(space, self._at_peak[space], held)
 
@@ -179,7 +220,7 @@ class KeeperCollector:
         return self._groups(space, blocks, self._accounts.of(LIVE, space, device).held)
 
     def _groups(self, space: int, blocks: Events, held: Integers) -> list[Kept]:
-        """Largest first. In a coarse trace, a look may be too old for what a stack holds."""
+        """Largest first. In a coarse trace, a scan may be too old for what a stack holds."""
         if not len(blocks):
             return []
         stack = self._stack_of[blocks.id]

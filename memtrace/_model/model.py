@@ -1,31 +1,21 @@
-"""The one result of analysing a process. Every output is a rendering of it."""
+"""The facts of one process. The rules draw findings from them, and the reports show them."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from memtrace._format.spaces import GPU, GPU_NAMES
 from memtrace._model.card import Card
 from memtrace._model.copies import Copies, Migrations, RoundTrip
 from memtrace._model.failures import Failures
+from memtrace._model.history import History
 from memtrace._model.holders import Holdings
-from memtrace._model.leaks import Leak
+from memtrace._model.lines import Lines
 from memtrace._model.peaks import Gpu, GpuPeak
+from memtrace._model.pools import Split, find_split
 from memtrace._model.regions import Region, Task
-from memtrace._model.savings.findings import Savings
-from memtrace._model.splits import Split
 from memtrace._model.usage import SpaceUsage
-from memtrace._read.reader import Recording
-
-
-class Advice(NamedTuple):
-    """A known cause of wasted memory or time, with its remedy."""
-
-    cause: str
-    text: str
-    bytes: int = 0  # the memory at stake; 0 where it is time
-    answers_failure: bool = False  # whether it is about the last failure
+from memtrace._read.reader import Reader, Recording
 
 
 @dataclass
@@ -33,6 +23,8 @@ class Model:
     """Sizes are bytes, and times are nanoseconds since the trace began."""
 
     recording: Recording
+    reader: Reader  # for the facts that take a second pass
+    lines: Lines
     max_rss: int
     spaces: dict[str, SpaceUsage]  # those that were used
     gpu: Gpu | None  # None unless several of its spaces are in use
@@ -46,11 +38,7 @@ class Model:
     copies: list[Copies]
     round_trips: list[RoundTrip]
     migrations: list[Migrations]
-    split_at_failure: Split | None = None
-    splits_at_exit: dict[str, Split | None] = field(default_factory=dict)
-    savings: dict[str, Savings] = field(default_factory=dict)  # by space
-    leaks: list[Leak] = field(default_factory=list)
-    advice: list[Advice] = field(default_factory=list)  # the most bytes first
+    may_reread: bool = True  # not in a live view, which reads only what is new
 
     @property
     def gpu_peak(self) -> int:
@@ -58,8 +46,27 @@ class Model:
         return held.peak if (held := self.holdings_of(GPU)) else 0
 
     def spaces_in(self, name: str) -> list[SpaceUsage]:
-        """The used spaces that a name stands for: one, or for Gpu up to three."""
+        """The used spaces that a name stands for: one, or for Gpu all that are on the card."""
         return [self.spaces[n] for n in (GPU_NAMES if name == GPU else [name]) if n in self.spaces]
 
     def holdings_of(self, name: str) -> Holdings | None:
+        """Those of a space or of Gpu; None if it was not used."""
         return (self.gpu if name == GPU else None) or next(iter(self.spaces_in(name)), None)
+
+    def history_of(self, space: SpaceUsage) -> History | None:
+        """Each block of the space, by a second pass. None if the trace is coarse or too long."""
+        if self.recording.coarse_from is not None:
+            return None
+        history = History(space.number)
+        for events in self.reader.reread():
+            history.add(events)
+            if history.is_too_long:
+                return None
+        history.close()
+        return history
+
+    def split_of(self, space: SpaceUsage, at_failure: bool = False) -> Split | None:
+        """The cache that live blocks pin at the end or at the last failure, by a second pass."""
+        if not self.may_reread or self.recording.coarse_from is not None:
+            return None
+        return find_split(self.reader, self.lines, space.number, self.failures.count * at_failure)

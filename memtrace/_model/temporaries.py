@@ -1,4 +1,5 @@
-"""The part of a peak that its line gave back at once."""
+"""The one definition of "temporary": bytes of the peak that the line which made them frees again
+before another line allocates. The locals of a function that returns do not count."""
 
 from __future__ import annotations
 
@@ -58,6 +59,7 @@ class Temporaries:
         # Where all goes at once, along with much else, a function has returned its locals.
         with_others = 16 * self._freed_by_others > held and allocations[self._line] <= self._blocks
         with_much_else = self._blocks > _MOST_IN_AN_EXPRESSION or with_others
-        if not self._line or self._given_back <= 0 or (self._given_back >= held and with_much_else):
+        is_all = 16 * self._given_back >= 15 * held
+        if not self._line or self._given_back <= 0 or (is_all and with_much_else):
             return {}
         return {self._line: min(self._given_back, held)}

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from memtrace._format.layout import LIVE
+from memtrace._format.layout import LIVE, Kind, Scan
 from memtrace._format.spaces import CUDA_HOST_PINNED, HOST
-from memtrace._model.growth import Growth
+from memtrace._model.growth import Growth, GrowthCollector
 from memtrace._model.holders import Holdings, holdings_of
-from memtrace._model.keepers import KeeperCollector, Kept
-from memtrace._model.levels import Accounts
+from memtrace._model.keepers import Description, KeeperCollector, Kept
+from memtrace._model.levels import Accounts, widened
 from memtrace._model.lines import Lines
 from memtrace._model.peaks import DevicePeakCollector
 from memtrace._model.pools import Pool, PoolCollector
@@ -24,14 +24,18 @@ class SpaceUsage(Holdings):
     """The live bytes of a space."""
 
     name: str
+    number: int
     is_negligible: bool  # under a MiB, and under a thousandth of another space
     pool: Pool | None  # None for NumPy's memory and for Kokkos files
     devices: dict[int, Holdings]
     temporary: dict[Frame, int]  # bytes of the peak, by line
-    growing: dict[Frame, int]  # the bytes that each line grew to, largest first
+    growing: dict[Frame, Growth]  # largest first
     kept_at_peak: list[Kept]
     kept_at_exit: list[Kept]
-    kept_last: list[Kept]  # what is still live of the latest look, whyever that was taken
+    kept_last: list[Kept]  # what is still live of the latest scan, whatever its reason
+    described: dict[int, tuple[Description, int]]  # by id: what any scan saw, and its blocks' size
+    has_uses: bool  # whether the trace follows what kernels and copies do with its blocks
+    has_peak_scans: bool
 
 
 class SpaceCollector:
@@ -39,7 +43,11 @@ class SpaceCollector:
 
     def __init__(self, space: int, accounts: Accounts, lines: Lines) -> None:
         self._space, self._accounts, self._lines = space, accounts, lines
-        self._growth, self._temporaries = Growth(lines), Temporaries(space, accounts, lines)
+        self._growth, self._temporaries = (
+            GrowthCollector(lines),
+            Temporaries(space, accounts, lines),
+        )
+        self._has_uses = False
         self._pool = None
         if not lines.recording.from_kokkos and space != HOST:
             self._pool = PoolCollector(space, accounts, lines, lines.recording.process)
@@ -47,40 +55,38 @@ class SpaceCollector:
     def add(self, events: Events) -> None:
         if self._pool:
             self._pool.add(events)
+        self._has_uses |= bool((events.space[events.kind == Kind.FIRST_USE] == self._space).any())
         moves = self._accounts.of(LIVE, self._space).moves
         if len(self._lines.stacks) > 1:
             stack = events.id[moves.positions]
             line = self._lines.line_of[stack]
             self._temporaries.add(events, line)
             if len(stack):
-                self._growth.add(stack, line, moves.change)
+                self._growth.add(stack, line, moves.change, events.time[moves.positions])
 
     def result(self, keepers: KeeperCollector, device_peaks: DevicePeakCollector) -> SpaceUsage:
         lines, accounts, space = self._lines, self._accounts, self._space
         live = accounts.of(LIVE, space)
         holdings = holdings_of(lines, live)
-        at_peak, at_exit = lines.by_line(live.held_at_peak), lines.by_line(live.held)
-        # A line that was cleaned up may have been at its highest between two of Growth's samples.
-        growing = {
-            line: int(at_exit[line] if at_exit[line] >= most else max(most, at_peak[line]))
-            for line, most in self._growth.lines().items()
-        }
-        temporary = self._temporaries.result(at_peak, lines.by_line(self._growth.allocations))
+        growing = self._growth.result(live.peak)
+        allocations = widened(self._growth.allocations, len(lines.frames))
+        temporary = self._temporaries.result(lines.by_line(live.held_at_peak), allocations)
         on_host = lines.recording.from_kokkos or space in (HOST, CUDA_HOST_PINNED)
         largest = max(accounts.of(LIVE, other).peak for other in accounts.spaces())
         kept_last = keepers.now(space)
         return SpaceUsage(
             **vars(holdings),
+            number=space,
             name=lines.recording.space_names[space],
             is_negligible=live.peak < min(MIB, largest // 1000),
             pool=self._pool.result() if self._pool else None,
             devices={} if on_host else device_peaks.of_space(space, holdings),
             temporary={lines.frames[n]: size for n, size in temporary.items() if n not in growing},
-            growing={
-                lines.frames[line]: size
-                for line, size in sorted(growing.items(), key=lambda item: -item[1])
-            },
+            growing={lines.frames[line]: growth for line, growth in growing.items()},
             kept_at_peak=keepers.at_peak(space),
-            kept_at_exit=kept_last if keepers.looked_at_exit else [],
+            kept_at_exit=kept_last if keepers.reasons[-1:] == [Scan.EXIT] else [],
             kept_last=kept_last,
+            described=keepers.described(space),
+            has_uses=self._has_uses,
+            has_peak_scans=Scan.PEAK in keepers.reasons,
         )

@@ -1,1 +1,1 @@
-"""Renderings of the result: text, JSON, the page and the plot. They compute nothing."""
+"""Renderings of the model: text, JSON, the page and the plot. They compute nothing."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from memtrace._jobs.comparison import PER_HOST, Comparison, SpaceChange, SumChange
 from memtrace._report.layout import Section, Table
-from memtrace._report.sections.holder_table import source_of
+from memtrace._report.sections.holders import source_of
 from memtrace._report.summary_json import Json
 from memtrace._units import counted, format_size
 

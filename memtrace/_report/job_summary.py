@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import time
+from collections.abc import Iterator
 from dataclasses import replace
 
 from memtrace._format.spaces import GPU, GPU_NAMES
@@ -11,10 +12,10 @@ from memtrace._jobs.jobs import Job, Survey
 from memtrace._jobs.members import Member
 from memtrace._model.usage import SpaceUsage
 from memtrace._report.layout import Section, Table
-from memtrace._report.sections import failures
-from memtrace._report.sections.holder_table import Detail, holder_table
-from memtrace._report.sections.overview import command_of
-from memtrace._report.summary import findings_of, summary_of
+from memtrace._report.sections import findings
+from memtrace._report.sections.holders import Detail, holder_table
+from memtrace._report.summary import command_of, summary_of
+from memtrace._rules import findings_of
 from memtrace._units import counted, format_size
 
 _MOST_NAMES = 8
@@ -33,18 +34,25 @@ def unreadable_sections(survey: Survey) -> list[Section]:
 
 def summary_of_job(job: Job, detail: Detail) -> list[Section]:
     if len(job.members) == 1:
-        return summary_of(job.members[0].result(), detail)
-    sections = [_overview(job), _trouble(job, detail)]
-    failed = [member for member in job.members if member.failures]
-    if failed:
-        worst = max(failed, key=lambda member: member.process.died_of_memory)
-        for section in failures.sections(worst.result(), detail):
-            sections.append(replace(section, title=f"{worst.process.name}: {section.title}"))
-    for section in findings_of(job.outlier.result(), detail):
-        sections.append(replace(section, title=f"{job.outlier.process.name}: {section.title}"))
+        return summary_of(job.members[0].model(), detail)
+    overview = _overview(job)
+    found = [s for s in (*_findings(job, detail), _trouble(job, detail)) if s.parts]
+    sections = [overview]
+    if found:
+        sections = [Section(overview.title, []), *found, replace(overview, title="Peaks")]
     sections += [_outlier(job, space, detail) for space in job.spaces]
     sections += [_gpus(job, detail), _hosts(job, detail), _tasks(job, detail)]
-    return [section for section in sections if section.parts]
+    return [sections[0], *(section for section in sections[1:] if section.parts)]
+
+
+def _findings(job: Job, detail: Detail) -> Iterator[Section]:
+    """Those of a process that ran out of memory, and of the one with the highest peak."""
+    failed = [member for member in job.members if member.failures]
+    worst = sorted(failed, key=lambda member: not member.process.died_of_memory)[:1]
+    for member in dict.fromkeys([*worst, job.outlier]):
+        model = member.model()
+        for section in findings.sections(model, findings_of(model), detail, 2 * detail.top):
+            yield replace(section, title=f"{member.process.name}: {section.title}")
 
 
 def title_of(job: Job) -> str:
@@ -118,7 +126,7 @@ def _trouble(job: Job, detail: Detail) -> Section:
 
 def _outlier(job: Job, space: str, detail: Detail) -> Section:
     member = job.spreads[space].highest
-    held = member.result().gpu if space == GPU else member.result().spaces[space]
+    held = member.model().gpu if space == GPU else member.model().spaces[space]
     if not held or (isinstance(held, SpaceUsage) and held.is_negligible):
         return Section("", [])
     title = f"{space}: who holds the {format_size(held.peak)} of {member.process.name}"

@@ -7,9 +7,10 @@ from collections.abc import Iterator
 
 from memtrace._jobs.following import Status
 from memtrace._report.layout import Section, Table
-from memtrace._report.sections import failures
-from memtrace._report.sections.holder_table import Detail, largest_rows, source_of
-from memtrace._report.sections.overview import command_of
+from memtrace._report.sections import findings
+from memtrace._report.sections.holders import Detail, largest_rows, source_of
+from memtrace._report.summary import command_of
+from memtrace._rules import findings_of
 from memtrace._units import counted, format_seconds, format_size
 
 _BARS = "_\u2581\u2582\u2583\u2584\u2585\u2586\u2587\u2588"
@@ -21,13 +22,13 @@ def screen(statuses: list[Status], unicode: bool) -> list[Section]:
     """Of a job: its processes, and then the one that has failed or holds the most."""
     sections = _processes(statuses) if len(statuses) > 1 else []
     status = max(statuses, key=_weight)
-    result, recording = status.result, status.result.recording
+    model, recording = status.model, status.model.recording
     table = Table(["Space", ">Now", ">Peak", ">Reserved", "History"], [])
-    if gpu := result.gpu:
+    if gpu := model.gpu:
         table.rows.append(
             ["Gpu", *map(format_size, (gpu.live, gpu.peak, gpu.reserved_at_exit)), ""]
         )
-    for name, space in result.spaces.items():
+    for name, space in model.spaces.items():
         bars = _BARS if unicode else "_.:-=+*#@"
         history = "".join(
             bars[-(-8 * min(level, space.peak) // max(space.peak, 1))]
@@ -45,11 +46,13 @@ def screen(statuses: list[Status], unicode: bool) -> list[Section]:
     title = f"{recording.process.name}: {', '.join(filter(None, facts))}"
     parts: list[str | Table] = [table] if table.rows else []
     sections.append(Section(title, [*parts, *_driver(status), *_warnings(status)]))
-    return [*sections, *failures.sections(result, Detail(top=2)), *_holders(status)]
+    # The table of holders shows growth, and other findings can wait for the end of the run.
+    answer = [finding for finding in findings_of(model) if finding.answers_failure]
+    return [*sections, *findings.sections(model, answer, Detail(top=2), 0), *_holders(status)]
 
 
 def state_of(status: Status) -> str:
-    recording = status.result.recording
+    recording = status.model.recording
     if recording.running:
         return "running"
     if recording.may_be_running:
@@ -67,8 +70,8 @@ def state_of(status: Status) -> str:
 
 def lines(status: Status) -> Iterator[str]:
     """Each stays the same as long as its facts do, so that a log need not repeat it."""
-    result = status.result
-    for name, space in result.spaces.items():
+    model = status.model
+    for name, space in model.spaces.items():
         line = f"{name} {format_size(space.live)}, peak {format_size(space.peak)}"
         if space.names_lines and space.at_exit:
             top = space.at_exit[0]
@@ -79,10 +82,10 @@ def lines(status: Status) -> Iterator[str]:
             yield f"{frame.place} grows in {name} by {format_size(round(rate))}/s"
     yield from _driver(status)
     yield from _warnings(status)
-    if result.failures.count:
-        last, count = result.failures.latest[-1], counted(result.failures.count, "allocation")
+    if model.failures.count:
+        last, count = model.failures.latest[-1], counted(model.failures.count, "allocation")
         yield f"{count} failed, last {format_size(last.bytes)} of {last.space} at {last.line.place}"
-    if not result.recording.may_go_on:
+    if not model.recording.may_go_on:
         yield state_of(status)
 
 
@@ -95,29 +98,29 @@ def ending(statuses: list[Status]) -> str:
 
 
 def _weight(status: Status) -> tuple[bool, bool, int, int]:
-    result = status.result
-    live = sum(space.live for space in result.spaces.values())
-    return result.failures.count > 0, result.recording.may_go_on, result.gpu_peak, live
+    model = status.model
+    live = sum(space.live for space in model.spaces.values())
+    return model.failures.count > 0, model.recording.may_go_on, model.gpu_peak, live
 
 
 def _processes(statuses: list[Status]) -> list[Section]:
     spaces = {
-        n: None for s in statuses for n, space in s.result.spaces.items() if not space.is_negligible
+        n: None for s in statuses for n, space in s.model.spaces.items() if not space.is_negligible
     }
     table = Table(
         ["Process", *(f">{name}{of}" for name in spaces for of in ("", " peak")), "State"], []
     )
     shown = statuses if len(statuses) <= _MOST_ROWS else sorted(statuses, key=_weight)[::-1]
     for status in shown:
-        held = map(status.result.spaces.get, spaces)
+        held = map(status.model.spaces.get, spaces)
         sizes = [format_size(size) for h in held for size in ((h.live, h.peak) if h else (0, 0))]
-        state = "did not finish" if status.result.recording.was_cut_short else state_of(status)
-        table.rows.append([status.result.recording.process.name, *sizes, state])
+        state = "did not finish" if status.model.recording.was_cut_short else state_of(status)
+        table.rows.append([status.model.recording.process.name, *sizes, state])
     return largest_rows(counted(len(statuses), "process"), table, _MOST_ROWS)
 
 
 def _driver(status: Status) -> Iterator[str]:
-    for card in status.result.cards:
+    for card in status.model.cards:
         size, whose = format_size(card.last.bytes), " for all processes" * card.last.whole_device
         yield f"nvidia-smi: {size} on GPU {card.device}{whose}, at the latest sample"
 
@@ -125,12 +128,12 @@ def _driver(status: Status) -> Iterator[str]:
 def _warnings(status: Status) -> list[str]:
     """All but those that the process's state tells of."""
     states = ("running", "killed", "terminated", "recording_stopped", "truncated", "damaged")
-    return [w.text for w in status.result.recording.warnings if w.code not in states]
+    return [w.text for w in status.model.recording.warnings if w.code not in states]
 
 
 def _holders(status: Status) -> list[Section]:
     """The largest holders now, and any other line that grows."""
-    spaces = [s for s in status.result.spaces.values() if s.names_lines and not s.is_negligible]
+    spaces = [s for s in status.model.spaces.values() if s.names_lines and not s.is_negligible]
     holders = sorted(((h, s.name) for s in spaces for h in s.at_exit), key=lambda p: -p[0].bytes)
     table = Table([">Now", ">Grows by", "Space", "Line", "Source"], [])
     for number, (holder, space) in enumerate(holders):

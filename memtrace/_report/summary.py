@@ -1,35 +1,59 @@
-"""What there is to say of one process."""
+"""The summary of one process: its findings first, and then the facts behind them."""
 
 from __future__ import annotations
 
+import shlex
+
 from memtrace._model.model import Model
-from memtrace._report.layout import Section
-from memtrace._report.sections import (
-    card,
-    copies,
-    failures,
-    findings,
-    holders,
-    overview,
-    regions,
-    savings,
-)
-from memtrace._report.sections.holder_table import Detail
-
-_IN_ORDER = (failures, savings, findings, holders, card, regions, copies)
+from memtrace._report.layout import Section, Table
+from memtrace._report.sections import activity, card, findings, holders
+from memtrace._report.sections.holders import Detail, end_of
+from memtrace._rules import findings_of
+from memtrace._units import format_seconds, format_size, shortened
 
 
-def findings_of(result: Model, detail: Detail) -> list[Section]:
-    """What to act on, apart from failures."""
-    modules = (module for module in _IN_ORDER if module is not failures)
-    return [s for m in modules for s in m.sections(result, detail) if s.is_finding and s.parts]
-
-
-def summary_of(result: Model, detail: Detail) -> list[Section]:
-    """The findings come first. Where there are none, the peaks stand right under the heading."""
-    sections = [s for module in _IN_ORDER for s in module.sections(result, detail) if s.parts]
-    heading, found = overview.heading(result), [s for s in sections if s.is_finding]
+def summary_of(model: Model, detail: Detail) -> list[Section]:
+    """Where there are no findings, the peaks stand right under the heading."""
+    found = findings_of(model)
+    sections = [_heading(model), *findings.sections(model, found, detail, 2 * detail.top)]
     if found:
-        found.append(Section("Peaks", []))
-    (found or [heading])[-1].parts.append(overview.peaks(result))
-    return [heading, *found, *(section for section in sections if not section.is_finding)]
+        sections.append(Section("Peaks", []))
+    sections[-1].parts.append(_peaks(model))
+    return [
+        *sections,
+        *holders.sections(model, detail, [finding.kept for finding in found if finding.kept]),
+        *card.sections(model, detail),
+        *activity.sections(model, detail),
+    ]
+
+
+def command_of(command: list[str]) -> str:
+    """A command line, short enough for a title."""
+    text = shlex.join([command[0].rpartition("/")[2], *command[1:]]) if command else ""
+    return shortened(text, 60)
+
+
+def _heading(model: Model) -> Section:
+    recording, process = model.recording, model.recording.process
+    facts = [
+        process.name if process.name != recording.stem else "",
+        command_of(process.command),
+        format_seconds(recording.duration / 1e9),
+        f"max RSS {format_size(model.max_rss)}" if model.max_rss else "",
+        f"ended by {process.raised}" if process.raised and not process.died_of_memory else "",
+    ]
+    title = f"{recording.stem}: {', '.join(filter(None, facts))}"
+    return Section(title, [warning.text for warning in recording.warnings])
+
+
+def _peaks(model: Model) -> str | Table:
+    sizes = {}
+    if gpu := model.gpu:
+        sizes["Gpu"] = [gpu.peak, gpu.live, gpu.reserved_peak, gpu.reserved_at_exit]
+    for name, space in model.spaces.items():
+        reserves = [space.pool.peak, space.pool.at_exit] if space.pool else []
+        sizes[name] = [space.peak, space.live, *reserves]
+    rows = [[name, *map(format_size, row), "", ""][:5] for name, row in sizes.items()]
+    end = end_of(model)
+    columns = ["Space", ">Peak", f">Live {end}", ">Reserved peak", f">Reserved {end}"]
+    return Table(columns, rows) if rows else "Nothing was allocated."

@@ -17,16 +17,24 @@ from memtrace._model.keepers import Kept
 from memtrace._model.lines import Blame
 from memtrace._model.model import Model
 from memtrace._model.regions import Region
-from memtrace._model.savings.findings import Saving
 from memtrace._model.usage import SpaceUsage
 from memtrace._read.frames import Frame
+from memtrace._rules import findings_of
+from memtrace._rules.finding import Finding
 
 Json = dict[str, Any]
+
+# The codes that the key `advice` lists. New codes go to `findings` alone.
+_ADVICE = {
+    *("pool_cache", "split_block", "stream_caches", "fft_plan_cache", "pinned_staging"),
+    *("pinned_rounding", "driver_pages", "kernel_stacks", "jax_arena", "managed_ping_pong"),
+    *("round_trip", "pageable_copy", "tiny_reads"),
+}
 
 
 def summary_json(paths: Sequence[str], stacks: bool, blame: Blame | None = None) -> Json:
     processes: list[Json] = []
-    found = survey(paths, lambda result: processes.append(process_json(result, stacks)), blame)
+    found = survey(paths, lambda model: processes.append(process_json(model, stacks)), blame)
     processes.sort(key=lambda process: (process["rank"] is None, process["rank"]))
     return {
         "processes": processes,
@@ -35,8 +43,9 @@ def summary_json(paths: Sequence[str], stacks: bool, blame: Blame | None = None)
     }
 
 
-def process_json(result: Model, stacks: bool = False) -> Json:
-    recording, process = result.recording, result.recording.process
+def process_json(model: Model, stacks: bool = False) -> Json:
+    recording, process = model.recording, model.recording.process
+    findings = findings_of(model)
     return {
         "host": process.host,
         "pid": process.pid,
@@ -48,35 +57,32 @@ def process_json(result: Model, stacks: bool = False) -> Json:
         "command": process.command,
         "start_time": process.start and process.start / 1e9,
         "gpus": {str(device): uuid for device, uuid in process.gpus.items()},
-        "max_rss_bytes": result.max_rss,
-        "gpu_peak_bytes": result.gpu_peak,
+        "max_rss_bytes": model.max_rss,
+        "gpu_peak_bytes": model.gpu_peak,
         "raised": process.raised,
-        "died_of_memory": result.failures.last_was_fatal,
+        "died_of_memory": model.failures.last_was_fatal,
         "traced_spaces": process.spaces,
         "coarse": recording.coarse_from is not None,
         "warnings": [warning.text for warning in recording.warnings],
         "warning_codes": [warning.code for warning in recording.warnings],
         "warning_spaces": [list(warning.spaces) for warning in recording.warnings],
-        "spaces": {name: _space(space, stacks) for name, space in result.spaces.items()},
-        "failures": sorted(map(_failure, result.failures.latest), key=lambda f: -f["bytes"]),
-        "copies": [_copies(copies) for copies in result.copies],
-        "migrations": _migrations(result),
+        "findings": [_finding(finding) for finding in findings],
+        "spaces": {name: _space(space, stacks) for name, space in model.spaces.items()},
+        "failures": sorted(map(_failure, model.failures.latest), key=lambda f: -f["bytes"]),
+        "copies": [_copies(copies) for copies in model.copies],
+        "migrations": _migrations(model),
         "driver": [
             {"device": card.device, "highest": _sample(card.highest), "last": _sample(card.last)}
-            for card in result.cards
+            for card in model.cards
         ],
-        "libraries": {name: _holdings(held, stacks) for name, held in result.foreign.items()},
-        "regions": [_region(region) for region in result.regions],
+        "libraries": {name: _holdings(held, stacks) for name, held in model.foreign.items()},
+        "regions": [_region(region) for region in model.regions],
         "tasks": [
             {"name": t.name, "space": t.space, "peak_bytes": t.peak, "live_bytes": t.live}
-            for t in result.tasks
+            for t in model.tasks
         ],
-        "savings": [
-            _saving(name, saving)
-            for name, savings in result.savings.items()
-            for saving in savings.changes
-        ],
-        "advice": [{"cause": advice.cause, "text": advice.text} for advice in result.advice],
+        "savings": [_saving(finding) for finding in findings if finding.peak_after is not None],
+        "advice": [{"cause": f.code, "text": f.text} for f in findings if f.code in _ADVICE],
     }
 
 
@@ -88,15 +94,28 @@ def _places(sizes: dict[Frame, int]) -> list[Json]:
     return [{**_place(line), "bytes": size} for line, size in sizes.items()]
 
 
-def _saving(space: str, saving: Saving) -> Json:
+def _finding(finding: Finding) -> Json:
     return {
-        "space": space,
-        **_place(saving.line),
-        "bytes": saving.bytes,
-        "cause": saving.cause,
-        "used_at": saving.used_at and _place(saving.used_at),
-        "peak_after_bytes": saving.peak_after,
-        "text": saving.text,
+        "code": finding.code,
+        "space": finding.space,
+        **(_place(finding.line) if finding.line else {"file": None, "line": None}),
+        "bytes": finding.bytes,
+        "text": finding.text,
+        "condition": finding.condition,
+        "peak_after_bytes": finding.peak_after,
+        "needs_after_bytes": None,  # the replay has no model of the pool
+        "edits": [edit._asdict() for edit in finding.edits],
+    }
+
+
+def _saving(finding: Finding) -> Json:
+    facts = _finding(finding)
+    return {
+        **{key: facts[key] for key in ("space", "file", "line", "bytes")},
+        "cause": finding.code,
+        "used_at": finding.used_at and _place(finding.used_at),
+        "peak_after_bytes": finding.peak_after,
+        "text": finding.text,
     }
 
 
@@ -148,7 +167,7 @@ def _space(space: SpaceUsage, stacks: bool) -> Json:
         "reserved_peak_bytes": space.pool.peak if space.pool else space.peak,
         "reserved_bytes": space.pool.at_exit if space.pool else space.live,
         "temporary": _places(space.temporary),
-        "growing": _places(space.growing),
+        "growing": _places({line: growth.bytes for line, growth in space.growing.items()}),
         "kept_at_peak": kept_json(space.kept_at_peak),
         "kept_at_exit": kept_json(space.kept_at_exit),
     }
@@ -186,10 +205,10 @@ def _copies(copies: Copies) -> Json:
     }
 
 
-def _migrations(result: Model) -> list[Json]:
+def _migrations(model: Model) -> list[Json]:
     entries: list[Json] = [
         {**_place(moved.line), "direction": direction, "bytes": size}
-        for moved in result.migrations
+        for moved in model.migrations
         for direction, size in (("HtoD", moved.to_device), ("DtoH", moved.to_host))
         if size
     ]

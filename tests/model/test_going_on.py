@@ -32,8 +32,8 @@ def test_any_pieces_give_the_same_result(name, data):
         analysis = Analysis(TraceFile(path))
         for cut in [*cuts, len(content)]:
             path.write_bytes(content[:cut])
-            result = analysis.read().result()
-        assert process_json(result) == process_json(Analysis(TraceFile(whole)).read().result())
+            result = analysis.read().model()
+        assert process_json(result) == process_json(Analysis(TraceFile(whole)).read().model())
 
 
 def test_a_segment_is_charged_to_its_block_in_a_later_piece(tmp_path):
@@ -45,5 +45,5 @@ def test_a_segment_is_charged_to_its_block_in_a_later_piece(tmp_path):
     trace.path.write_bytes(content[: -3 * 24])
     analysis = Analysis(TraceFile(trace.path)).read()
     trace.path.write_bytes(content)
-    result = analysis.read().result()
+    result = analysis.read().model()
     assert result.cards[0].worst_fit.line == 7

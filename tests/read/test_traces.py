@@ -17,7 +17,7 @@ from memtrace._export.export import export
 from memtrace._jobs.jobs import survey
 from memtrace._report.job_summary import summary_of_all
 from memtrace._report.layout import as_text
-from memtrace._report.sections.holder_table import Detail
+from memtrace._report.sections.holders import Detail
 from memtrace._report.summary_json import summary_json
 
 PROGRAM = """

@@ -45,7 +45,7 @@ class RandomRun:
         )
 
     def moments(self, room):
-        panels = panels_of(self.analysis, self.analysis.result(), ["Gpu"], 100)
+        panels = panels_of(self.analysis, self.analysis.model(), ["Gpu"], 100)
         return moments_of(self.analysis, panels.by_name["Gpu"], room)
 
 
@@ -122,7 +122,7 @@ def test_the_sum_of_coarse_spaces_has_only_moments_that_happened(tmp_path, monke
             trace.add("interval peak", space, address=100 - line, line=line, time=3000)
             trace.add("interval net", space, address=10, line=line, time=3000)
     analysis = Analysis(TraceFile(trace.path)).read()
-    panels = panels_of(analysis, analysis.result(), ["Gpu", "Cuda"], 100).by_name
+    panels = panels_of(analysis, analysis.model(), ["Gpu", "Cuda"], 100).by_name
     gpu, cuda = (moments_of(analysis, panel, 1000) for panel in panels.values())
     assert [held for _, held in held_at_each(gpu)] == [{}, {1: 1}, {1: 1, 2: 2}, {1: 11, 2: 12}]
     assert cuda.curve.size.tolist() == [0, 1, 100, 11]

@@ -1,50 +1,33 @@
-"""Follows memtrace's advice as a user would: from its sentences alone, by editing the source."""
+"""Follows memtrace's findings as a user would, by making their edits in the source."""
 
 import re
 import shutil
 
 from lab import SUPPORT, compile_library
 
-_RELEASE = re.compile(
-    r"job\.py:(?P<used>\d+)(?:\) is never used)?: (?:put (?P<declare>global [\w, ]+) at the top of"
-    r" (?P<function>\w+), and )?(?:set )?(?P<code>.*) after (?:that line|line (?P<line>\d+)"
-    r"|the \w+ that spans lines (?P<first>\d+) to (?P<last>\d+))"
-)
 
-
-def applied(source, savings):
-    lines = [[line] for line in source.splitlines()]  # each with what is put around it
-    statements = source.splitlines()
-
-    def indented(number, code):
-        return re.match(" *", statements[number - 1])[0] + code
-
-    for text in (saving["text"] for saving in savings):
-        if unused := re.search(r":(\d+)\) is never used(: assign None.*)?$", text):
-            code = f"{text.split()[0]} = None" if unused[2] else "pass"
-            lines[int(unused[1]) - 1][0] = indented(int(unused[1]), code)
-        elif early := re.search(r":(\d+)\) is not needed before job\.py:(\d+)", text):
-            origin, target = map(int, early.groups())
-            lines[origin - 1][0] = ""
-            lines[target - 1][0] = f"{statements[origin - 1]}\n{lines[target - 1][0]}"
+def applied(source, findings):
+    """The source with all edits made. Their line numbers are those of the original."""
+    lines = source.splitlines()
+    above, below = [[] for _ in lines], [[] for _ in lines]
+    own = [[line] for line in lines]
+    for edit in (edit for finding in findings for edit in finding["edits"]):
+        first, last, code = edit["first"] - 1, edit["last"] - 1, edit["code"]
+        indent = re.match(" *", lines[first])[0]
+        if edit["action"] == "insert_before":
+            above[first].insert(0, indent + code)
+        elif edit["action"] == "insert_after":
+            below[last].append(indent + code)
+            below[last].sort(key=lambda line: len(line.lstrip()) - len(line))  # innermost first
+        elif edit["action"] == "hand_over":
+            call = lines[first].strip().replace(f"({code})", "(held.pop())")
+            own[first] = [f"{indent}held = [{code}]; del {code}; {call}"]
         else:
-            release = _RELEASE.search(text)
-            assert release, text
-            for name, number in re.findall(r"holds it too, as (\w+): at job\.py:(\d+)", text):
-                call = statements[int(number) - 1].strip().replace(f"({name})", "(held.pop())")
-                lines[int(number) - 1][0] = indented(
-                    int(number), f"held = [{name}]; del {name}; {call}"
-                )
-            last = int(release["last"] or release["line"] or release["used"])
-            first = int(release["first"] or last)
-            lines[last - 1].append(indented(first, release["code"]))
-            lines[last - 1][1:] = sorted(
-                lines[last - 1][1:], key=lambda s: len(s.lstrip()) - len(s)
-            )
-            for number, line in enumerate(statements, 1):
-                if release["declare"] and f"def {release['function']}(" in line:
-                    lines[number - 1].append(indented(number + 1, release["declare"]))
-    return "".join(f"{line}\n" for group in lines for line in group)
+            own[first : last + 1] = [[indent + code], *[[]] * (last - first)]
+            if edit["action"] == "move":
+                above[edit["before"] - 1] += lines[first : last + 1]
+    parts = zip(above, own, below, strict=True)
+    return "".join(f"{line}\n" for part in parts for lines in part for line in lines)
 
 
 def put_aside(lab):
@@ -58,7 +41,7 @@ def check_advice(lab, process, *flags):
     """Applies the savings to job.py. The program must print the same, and peak as predicted."""
     output, savings = lab.result.stdout, process["savings"]
     put_aside(lab)
-    after = lab.trace(applied((lab.folder / "job.py").read_text(), savings), *flags)
+    after = lab.trace(applied((lab.folder / "job.py").read_text(), process["findings"]), *flags)
     assert lab.result.stdout == output
     for space, predicted in {s["space"]: s["peak_after_bytes"] for s in savings}.items():
         assert abs(after["spaces"][space]["peak_bytes"] - predicted) <= predicted * 0.02, space

@@ -95,6 +95,10 @@ def by_line(holders, least=0):
     return {holder["line"]: holder["bytes"] for holder in holders if holder["bytes"] >= least}
 
 
+def codes(process):
+    return [finding["code"] for finding in process["findings"]]
+
+
 def causes(process):
     return [advice["cause"] for advice in process["advice"]]
 

@@ -29,7 +29,7 @@ class Row:
 
     number: int  # of the line
     line: Frame
-    about: Description | None  # of the largest that a look at the heap saw
+    about: Description | None  # of the largest that a heap scan saw
     lives: Lives
     lanes: list[int]  # of each, so that those which live at once lie side by side
     most: int  # bytes at once
@@ -53,7 +53,7 @@ def rows_of(analysis: Analysis, panel: Panel, largest_lines: list[int], room: in
         if number
     }
 
-    # A block that no look saw goes with those that one did, if all of its stack and size agree.
+    # A block that no scan saw goes with those that one did, if all of its stack and size agree.
     blocks = lives[["stack", "size", "description"]].tolist()
     paths: dict[tuple[int, int], set[str | None]] = defaultdict(set)
     for stack, size, number in blocks:

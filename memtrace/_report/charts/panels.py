@@ -74,24 +74,24 @@ class Panels:
         return max(self.by_name[name].top, self.driver.peak * self.shows_driver_in(name))
 
 
-def names_to_show(results: Iterable[Model]) -> list[str]:
+def names_to_show(models: Iterable[Model]) -> list[str]:
     """The spaces that matter in any of these processes: Gpu first, if it adds several of them."""
     names: dict[str, None] = {}
-    for result in results:
-        failed = {failure.space for failure in result.failures.latest}
-        own = [n for n, space in result.spaces.items() if n in failed or not space.is_negligible]
-        has_sum = len(set(own) & set(_GPU_NAMES)) > 1 and result.gpu is not None
+    for model in models:
+        failed = {failure.space for failure in model.failures.latest}
+        own = [n for n, space in model.spaces.items() if n in failed or not space.is_negligible]
+        has_sum = len(set(own) & set(_GPU_NAMES)) > 1 and model.gpu is not None
         names.update(dict.fromkeys([GPU] * has_sum + own))
     return sorted(names, key=lambda name: (name != GPU, name not in _GPU_NAMES))
 
 
-def panels_of(analysis: Analysis, result: Model, names: list[str], buckets: int) -> Panels:
+def panels_of(analysis: Analysis, model: Model, names: list[str], buckets: int) -> Panels:
     """Those of these names that the process used."""
     known = analysis.recording.space_names
     parts = {
         name: used
         for name in names
-        if (used := [n for n in (_GPU_NAMES if name == GPU else [name]) if n in result.spaces])
+        if (used := [n for n in (_GPU_NAMES if name == GPU else [name]) if n in model.spaces])
     }
     steppers = {
         (name, ledger): Stepper(analysis, ledger, [known.index(n) for n in used], buckets)
@@ -105,16 +105,16 @@ def panels_of(analysis: Analysis, result: Model, names: list[str], buckets: int)
             curves[key].append(stepper.add(events).curve)
         readings.append(events[(events.kind == Kind.DRIVER) | (events.kind == Kind.RSS)])
     read = Events.joined(readings)
-    rss, devices = read[read.kind == Kind.RSS], [card.device for card in result.cards]
+    rss, devices = read[read.kind == Kind.RSS], [card.device for card in model.cards]
     driver = read[(read.kind == Kind.DRIVER) & np.isin(read.device, devices)]
     panels = (
         Panel(
             name,
             [known.index(n) for n in used],
-            result.gpu if name == GPU and result.gpu else result.spaces[used[0]],
+            model.gpu if name == GPU and model.gpu else model.spaces[used[0]],
             Curve.joined(curves[name, LIVE]),
             Curve.joined(curves[name, RESERVED]),
-            [f for f in result.failures.latest if f.space in used][-_MOST_FAILURES:],
+            [f for f in model.failures.latest if f.space in used][-_MOST_FAILURES:],
         )
         for name, used in parts.items()
     )

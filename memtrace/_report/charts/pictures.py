@@ -14,7 +14,7 @@ from memtrace._jobs.members import Member
 from memtrace._report.charts.panels import Panels, names_to_show, panels_of, view_of
 from memtrace._report.charts.steps import Curve, Span
 from memtrace._report.job_summary import title_of
-from memtrace._report.sections.overview import command_of
+from memtrace._report.summary import command_of
 
 _MOST_PROCESSES = 32
 _BUCKETS, _LEAST_BUCKETS = 4000, 300  # for all processes together, and for each
@@ -59,13 +59,13 @@ class Picture:
 def pictures_of(jobs: list[Job]) -> tuple[list[Picture], list[str]]:
     """A picture of each run, and the spaces that all of them show."""
     notable = [job.spreads[space].highest for job in jobs for space in job.spaces]
-    spaces = names_to_show(member.result() for member in notable)
+    spaces = names_to_show(member.model() for member in notable)
     pictures = []
     for job, name in zip(jobs, _names(jobs), strict=True):
         members = _sample(job)
         buckets = max(_BUCKETS // len(members), _LEAST_BUCKETS)
-        results = {member: member.result() for member in members}
-        panels = {m: panels_of(m.analysis(), results[m], spaces, buckets) for m in members}
+        models = {member: member.model() for member in members}
+        panels = {m: panels_of(m.analysis(), models[m], spaces, buckets) for m in members}
         pictures.append(Picture(job, name, panels))
     return pictures, spaces
 

@@ -14,7 +14,7 @@ from memtrace._report.charts.pictures import Picture, heading_of, pictures_of
 from memtrace._report.job_summary import summary_of_job, unreadable_sections
 from memtrace._report.markup import as_html, escaped
 from memtrace._report.page.data import Data, runs_data
-from memtrace._report.sections.holder_table import Detail
+from memtrace._report.sections.holders import Detail
 from memtrace._writing import whole_file
 
 MOST_RUNS = 5

@@ -1,1 +1,1 @@
-"""The sections of a summary: each module renders one part of the result."""
+"""The sections of a summary: each module renders one part of the model."""

@@ -4,20 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from memtrace._format.spaces import TABLE
 from memtrace._model.card import Card, DriverSample
 from memtrace._model.model import Model
 from memtrace._report.layout import Section, Table
-from memtrace._report.sections.holder_table import Detail, end_of, holder_table
+from memtrace._report.sections.holders import Detail, end_of, holder_table
 from memtrace._units import MIB, format_size
 
 _LARGE_REMAINDER = 128 * MIB
 _LABELS = {
-    "cupy_live": "CuPy: live",
-    "cupy_cache": "CuPy: cache and rounding",
-    "torch_live": "PyTorch: live",
-    "torch_cache": "PyTorch: cache",
-    "numba_live": "Numba: live",
-    "numba_cache": "Numba: queue of frees",
+    **{
+        f"{space.packages[0]}_{part}": f"{space.library}: {label}"
+        for space in TABLE
+        if space.on_card
+        for part, label in {
+            "live": "live",
+            "cache": "cache and rounding" if space.reuses else "queue of frees",
+        }.items()
+    },
     "jax_live": "JAX: in use",
     "jax_cache": "JAX: rest of its arena",
     "foreign": "Allocated by other code",
@@ -29,17 +33,17 @@ _LABELS = {
 }
 
 
-def sections(result: Model, detail: Detail) -> Iterator[Section]:
-    for card in result.cards:
+def sections(model: Model, detail: Detail) -> Iterator[Section]:
+    for card in model.cards:
         title = f"Why nvidia-smi shows more (GPU {card.device})"
-        yield Section(title, [_table(result, card), *_remarks(result, card)])
-    for name, foreign in result.foreign.items():
-        moments = {"At peak": foreign.at_peak, f"Live {end_of(result)}": foreign.at_exit}
+        yield Section(title, [_table(model, card), *_remarks(model, card)])
+    for name, foreign in model.foreign.items():
+        moments = {"At peak": foreign.at_peak, f"Live {end_of(model)}": foreign.at_exit}
         title = f"{name}: what other code took from the driver"
         yield Section(title, [holder_table(moments, detail)])
 
 
-def _table(result: Model, card: Card) -> Table:
+def _table(model: Model, card: Card) -> Table:
     samples = (card.highest, card.last)
     labels = _LABELS.copy()
     if not card.last.knows_context:
@@ -52,11 +56,11 @@ def _table(result: Model, card: Card) -> Table:
         if any(sizes := [sample.parts.get(name, 0) for sample in samples])
     ]
     rows.append([*(format_size(sample.bytes) for sample in samples), "= nvidia-smi"])
-    ending = "At exit" if result.recording.complete else "Last sample"
+    ending = "At exit" if model.recording.complete else "Last sample"
     return Table([">Highest", f">{ending}", "Part"], rows)
 
 
-def _remarks(result: Model, card: Card) -> Iterator[str]:
+def _remarks(model: Model, card: Card) -> Iterator[str]:
     if card.highest.whole_device or card.last.whole_device:
         yield (
             "The figure is the whole device's, other processes included: the driver gives none"
@@ -65,7 +69,7 @@ def _remarks(result: Model, card: Card) -> Iterator[str]:
     worst = max(card.highest, card.last, key=lambda sample: abs(sample.parts["other"]))
     if worst.knows_context and abs(worst.parts["other"]) > _LARGE_REMAINDER:
         yield _on_remainder(worst)
-    if (cuda := result.spaces.get("Cuda")) and cuda.pool and cuda.pool.older >= MIB:
+    if (cuda := model.spaces.get("Cuda")) and cuda.pool and cuda.pool.older >= MIB:
         older = format_size(cuda.pool.older)
         yield f"Up to {older} of the cache may be blocks older than the trace."
 

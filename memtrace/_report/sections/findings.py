@@ -1,64 +1,75 @@
-"""Leaks, lines that keep growing, and advice: the kind with the most bytes at stake first."""
+"""The findings, in the order that the rules gave them."""
 
 from __future__ import annotations
 
-from memtrace._model.leaks import Leak
+from collections.abc import Iterator
+from itertools import groupby
+
 from memtrace._model.model import Model
-from memtrace._report.layout import Section
-from memtrace._report.sections.holder_table import Detail, source_of
-from memtrace._report.sections.keepers import by_remedy, kept_table
-from memtrace._units import format_size
+from memtrace._report.layout import Section, Table
+from memtrace._report.sections.holders import Detail, holder_table, not_scanned
+from memtrace._rules import grouped
+from memtrace._rules.failures import describe
+from memtrace._rules.finding import Finding
+from memtrace._units import counted, format_size
 
 
-def sections(result: Model, detail: Detail) -> list[Section]:
-    given = [advice for advice in result.advice if not advice.answers_failure]
-    advice = Section("Advice", [advice.text for advice in given], is_finding=True)
-    at_stake = max((advice.bytes for advice in given), default=0)
-    found = [_leaks(result, detail), _growing(result, detail), (at_stake, advice)]
-    return [section for _, section in sorted(found, key=lambda pair: -pair[0])]
+def sections(model: Model, findings: list[Finding], detail: Detail, most: int) -> list[Section]:
+    """The answer to a failure, and then so many more. A space's plan counts as one."""
+    answer = [finding for finding in findings if finding.answers_failure]
+    groups = grouped(findings[len(answer) :])
+    found = [_failure(model, answer, detail)] if answer else []
+    for title, run in groupby(groups[:most], lambda group: _title(model, group)):
+        shown = [finding for group in run for finding in group]
+        texts = [finding.text for finding in shown if finding.peak_after is None]
+        if title == "Findings" and any(section.title == title for section in found):
+            title = "More findings"
+        found.append(Section(title, [*_plan_table(model, shown), *texts], is_finding=True))
+    if rest := len(groups[most:]):
+        more = counted(rest, "smaller finding")
+        found[-1].parts.append(f"{more} left out: memtrace summary --top {len(groups)} shows all.")
+    return found
 
 
-def _leaks(result: Model, detail: Detail) -> tuple[int, Section]:
-    leaks = result.leaks[: 2 * detail.top]
-    spaces = {leak.kept.space for leak in leaks}
-    section = Section(
-        f"What keeps {min(spaces) + ' ' if len(spaces) == 1 else ''}memory alive", [], True
-    )
-    if leaks:
-        groups = [(leak.kept, _growth(leak)) for leak in leaks]
-        advised = {
-            (s, c.line, c.cause) for s, found in result.savings.items() for c in found.changes
-        }
-        others = (k for k, _ in groups if (k.space, k.line, k.cause) not in advised)
-        section.parts = [kept_table(groups, "Bytes"), *by_remedy(others)]
-    return max((leak.kept.bytes for leak in leaks), default=0), section
+def _title(model: Model, group: list[Finding]) -> str:
+    if not (peaks := [finding.peak_after for finding in group if finding.peak_after is not None]):
+        return "Speed" if group[0].seconds else "Findings"
+    space = model.spaces[str(group[0].space)]
+    subject = "This change brings" if len(peaks) == 1 else "These changes bring"
+    return f"{space.name} peak {format_size(space.peak)}. {subject} it to {format_size(peaks[-1])}"
 
 
-def _growth(leak: Leak) -> str:
-    further = f", to {format_size(leak.grows_to)}" * (leak.grows_to > leak.kept.bytes)
-    return f"; keeps growing{further}" if leak.grows_to else ""
+def _plan_table(model: Model, findings: list[Finding]) -> Iterator[Table]:
+    """Where the peak stands in several places, a change pays off only with a later one."""
+    if priced := [(f.peak_after, f.text) for f in findings if f.peak_after is not None]:
+        table = Table([">Change", ">Peak after", "What to do"], [])
+        peak = model.spaces[str(findings[0].space)].peak
+        for after, text in priced:
+            pending = "with next" if peak > priced[-1][0] else ""
+            change = format_size(after - peak) if after != peak else pending
+            table.rows.append([change, format_size(after), text])
+            peak = after
+        yield table
 
 
-def _growing(result: Model, detail: Detail) -> tuple[int, Section]:
-    """The growing lines that no other finding explains."""
-    explained = [*(leak.kept for leak in result.leaks), *result.failures.freeable]
-    named = {(kept.line, kept.space) for kept in explained}
-    if any(advice.cause == "pinned_staging" for advice in result.advice):
-        named |= {(line, "CudaHostPinned") for line in result.spaces["CudaHostPinned"].growing}
-    growing = [
-        (size, line, space)
-        for space in result.spaces.values()
-        for line, size in list(space.growing.items())[: detail.top]
-        if (line, space.name) not in named
+def _failure(model: Model, answer: list[Finding], detail: Detail) -> Section:
+    failures = model.failures
+    section = Section("Out of memory", [finding.text for finding in answer], is_finding=True)
+    if not failures.latest:
+        return section
+    last = failures.latest[-1]
+    section.title += f": {counted(failures.count, 'failed allocation')}"
+    section.title += "; the last ended the program" * failures.last_was_fatal
+    if failures.holders:
+        named = [finding.kept for finding in answer]
+        unnamed = [kept for kept in last.kept if kept not in named]
+        section.parts.append(holder_table({"Held then": failures.holders}, detail, kept=unnamed))
+    section.parts += not_scanned(last.kept, sum(h.bytes for h in failures.holders), "of that")
+    where = "Outside that limit" if last.pool_limit else "On that card"
+    section.parts += [
+        f"{where}, {name} had {format_size(live)} live and {format_size(cache)} idle."
+        for name, live, cache in failures.neighbours
     ]
-    section = Section("Growing", [], is_finding=True)
-    for size, line, space in sorted(growing, key=lambda item: -item[0]):
-        section.parts.append(
-            f"{line.place} keeps growing in {space.name}, to {format_size(size)}"
-            + (f": {source_of(line)}" if line.source else ".")
-        )
-    if any(not space.kept_at_peak for _, _, space in growing) and not result.recording.from_kokkos:
-        section.parts.append(
-            "To see what keeps it: memtrace run --explain, or add MEMTRACE_EXPLAIN=1."
-        )
-    return max((size for size, _, _ in growing), default=0), section
+    earlier = reversed(failures.repeats[-detail.top : -1])
+    section.parts += [f"Earlier, {describe(*repeated)}" for repeated in earlier]
+    return section

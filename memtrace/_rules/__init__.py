@@ -1,0 +1,61 @@
+"""Opinions: each rule is a function from the model to findings. One step here ranks them all."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from itertools import groupby
+
+from memtrace._model.model import Model
+from memtrace._read.events import NANOSECOND
+from memtrace._rules import copies, cupy, driver, failures, keepers, pools, precision, savings
+from memtrace._rules.finding import Finding
+
+_MIN_SHARE_OF_TIME = 0.02
+
+_RULES: tuple[Callable[[Model], Iterable[Finding]], ...] = (
+    savings.findings,
+    keepers.findings,
+    pools.findings,
+    cupy.findings,
+    driver.findings,
+    precision.findings,
+    copies.findings,
+)
+
+
+def findings_of(model: Model) -> list[Finding]:
+    """An out-of-memory error and its remedies first, then memory by bytes, then speed by time."""
+    min_seconds = _MIN_SHARE_OF_TIME * model.recording.duration * NANOSECOND
+    found = [f for rule in _RULES for f in rule(model) if not 0 < f.seconds < min_seconds]
+    found = _without_repeats(found)
+    groups = sorted(grouped(found), key=lambda group: _rank(group, model))
+    answer = failures.findings(model, sum(finding.frees for finding in found))
+    return [*answer, *(finding for group in groups for finding in group)]
+
+
+def grouped(findings: Iterable[Finding]) -> list[list[Finding]]:
+    """Each space's plan as one group, and every other finding by itself."""
+    runs = groupby(findings, lambda finding: finding.space if finding.in_plan else id(finding))
+    return [list(group) for _, group in runs]
+
+
+def _without_repeats(findings: list[Finding]) -> list[Finding]:
+    """A finding that covers another also takes over what that one frees at the failure."""
+    left = dict(enumerate(findings))
+    for at in (at for at, finding in enumerate(findings) if finding.covers and at in left):
+        for other in [other for other in left if other != at and _covers(left[at], left[other])]:
+            left[at] = replace(left[at], frees=max(left[at].frees, left.pop(other).frees))
+    return list(left.values())
+
+
+def _covers(one: Finding, other: Finding) -> bool:
+    place, other_place = (f.line and (f.line.file, f.line.line) for f in (one, other))
+    return other.code in one.covers and (one.space, place) == (other.space, other_place)
+
+
+def _rank(group: list[Finding], model: Model) -> tuple[bool, bool, int, float]:
+    first, at_stake = group[0], group[0].bytes
+    if peaks := [finding.peak_after for finding in group if finding.peak_after is not None]:
+        at_stake = model.spaces[str(first.space)].peak - peaks[-1]
+    return not first.answers_failure, bool(first.seconds), -at_stake, -first.seconds

@@ -1,0 +1,81 @@
+"""Memory that CuPy takes for itself: FFT plans and pinned buffers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+from memtrace._model.holders import Holder, Share
+from memtrace._model.model import Model
+from memtrace._model.usage import SpaceUsage
+from memtrace._read.frames import Frame
+from memtrace._rules.finding import Finding
+from memtrace._units import MIB, format_size
+
+_MIN_BYTES = 64 * MIB
+
+
+def findings(model: Model) -> Iterator[Finding]:
+    """These need no heap scan: the stacks show what the blocks are for."""
+    if device := model.spaces.get("Cuda"):
+        yield from _fft_plans(device)
+    if pinned := model.spaces.get("CudaHostPinned"):
+        yield from _pinned_staging(pinned)
+        yield from _pinned_rounding(pinned)
+
+
+def _held_through(holders: list[Holder], is_cause: Callable[[Frame], bool]) -> list[Share]:
+    """The stacks whose innermost frame is the cause, largest first."""
+    shares = (share for holder in holders for share in holder.stacks if share.stack.frames)
+    return sorted((s for s in shares if is_cause(s.stack.frames[0])), key=lambda s: -s.bytes)
+
+
+def _fft_plans(space: SpaceUsage) -> Iterator[Finding]:
+    def makes_plan(frame: Frame) -> bool:
+        return "/cupy" in frame.file and "fft" in frame.file and "cufft.Plan" in frame.source
+
+    held = _held_through(space.at_exit, makes_plan)
+    if (total := sum(share.bytes for share in held)) >= max(_MIN_BYTES, space.peak // 3):
+        line = held[0].stack.line
+        text = (
+            f"FFT plan cache: {format_size(total)} live at exit is the work area of cached FFT"
+            f" plans, made at {line.place}. cupy.fft.config.get_plan_cache().clear() frees it, and"
+            " set_memsize() on that cache bounds it."
+        )
+        yield Finding("fft_plan_cache", space.name, line, total, text, covers=("growing", "cache"))
+
+
+def _pinned_staging(space: SpaceUsage) -> Iterator[Finding]:
+    held = _held_through(space.at_peak, lambda f: f.file.endswith("/cupy/_creation/from_data.py"))
+    if (total := sum(share.bytes for share in held)) < _MIN_BYTES:
+        return
+    stack, size, count = held[0]
+    remedy = "Upload with cupy.empty(a.shape, a.dtype).set(a)"
+    if count is None:
+        buffers = f"{format_size(size)} of pinned buffers, which stay in host memory afterwards"
+    elif count == 1:
+        buffers = f"a pinned buffer of {format_size(size)}, which stays in host memory afterwards"
+    else:
+        buffers = (
+            f"{count:,} pinned buffers of {format_size(size // count)}, {format_size(size)} in"
+            " all. Each waits for its copy while the GPU is busy"
+        )
+        remedy = "Pass blocking=True, so that one buffer serves them all"
+    text = (
+        f"Pinned staging: asarray at {stack.line.place} copies its input through {buffers}."
+        f" {remedy}, or keep the data in a cupyx.empty_pinned() array."
+    )
+    yield Finding("pinned_staging", space.name, stack.line, total, text, covers=("growing",))
+
+
+def _pinned_rounding(space: SpaceUsage) -> Iterator[Finding]:
+    if pool := space.pool:
+        block = pool.largest_block
+        rounded = 1 << (block - 1).bit_length()
+        if pool.peak >= max(rounded, space.peak + _MIN_BYTES) and 8 * rounded >= 9 * block:
+            text = (
+                f"Pinned rounding: the pinned pool rounds each block up to a power of two, so"
+                f" {format_size(block)} takes {format_size(rounded)}. With"
+                " cupy.cuda.set_pinned_memory_allocator(None), blocks have their exact size."
+            )
+            line = space.at_peak[0].line if space.at_peak else None
+            yield Finding("pinned_rounding", space.name, line, rounded - block, text)

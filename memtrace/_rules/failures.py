@@ -1,0 +1,67 @@
+"""Out of memory: what the last failed allocation wanted, and whether the remedies are enough."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from memtrace._format.spaces import BY_NAME
+from memtrace._model.failures import Failure
+from memtrace._model.keepers import array_of
+from memtrace._model.model import Model
+from memtrace._rules.finding import Finding
+from memtrace._units import MIB, format_size, shortened
+
+
+def findings(model: Model, freed: int) -> Iterator[Finding]:
+    """`freed` is what the other findings would have freed at the last failure."""
+    failures = model.failures
+    if model.recording.process.died_of_memory and not failures.last_was_fatal:
+        yield Finding("out_of_memory", None, None, 0, _untraced(model))
+    if failures.latest:
+        last = failures.latest[-1]
+        text = describe(last, failures.repeats[-1][1]) + _verdict(last, freed)
+        yield Finding("out_of_memory", last.space, last.line, last.bytes, text)
+
+
+def describe(failure: Failure, count: int) -> str:
+    """The facts of a failure, whose line failed `count` times."""
+    levels = f"{format_size(failure.live)} live"
+    if BY_NAME[failure.space].memory != "host":
+        levels += f" and {format_size(failure.reserved)} reserved"
+    times = f", the last of its {count:,} failures," if count > 1 else ""
+    short = f" It fell {format_size(failure.short_by)} short." if failure.short_by else ""
+    limit = format_size(failure.pool_limit)
+    cause = {
+        "pool_limit": f"The pool's limit of {limit} was hit, not the card's.",
+        "device": f"The card (GPU {failure.device}) ran out, not a pool limit.",
+        "host": "The host ran out.",
+    }[failure.cause]
+    array, expression = array_of(failure.shape, failure.dtype), shortened(failure.line.expression)
+    wanted = " for ".join(filter(None, [array and f"a {array} array", expression]))
+    wanted = wanted and (f" It wanted {wanted}." if array else f" It was asked for by {wanted}.")
+    return (
+        f"{failure.line.place} failed to get {format_size(failure.bytes)} of {failure.space}{times}"
+        f" with {levels}.{wanted}{short} {cause}"
+    )
+
+
+def _verdict(failure: Failure, freed: int) -> str:
+    below = f" The changes below free up to {format_size(freed)}"
+    if failure.short_by and freed >= failure.short_by:
+        limit = ": the limit need not rise" if failure.pool_limit else ""
+        return f"{below}, which is enough for this allocation{limit}."
+    verdict = f"{below}, which is not enough." if failure.short_by and freed else ""
+    if failure.pool_limit:
+        verdict += (
+            f" If all that was held is needed, {BY_NAME[failure.space].limit} raises the limit."
+        )
+    return verdict
+
+
+def _untraced(model: Model) -> str:
+    spaces = (space for space in model.spaces.values() if space.live >= MIB)
+    live = " and ".join(f"{format_size(space.live)} of {space.name}" for space in spaces)
+    return (
+        "The program ran out of memory. What failed was no traced allocation, but memory of Python"
+        " itself, of the driver or of another library." + f" At exit, {live} was live." * bool(live)
+    )

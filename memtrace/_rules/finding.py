@@ -1,0 +1,47 @@
+"""The one type in which every conclusion reaches the reports."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from memtrace._model.keepers import Kept
+from memtrace._read.frames import Frame
+
+
+class Edit(NamedTuple):
+    """A change to the statement on the lines `first` to `last`, as numbered before any edit."""
+
+    action: Literal["insert_before", "insert_after", "replace", "move", "hand_over"]
+    file: str
+    first: int
+    last: int
+    code: str = ""  # the new statement; for hand_over, the argument that the call must not keep
+    before: int | None = None  # for move: the line that it goes above
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A cause of wasted memory or time, with its remedy."""
+
+    code: str
+    space: str | None
+    line: Frame | None  # that causes it
+    bytes: int  # at stake; 0 where it is about speed
+    text: str
+    condition: str | None = None  # what the user must check first; None if the change is safe
+    edits: tuple[Edit, ...] = ()
+    peak_after: int | None = None  # by the replay, with this change and those before it
+    used_at: Frame | None = None  # the last use of a dead block, or the first of an early one
+    kept: Kept | None = None  # the blocks whose keeper the text names
+
+    # For the ranking:
+    seconds: float = 0  # the time at stake, where it is about speed
+    frees: int = 0  # the bytes that the remedy would have freed at the last failed allocation
+    in_plan: bool = False  # those of a space build on each other, so they keep their order
+    covers: tuple[str, ...] = ()  # codes that would only repeat this one on its line
+
+    @property
+    def answers_failure(self) -> bool:
+        """Whether it belongs under the out-of-memory error."""
+        return self.code == "out_of_memory" or bool(self.frees and not self.in_plan)

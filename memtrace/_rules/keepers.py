@@ -1,0 +1,163 @@
+"""Leaks: blocks that their owner probably did not mean to keep, and lines that keep growing."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from memtrace._format.spaces import BY_NAME
+from memtrace._model.growth import builds_collection
+from memtrace._model.keepers import Kept, arrays_of, keeper_of
+from memtrace._model.model import Model
+from memtrace._model.usage import SpaceUsage
+from memtrace._read.frames import Frame
+from memtrace._rules.finding import Finding
+from memtrace._units import MIB, format_size, shortened
+
+_MIN_SHARE = 0.02  # of the peak, or of what was live at the failure
+_MIN_CACHED = 3
+_NOT_NEEDED = "the program does not need all of these arrays"
+_ARROW = " \N{RIGHTWARDS ARROW} "
+
+_REMEDIES = {
+    "view": "A view keeps its whole array alive. Keep a {copy} of the part that you need{when}.",
+    "garbage": "Python's collector frees cycles late, since it does not see how much memory they"
+    " hold. Break the cycle (a weakref will do), or call gc.collect() after each use.",
+    "exception": "An exception keeps the locals of every frame that it passed through. Retry after"
+    " the except block has ended, and store str(error) instead of the error.",
+    "closure": "A function keeps the variables that it uses from around it. Let it capture only"
+    " what it needs, or drop the function.",
+    "cache": "A cache keeps each result and its arguments, such as self. Lower its maxsize, or call"
+    " cache_clear() on the function.",
+    "variable": "Drop what is no longer needed, or keep only a number or a copy on disk.",
+}
+
+
+def findings(model: Model) -> Iterator[Finding]:
+    """One for each line and cause. A growing line whose keeper is not known gets `growing`."""
+    for space in model.spaces.values():
+        leaks: dict[tuple[Frame, str], tuple[Kept, int]] = {}
+        for kept in _at_failure(model, space):
+            frees = kept.bytes - kept.view_bytes * (kept.cause == "view")
+            first, freed = leaks.get((kept.line, kept.cause), (kept, 0))
+            leaks[kept.line, kept.cause] = first, freed + frees
+        for kept in _at_peak_or_exit(model, space):
+            leaks.setdefault((kept.line, kept.cause), (kept, 0))
+
+        # Lines that share a keeper, such as the locals of one traceback, need only one remedy.
+        alike: dict[object, list[tuple[Kept, int]]] = {}
+        for kept, frees in sorted(leaks.values(), key=lambda leak: -leak[0].bytes):
+            keeper = "" if kept.cause == "exception" else (kept.path or "").partition(_ARROW)[0]
+            growing = kept.line if kept.line in space.growing else None
+            alike.setdefault((kept.cause, keeper, growing, bool(frees)), []).append((kept, frees))
+        yield from (_leak(space, group) for group in alike.values())
+
+        explained = {line for line, _ in leaks}
+        yield from (_growing(model, space, ln) for ln in space.growing if ln not in explained)
+
+
+def remedy_for(kept: Kept) -> str:
+    """How to let these blocks go; empty if their keeper has no remedy."""
+    if kept.cause == "cache" and "plan_cache" in (kept.path or ""):
+        return "cupy.fft.config.get_plan_cache().clear() frees the plans' work areas."
+    if "Gcf.figs" in (kept.path or ""):
+        return "pyplot keeps each figure until plt.close(figure)."
+    when = ", before you broadcast it or take windows of it" * kept.view_repeats
+    return _REMEDIES.get(kept.cause, "").format(copy=BY_NAME[kept.space].copy, when=when)
+
+
+def _leak(space: SpaceUsage, group: list[tuple[Kept, int]]) -> Finding:
+    kept, size = group[0][0], sum(kept.bytes for kept, _ in group)
+    text = (
+        f"{format_size(kept.bytes)} of {space.name} from {kept.line.place}, as {arrays_of(kept)},"
+    )
+    text += f" is kept by {keeper_of(kept)}"
+    if size > kept.bytes:
+        text += f", and {format_size(size - kept.bytes)} more likewise"
+    if growth := space.growing.get(kept.line):
+        text += ". It keeps growing" + f", to {format_size(growth.bytes)}" * (growth.bytes > size)
+        size = max(size, growth.bytes)
+    code, condition = ("growing", _NOT_NEEDED) if kept.cause == "variable" else (kept.cause, None)
+    frees = sum(frees for _, frees in group)
+    text += f". {remedy_for(kept)}"
+    return Finding(code, space.name, kept.line, size, text, condition, kept=kept, frees=frees)
+
+
+def _growing(model: Model, space: SpaceUsage, line: Frame) -> Finding:
+    size = space.growing[line].bytes
+    text = f"{line.place} keeps growing in {space.name}, to {format_size(size)}"
+    text += f": {shortened(line.source)}" if line.source else ""
+    if not (space.has_peak_scans or model.recording.from_kokkos):
+        text += ". To see what keeps it, use memtrace run --explain or MEMTRACE_EXPLAIN=1"
+    return Finding("growing", space.name, line, size, f"{text}.", _NOT_NEEDED)
+
+
+def _at_failure(model: Model, space: SpaceUsage) -> Iterator[Kept]:
+    """Under a pool's limit, only memory of that pool helps."""
+    failure = model.failures.latest[-1] if model.failures.latest else None
+    if failure and (space.name == failure.space or not failure.pool_limit):
+        for kept in failure.kept:
+            is_leak = _is_unintended(kept) or kept.cause == "cache" or _grows(kept, space)
+            if is_leak and kept.space == space.name and kept.bytes >= _MIN_SHARE * failure.live:
+                yield kept
+
+
+def _at_peak_or_exit(model: Model, space: SpaceUsage) -> Iterator[Kept]:
+    """Largest first."""
+    for kept in sorted([*space.kept_at_peak, *space.kept_at_exit], key=lambda kept: -kept.bytes):
+        if space.is_negligible or kept.bytes < max(MIB, _MIN_SHARE * space.peak):
+            break
+        is_seen_earlier = kept.cause == "garbage" and kept in space.kept_at_peak
+        at_exit = kept in space.kept_at_exit and not is_seen_earlier
+        if at_exit and _is_shutdown_artifact(kept, space, bool(model.recording.process.raised)):
+            continue
+        if _grows(kept, space) or _is_unintended(kept) or (at_exit and _is_callback(kept)):
+            yield kept
+
+
+def _grows(kept: Kept, space: SpaceUsage) -> bool:
+    """Whether these blocks are a good part of what their line has piled up."""
+    growth = space.growing.get(kept.line)
+    return bool(growth and growth.bytes <= 4 * kept.bytes and kept.cause in _REMEDIES)
+
+
+def _is_unintended(kept: Kept) -> bool:
+    """Whether the cause alone says that the program may have no use for these bytes."""
+    if kept.cause == "cache":  # an array or two in one is how it is meant to be used
+        return kept.count >= _MIN_CACHED and "plan_cache" not in (kept.path or "")
+    if kept.cause == "closure":
+        return kept.count > 1
+    return kept.cause in ("view", "garbage", "exception")
+
+
+def _is_callback(kept: Kept) -> bool:
+    """Whether a closure was stored away, unlike one that has a name or that a package uses."""
+    holder = (kept.path or "").partition(_ARROW)[0]
+    is_stored = holder.endswith("]") or ("." in holder and "._" not in holder)
+    return kept.cause == "closure" and is_stored
+
+
+def _is_shutdown_artifact(kept: Kept, space: SpaceUsage, raised: bool) -> bool:
+    """Whether the scan at exit shows only how the program ended.
+
+    When main() returns, arrays that were in use until then are left to views and to cycles.
+    """
+    if kept.cause == "exception":
+        path = kept.path or ""  # a scope's exception is still being handled, and shows no arrow
+        return raised and (path.startswith("sys.last_") or _ARROW not in path)
+    at_peak = [k for k in space.kept_at_peak if (k.line, k.shape) == (kept.line, kept.shape)]
+    named = sum(other.bytes for other in at_peak if other.cause == "variable")
+    if 2 * named >= kept.bytes and all(other.cause != kept.cause for other in at_peak):
+        return True
+    return kept.cause == "garbage" and not _was_dropped_earlier(kept, space)
+
+
+def _was_dropped_earlier(garbage: Kept, space: SpaceUsage) -> bool:
+    """Whether a scan saw it so before the exit, or it piled up in a loop that did not store it."""
+    if any((k.line, k.cause) == (garbage.line, "garbage") for k in space.kept_at_peak):
+        return True
+    stacks = [share.stack for h in space.at_exit if h.line == garbage.line for share in h.stacks]
+    is_stored = any(
+        builds_collection(stack) or any(".append(" in frame.source for frame in stack.own_frames)
+        for stack in stacks
+    )
+    return garbage.several_cycles and garbage.line in space.growing and not is_stored

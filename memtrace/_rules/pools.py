@@ -1,0 +1,111 @@
+"""Memory that a pool keeps although the program has freed it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from memtrace._format.spaces import BY_NAME
+from memtrace._model.model import Model
+from memtrace._model.pools import Pool, Split
+from memtrace._model.usage import SpaceUsage
+from memtrace._rules.finding import Finding
+from memtrace._units import MIB, format_size
+
+_MIN_STREAM_CACHES = 64 * MIB
+_MIN_CACHE = 256 * MIB
+_WELL_USED = 4  # times that each reserved byte was handed out
+_IDLE_NANOSECONDS = 2 * 10**9
+_MANY_RISES = 5
+
+
+def findings(model: Model) -> Iterator[Finding]:
+    """At most one for each pool."""
+    for space in model.spaces.values():
+        if not (pool := space.pool) or not BY_NAME[space.name].release:
+            continue
+        found = _idle_beside_failure(model, space)
+        if 8 * pool.older <= pool.peak:  # or else much of what looks like cache may be in use
+            found = found or _split_at_failure(model, space) or _stream_caches(space, pool)
+            found = found or _cache_at_exit(model, space, pool)
+        if found:
+            yield found
+
+
+def _idle_beside_failure(model: Model, space: SpaceUsage) -> Finding | None:
+    """This pool's cache, when another library found the card full."""
+    failures, row = model.failures, BY_NAME[space.name]
+    cache = sum(other.cache for other in failures.neighbours if other.name == space.name)
+    if cache < MIB or failures.latest[-1].cause != "device":
+        return None
+    text = (
+        f"Pool cache: {row.library} kept {format_size(cache)} idle on that card."
+        f" {row.release} leaves it to the other libraries."
+    )
+    return Finding("pool_cache", space.name, None, cache, text, frees=cache)
+
+
+def _split_at_failure(model: Model, space: SpaceUsage) -> Finding | None:
+    if not model.failures.latest or (failure := model.failures.latest[-1]).space != space.name:
+        return None
+    enough = max(MIB, min(failure.bytes, failure.reserved) // 4)
+    split = model.split_of(space, True) if failure.reserved - failure.live >= enough else None
+    return _split_block(space, split, split.trapped) if split and split.trapped >= enough else None
+
+
+def _split_block(space: SpaceUsage, split: Split, frees: int = 0) -> Finding:
+    text = (
+        f"Fragmentation: the {format_size(split.block)} from {split.line.place} was cut from a"
+        f" cached block of {format_size(split.segment)}, which the pool cannot release while any of"
+        f" it is live. Allocate long-lived arrays first, or call {BY_NAME[space.name].release}"
+        " right after freeing a large array."
+    )
+    return Finding("split_block", space.name, split.line, split.trapped, text, frees=frees)
+
+
+def _stream_caches(space: SpaceUsage, pool: Pool) -> Finding | None:
+    total = sum(pool.by_stream)
+    extra = total - space.peak
+    if extra < max(_MIN_STREAM_CACHES, space.peak // 2) or 4 * max(pool.by_stream) > 3 * total:
+        return None
+    text = (
+        f"A cache per stream: {len(pool.by_stream)} streams each keep their own cache, so the pool"
+        f" reserved {format_size(pool.peak)} for a live peak of {format_size(space.peak)}."
+        " Reuse fewer streams, call free_all_blocks(stream) when a stream is done, or use"
+        " cupy.cuda.MemoryAsyncPool."
+    )
+    return Finding("stream_caches", space.name, pool.maker, extra, text)
+
+
+def _cache_at_exit(model: Model, space: SpaceUsage, pool: Pool) -> Finding | None:
+    cache, row = pool.at_exit - space.live - pool.older, BY_NAME[space.name]
+    if cache < max(_MIN_CACHE, pool.at_exit // 2):
+        return None
+    if row.reuses and pool.maker_rises >= _MANY_RISES and pool.at_exit >= 2 * space.peak:
+        text = (
+            f"Pool cache: {row.library} reserved {format_size(pool.at_exit)} for a live peak of"
+            f" {format_size(space.peak)}, since {pool.maker.place} asks for more each time, and so"
+            " cannot reuse what it freed. Allocate the final size once, and fill it."
+        )
+        return Finding("pool_cache", space.name, pool.maker, cache, text)
+    if not _was_in_the_way(model, pool, cache):
+        return None
+    if (split := model.split_of(space)) and 2 * split.trapped >= cache:
+        return _split_block(space, split)
+    title, where = "Pool cache", "keeps for reuse"
+    if not row.reuses:
+        title, where = "Pending frees", "holds in its queue of frees"
+    made = f", most of all from {pool.maker.place}" if pool.maker.line else ""
+    text = (
+        f"{title}: {format_size(cache)} of the {format_size(pool.at_exit)} reserved at exit is"
+        f" freed memory that {row.library} {where}{made}. nvidia-smi counts it, and no other"
+        f" library can use it. {row.release} gives it back."
+    )
+    return Finding("pool_cache", space.name, pool.maker, cache, text)
+
+
+def _was_in_the_way(model: Model, pool: Pool, cache: int) -> bool:
+    """Any program that cleans up ends with a full cache, and one that was reused did its job."""
+    duration = model.recording.duration
+    if duration - pool.busy_until >= max(_IDLE_NANOSECONDS, duration // 4):
+        return True
+    return 2 * pool.cache_at_work >= cache and pool.turnover < _WELL_USED * pool.at_exit

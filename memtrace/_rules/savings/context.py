@@ -1,0 +1,135 @@
+"""All that the rules look at for one space, and the form in which they propose a change."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from memtrace._format.spaces import GPU_SPACES
+from memtrace._model.blocks import NEVER
+from memtrace._model.history import History
+from memtrace._model.keepers import Description
+from memtrace._model.model import Model
+from memtrace._model.replay import Change
+from memtrace._model.source import Source
+from memtrace._model.usage import SpaceUsage
+from memtrace._read.events import Integers, Mask
+from memtrace._read.frames import Frame
+from memtrace._rules.finding import Finding
+from memtrace._rules.savings.deletions import Removal
+from memtrace._units import MIB
+
+_MOST_GROUPS = 300  # for each rule: only the largest are considered
+
+
+@dataclass
+class Proposal:
+    """A change, with the finding to report if the replay picks it."""
+
+    change: Change
+    finding: Finding
+    # A file, a name and a line: the change deletes the name there, or needs it until there.
+    deletes: list[tuple[str, str, int]] = field(default_factory=list)
+    needs: list[tuple[str, str, int]] = field(default_factory=list)
+    removals: list[Removal] = field(default_factory=list)
+
+
+class Context:
+    """A space's history, with the stacks, the source and the descriptions that it refers to."""
+
+    def __init__(self, model: Model, space: SpaceUsage, history: History) -> None:
+        self.space, self.history, self.lines = space, history, model.lines
+        self.process = model.recording.process
+        self.source = Source(self.process.outlines, self.process.aliases)
+        self.descriptions = {number: about for number, (about, _) in space.described.items()}
+        self.blocks, self.replay = history.blocks, history.replay
+        self.is_freed: Mask = self.blocks["freed"] != NEVER
+        self.min_gain = max(space.peak // 50, MIB)  # a smaller one is not worth a finding
+        seen = history.observations
+        self.observations = seen[np.isin(seen["description"], list(self.descriptions))]
+
+    def frames(self, stack: int) -> tuple[Frame, ...]:
+        return self.lines.stacks[stack].frames
+
+    def line(self, stack: int) -> Frame:
+        return self.lines.stacks[stack].line
+
+    @cached_property
+    def followed(self) -> Mask:
+        """The blocks whose every use so far was seen."""
+        since = self.process.uses_since
+        if since is None or self.history.space not in GPU_SPACES:
+            return np.zeros(len(self.blocks), bool)
+        is_followed: Mask = self.blocks["allocated"] >= since
+        is_followed &= (self.blocks["escaped"] == NEVER) & ~self.blocks["is_use_unknown"]
+        return is_followed
+
+    @cached_property
+    def finished_with(self) -> Mask:
+        """The blocks whose last use was really their last: no failure or end came in between."""
+        ending, failures = self.process.uses_ending, self.history.failure_points
+        is_over = self.is_freed & (ending == "scope") | (ending == "exit")
+        before_use = np.searchsorted(failures, self.history.after_use)
+        failed = np.searchsorted(failures, self.replay.end, "right") > before_use
+        is_finished: Mask = self.followed & is_over & ~failed
+        return is_finished
+
+    def groups(self, which: Mask, key: Integers) -> Iterator[Integers]:
+        """The blocks that share a key, for the keys with most bytes."""
+        chosen = np.flatnonzero(which)
+        chosen = chosen[np.argsort(key[chosen], kind="stable")]
+        firsts = np.flatnonzero(np.diff(key[chosen], prepend=-1))
+        if len(firsts):
+            sums = np.add.reduceat(self.replay.size[chosen], firsts)
+            bounds = np.append(firsts, len(chosen))
+            for at in np.sort(np.argsort(-sums, kind="stable")[:_MOST_GROUPS]):
+                if sums[at] >= self.min_gain // 16:  # several groups can make one change
+                    yield chosen[bounds[at] : bounds[at + 1]]
+
+    def is_within(self, frame: Frame, first: int, last: int) -> Mask:
+        """For each stack, whether it passes through these lines of the frame's function."""
+        stacks, lines = np.array(self._frames_by_function[frame.file, frame.function]).T
+        within = np.zeros(len(self.lines.stacks), bool)
+        within[stacks[(first <= lines) & (lines <= last)]] = True
+        within[0] = True  # no stack: it may be anywhere
+        return within
+
+    def first_outside(self, within: Mask, points: Integers) -> Integers:
+        """From each of the points on, the first whose stack is not within."""
+        outside = np.append(np.flatnonzero(~within[self.history.stacks]), len(self.history.stacks))
+        found: Integers = outside[np.searchsorted(outside, points)]
+        return found
+
+    def described(self, observations: np.ndarray) -> list[Description]:
+        return [self.descriptions[number] for number in np.unique(observations["description"])]
+
+    def observations_from(self, stack: int) -> np.ndarray:
+        """Those of all blocks that this stack allocated, the small ones too."""
+        numbers = [number for number, about in self.descriptions.items() if about.stack == stack]
+        return self.observations[np.isin(self.observations["description"], numbers)]
+
+    def about(self, block: int) -> Description | None:
+        """The last description of the block, or else of one of the same stack and size."""
+        seen = self.observations[self.observations["block"] == block]
+        if not len(seen):
+            seen = self.observations_from(self.blocks["stack"][block])
+            seen = seen[seen["block"] >= 0]
+            seen = seen[self.replay.size[seen["block"]] == self.replay.size[block]]
+        return self.descriptions[seen["description"][-1]] if len(seen) else None
+
+    def largest(self, blocks: Integers, count: int) -> list[int]:
+        """So many of these blocks, largest first."""
+        order = np.argsort(-self.replay.size[blocks], kind="stable")
+        return [int(block) for block in blocks[order[:count]]]
+
+    @cached_property
+    def _frames_by_function(self) -> dict[tuple[str, str], list[tuple[int, int]]]:
+        found = defaultdict(list)
+        for number, stack in enumerate(self.lines.stacks):
+            for frame in stack.frames:
+                found[frame.file, frame.function].append((number, frame.line))
+        return found
