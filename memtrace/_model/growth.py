@@ -47,7 +47,7 @@ class GrowthCollector:
 
     def __init__(self, lines: Lines) -> None:
         self._lines = lines
-        self._by_stack = np.zeros(0, np.int64)  # allocations
+        self._by_stack = np.zeros((0, 2), np.int64)  # allocations, and their bytes
         # The run's clock counts allocations, and their bytes. Time would make results vary.
         self._clock = np.zeros(2, np.int64)
         # By line:
@@ -62,7 +62,8 @@ class GrowthCollector:
         self._make_room(int(line.max()) + 1)
         allocated = np.maximum(change, 0)
         self._by_stack = widened(self._by_stack, len(self._lines.stacks))
-        self._by_stack += np.bincount(stack[change > 0], minlength=len(self._by_stack))
+        np.add.at(self._by_stack[:, 0], stack, np.sign(allocated))
+        np.add.at(self._by_stack[:, 1], stack, allocated)
         counts, sizes = np.cumsum(change > 0), np.cumsum(allocated)
 
         order = np.argsort(line.astype(np.min_scalar_type(len(self._held))), kind="stable")
@@ -120,7 +121,9 @@ class GrowthCollector:
     def result(self, peak: int) -> dict[int, Growth]:
         """The growing lines by number, largest first. `peak` is that of the space."""
         repeated: dict[int, list[Stack]] = {}
-        for stack in np.flatnonzero(self._by_stack >= _MIN_ALLOCATIONS).tolist():
+        # Scalars, such as the 1 of np.ones, can repeat more often than their line's arrays.
+        is_repeated = (self._by_stack >= (_MIN_ALLOCATIONS, MIB // 4)).all(axis=1)
+        for stack in np.flatnonzero(is_repeated).tolist():
             line = int(self._lines.line_of[stack])
             if line and self._highest[line] >= MIB:
                 repeated.setdefault(line, []).append(self._lines.stacks[stack])

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from memtrace._format.spaces import BY_NAME
 from memtrace._model.growth import builds_collection
 from memtrace._model.keepers import Kept, arrays_of, keeper_of
+from memtrace._model.lines import Stack
 from memtrace._model.model import Model
 from memtrace._model.usage import SpaceUsage
 from memtrace._read.frames import Frame
@@ -67,10 +68,8 @@ def remedy_for(kept: Kept) -> str:
 
 def _leak(space: SpaceUsage, group: list[tuple[Kept, int]]) -> Finding:
     kept, size = group[0][0], sum(kept.bytes for kept, _ in group)
-    text = (
-        f"{format_size(kept.bytes)} of {space.name} from {kept.line.place}, as {arrays_of(kept)},"
-    )
-    text += f" is kept by {keeper_of(kept)}"
+    text = f"{format_size(kept.bytes)} of {space.name} from {kept.line.place},"
+    text += f" as {arrays_of(kept)}, is kept by {keeper_of(kept)}"
     if size > kept.bytes:
         text += f", and {format_size(size - kept.bytes)} more likewise"
     if growth := space.growing.get(kept.line):
@@ -156,8 +155,13 @@ def _was_dropped_earlier(garbage: Kept, space: SpaceUsage) -> bool:
     if any((k.line, k.cause) == (garbage.line, "garbage") for k in space.kept_at_peak):
         return True
     stacks = [share.stack for h in space.at_exit if h.line == garbage.line for share in h.stacks]
-    is_stored = any(
-        builds_collection(stack) or any(".append(" in frame.source for frame in stack.own_frames)
-        for stack in stacks
-    )
+    is_stored = any(map(_stores_result, stacks))
     return garbage.several_cycles and garbage.line in space.growing and not is_stored
+
+
+def _stores_result(stack: Stack) -> bool:
+    return builds_collection(stack) or any(
+        f"{start}{frame.expression}" in frame.source
+        for frame in stack.own_frames
+        for start in (".append(", "] = ")
+    )

@@ -53,5 +53,5 @@ def test_a_failure_shows_the_holders_and_caches_of_all(lab):
     assert "It fell 450.0 MiB short. The card (GPU 0) ran out" in text
     assert "Held then Line Source 400.0 MiB job.py:3" in text
     assert "TorchCuda had 400.0 MiB live and 500.0 MiB idle." in text
-    assert "torch.cuda.empty_cache() leaves TorchCuda's idle 500.0 MiB to the others." in text
-    assert "That frees up to 500.0 MiB, which is enough" in text
+    assert "PyTorch kept 500.0 MiB idle on that card. torch.cuda.empty_cache() leaves it" in text
+    assert "The changes below free up to 500.0 MiB, which is enough" in text

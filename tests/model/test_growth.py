@@ -55,7 +55,6 @@ SMALL_WORK = "for _ in range(3000): np.empty(10)"
         (100, "residual = np.empty(1 << 20, 'u1')", "", "np.empty(10)"),
         (6, "pass", SMALL_WORK, ""),
         (10, "np.empty(10)", "", SMALL_WORK),
-        (30, "np.empty(10)", "solve()", ""),
         (500, "[np.empty(10) for _ in range(100)]", "", ""),
     ],
 )

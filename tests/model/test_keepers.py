@@ -17,7 +17,7 @@ def test_blocks_freed_before_the_peak_have_no_keeper_there(lab):
     host = lab.trace(program)["spaces"]["Host"]
     assert [(g["path"], g["bytes"]) for g in host["kept_at_peak"]] == [("stays", 2 * MIB)]
     assert host["kept_at_exit"] == []
-    assert "The keepers of 75% of the peak were not looked at." in lab.text()
+    assert "No heap scan saw what keeps 75% of the peak." in lab.text()
 
 
 def test_what_an_exit_handler_makes_after_pyplots_is_looked_at(lab):

@@ -55,7 +55,7 @@ def test_a_loop_that_works_on_both_sides(lab, allocation):
             memory = {allocation}
             grid = cp.ndarray(size, "u1", memory)
             ctypes.memset(memory.ptr, 0, size)
-            for sweep in range(4):
+            for sweep in range(16):
                 grid += 1
                 cp.cuda.Device().synchronize()
                 ctypes.memset(memory.ptr, sweep, size)
@@ -64,7 +64,7 @@ def test_a_loop_that_works_on_both_sides(lab, allocation):
     process = lab.trace(program, "--copies")
     if any("Migrations" in warning for warning in process["warnings"]):
         pytest.skip("CUPTI counts no migrations here")
-    assert migrations(process) == {(3, "HtoD"): 512, (3, "DtoH"): 512}
+    assert migrations(process) == {(3, "HtoD"): 2048, (3, "DtoH"): 2048}
     assert process["copies"] == []
     assert causes(process) == ["managed_ping_pong"]
-    assert lab.file().stat().st_size < 64 << 10
+    assert lab.file().stat().st_size < 256 << 10

@@ -1,6 +1,7 @@
 """What the summary answers when an allocation fails."""
 
 import pytest
+from lab import codes
 
 RETRY = """
     import cupy as cp
@@ -31,7 +32,7 @@ def test_out_of_memory_is_answered_with_what_can_be_freed(lab):
         )
         assert "Retry after the except block has ended" in text
         assert (
-            "That frees up to 800.0 MiB, which is enough for this allocation: the limit need not rise."
+            "The changes below free up to 800.0 MiB, which is enough for this allocation: the limit need not rise."
             in text
         )
         assert "set_limit() or" not in text
@@ -48,18 +49,18 @@ def test_the_fatal_failure_and_its_remedy_come_first(lab):
         while True:
             rows.append(cp.empty((1024, 1024), "f4")[0])
     """
-    lab.trace(source, status=1)
+    process = lab.trace(source, status=1)
     text = lab.text()
     in_order = [
         "the last ended the program job.py:7 failed to get 4.0 MiB",
-        "184.0 MiB from job.py:7, as 46 \N{MULTIPLICATION SIGN} (1024, 1024) float32, is kept by"
-        " rows[*]: views of 4.0 KiB keep 4.0 MiB each. A view",
-        "That frees up to 183.8 MiB",
+        "The changes below free up to 183.8 MiB",
+        "184.0 MiB of Cuda from job.py:7, as 46 \N{MULTIPLICATION SIGN} (1024, 1024) float32, is kept by"
+        " rows[*]: views of 4.0 KiB keep 4.0 MiB each. It keeps growing. A view",
         "Held then",
         "Earlier, job.py:4 failed to get 1024.0 MiB",
     ]
     assert sorted(in_order, key=text.index) == in_order
-    assert "keeps growing" not in text
+    assert codes(process) == ["out_of_memory", "view"]
     assert (text.count("rows[*]"), text.count("kept by weights")) == (1, 1)
 
 

@@ -3,7 +3,7 @@
 import textwrap
 
 import pytest
-from lab import MIB, ON, kept_facts
+from lab import MIB, ON, codes, kept_facts
 
 TIMES = "\N{MULTIPLICATION SIGN}"
 
@@ -30,26 +30,43 @@ FOUR_LEAKS = """
 """
 
 
-@pytest.mark.parametrize("flags", [[], ["--explain"], ["--max-size=1KiB"]])
+@pytest.mark.parametrize("flags", [[], ["--explain"]])
 def test_four_ordinary_leaks_open_the_summary(lab, flags):
-    host = lab.trace(FOUR_LEAKS, *flags)["spaces"]["Host"]
+    process = lab.trace(FOUR_LEAKS, *flags)
+    host = process["spaces"]["Host"]
     assert kept_facts(host["kept_at_exit"]) == [
         (17, 80, 20, "view"),
         (10, 60, 20, "cache"),
         (7, 40, 20, "garbage"),
         (12, 20, 20, "closure"),
     ]
-    answer = f"80.0 MiB 20 {TIMES} (1024, 1024) float32 job.py:17 monitor.profiles[*]: views of 4.0 KiB keep 4.0 MiB each"
-    text = lab.text()
-    words = [".copy() of the part", "cache_clear()", "weakref", "capture"]
-    if "--explain" in flags:  # the savings have said what to do about two
+    # With --explain the replay prices two of them, which then come first as one plan.
+    order = ["view", "garbage", "cache"] if "--explain" in flags else ["view", "cache", "garbage"]
+    assert codes(process) == [*order, "closure"]
+    for text in (lab.text(), " ".join(lab.result.stderr.replace("memtrace:", "").split())):
+        places = [text.index(finding["text"]) for finding in process["findings"]]
+        assert places == sorted(places)
         assert text.count(".copy()") == text.count("gc.collect()") == 1
-        words = words[1::2]
-    remedies = [text.index(word) for word in words]
-    assert text.index(answer) < remedies[0]
-    assert remedies == sorted(remedies)
-    assert remedies[-1] < text.index("Peaks Space")
-    assert answer in " ".join(lab.result.stderr.split())
+    assert lab.text().index("capture") < lab.text().index("Peaks Space")
+    if "--explain" not in flags:
+        assert process["findings"][0]["text"] == (
+            f"80.0 MiB of Host from job.py:17, as 20 {TIMES} (1024, 1024) float32, is kept by"
+            " monitor.profiles[*]: views of 4.0 KiB keep 4.0 MiB each. It keeps growing. A view"
+            " keeps its whole array alive. Keep a .copy() of the part that you need."
+        )
+
+
+def test_a_coarse_trace_names_the_same_keepers(lab):
+    process = lab.trace(FOUR_LEAKS, "--max-size=1KiB")
+    kept = kept_facts(process["spaces"]["Host"]["kept_at_exit"])
+    assert [(mib, cause) for _, mib, _, cause in kept] == [
+        (80, "view"),
+        (60, "cache"),
+        (40, "garbage"),
+        (20, "closure"),
+    ]
+    # One interval shows no growth, so the cycles may have been in use until the end.
+    assert codes(process) == ["view", "cache", "closure"]
 
 
 def test_a_leak_is_said_once_although_its_line_has_several_expressions(lab):
@@ -62,15 +79,15 @@ def test_a_leak_is_said_once_although_its_line_has_several_expressions(lab):
     """
     lab.trace(source, "--explain")
     text = lab.text()
-    assert "views of 4.0 KiB keep 4.0 MiB each; keeps growing" in text
-    assert (text.count("keeps growing"), text.count(".copy()")) == (1, 1)
+    assert codes(lab.process()) == ["view"]
+    assert text.count(".copy()") == 1
 
 
 def test_plain_variables_are_named_and_are_no_finding(lab):
     lab.trace("import numpy as np\ngrid = np.empty((4096, 4096))")
     text = lab.text()
     assert "128.0 MiB as (4096, 4096) float64, kept by grid" in text
-    assert "What keeps" not in text
+    assert codes(lab.process()) == []
 
 
 HEALTHY = {
@@ -82,6 +99,20 @@ HEALTHY = {
             root = Node()
             for _ in range(4):
                 root.children.append(Node(root))
+        main()
+    """,
+    "many cycles": """
+        class Solver:
+            def __init__(self):
+                self.state, self.on_step = np.ones(1 << 20), self.step
+            def step(self):
+                self.state += np.ones(1 << 20)
+        def main():
+            solvers = []
+            for _ in range(10):
+                solvers.append(Solver())
+            for solver in solvers * 3:
+                solver.step()
         main()
     """,
     "a cache of two": """
@@ -104,7 +135,8 @@ def test_what_is_in_use_to_the_end_is_no_finding(lab, name, flags):
     source = "import functools, gc, numpy as np; gc.disable()" + textwrap.dedent(HEALTHY[name])
     process = lab.trace(source, *flags)
     assert process["spaces"]["Host"]["kept_at_exit"][0]["bytes"] >= 64 * MIB
-    assert " Peaks " not in lab.text()  # the title that parts the overview from any findings
+    assert process["findings"] == []
+    assert "garbage" not in [kept["cause"] for kept in process["spaces"]["Host"]["kept_at_peak"]]
 
 
 def test_a_view_that_is_left_at_exit_is_no_finding_if_the_peak_had_a_name(lab):
@@ -131,7 +163,8 @@ LEFT_AT_EXIT = {
             def __init__(self, mib):
                 self.data, self.again = np.empty(mib << 20, "u1"), self
         gc.disable()
-        Batch(30), Batch(40)
+        for mib in range(10, 18):
+            Batch(mib)
     """,
     "errors[*] → work → image": """
         def work():
@@ -143,7 +176,7 @@ LEFT_AT_EXIT = {
             errors = [error]
         raise KeyError
     """,
-    "rows[*]: views": """
+    "rows[*]": """
         def load(mib):
             return np.empty(mib << 20, "u1")
         whole = load(100)
@@ -157,8 +190,8 @@ LEFT_AT_EXIT = {
 @pytest.mark.parametrize("keeper", LEFT_AT_EXIT)
 def test_what_was_left_before_the_end_is_a_finding(lab, keeper, flags):
     source = "import argparse, gc, numpy as np" + textwrap.dedent(LEFT_AT_EXIT[keeper])
-    lab.trace(source, *flags, status=int("KeyError" in source))
-    assert keeper in lab.text().partition("What keeps Host memory alive")[2].partition(" Peaks ")[0]
+    (finding,) = lab.trace(source, *flags, status=int("KeyError" in source))["findings"]
+    assert keeper in finding["text"]
 
 
 def test_figures_that_are_left_open_are_kept_by_pyplot(lab):
@@ -189,4 +222,4 @@ def test_what_the_fatal_exception_keeps_is_no_leak(lab, call):
     assert "memtrace: Host peak 128.0 MiB" in result.stderr
     assert "an exception's traceback" not in result.stderr
     assert "ended by KeyError" in lab.text()
-    assert "memory alive" not in lab.text()
+    assert codes(lab.process()) == []

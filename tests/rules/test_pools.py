@@ -123,9 +123,9 @@ def test_split_block_and_the_holders_at_death(lab):
         in at_exit
     )
     assert "1.0 MiB job.py:4 splinter =" in at_exit
-    assert "Split block" in at_exit
+    assert "was cut from a cached block" in at_exit
     assert "the limit need not rise" in lab.text()
-    assert lab.text().count("Split block") == 1
+    assert lab.text().count("was cut from") == 1
 
 
 @pytest.mark.cupy

@@ -223,7 +223,8 @@ def test_the_remedy_for_pageable_copies_fits_the_library(lab, spaces, remedy):
     with TraceWriter(lab.folder) as trace:
         for space in spaces:
             trace.add("allocate", space, 100 * MIB, line=1)
-        trace.copy("DtoH", "Host", 100 * MIB, line=2)
+        for _ in range(3):
+            trace.copy("DtoH", "Host", 100 * MIB, line=2)
     (advice,) = lab.process()["advice"]
     assert remedy in advice["text"]
 

@@ -430,7 +430,7 @@ def test_no_change_deletes_what_a_later_one_names(lab):
         """
     process = explain(lab, source)
     assert sum("del both" in text for text in texts(process)) == 1
-    edited = applied((lab.folder / "job.py").read_text(), process["savings"])
+    edited = applied((lab.folder / "job.py").read_text(), process["findings"])
     lab.python(lab.write(edited))
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 from advice import put_aside
-from lab import MIB
+from lab import MIB, codes
 
 CYCLES = """
     import gc, numpy as np
@@ -143,7 +143,7 @@ def test_a_peak_of_temporaries(lab):
         """
     assert lab.trace(source, "--explain")["savings"] == []
     assert (
-        "24.0 MiB are the temporaries or workspace of job.py:3: 12.0 MiB for points[:, None] - points[None]"
+        "24.0 MiB of the 24.0 MiB peak of Host is working memory of job.py:3: 12.0 MiB for points[:, None] - points[None]"
         " ((1024, 1024, 3) float32); 12.0 MiB for np.sort(points[:, None] - points[None], axis=0)"
         " ((1024, 1024, 3) float32, inside numpy.sort)."
     ) in lab.text()
@@ -159,8 +159,7 @@ def test_arrays_that_a_comprehension_gathers_are_no_temporaries(lab):
             rest = [buffer(16) for _ in range(4)]
         main()
         """
-    lab.trace(source, "--explain")
-    assert "temporaries or workspace" not in lab.text()
+    assert codes(lab.trace(source, "--explain")) == []
 
 
 DOUBLE = """
@@ -174,14 +173,15 @@ DOUBLE = """
 
 @pytest.mark.parametrize("flags", [(), ("--explain",)])
 def test_double_precision_among_single_is_a_question(lab, flags):
-    assert lab.trace(DOUBLE.format("image * window"), *flags)["savings"] == []
-    assert (
-        "Is double precision meant at job.py:4? image (job.py:2) is float32, but this line makes"
-        " (2048, 2048) float64, since window (job.py:3) is float64."
-    ) in lab.text()
+    (finding,) = lab.trace(DOUBLE.format("image * window"), *flags)["findings"]
+    assert (finding["code"], finding["line"], finding["bytes"]) == ("precision", 4, 16 * MIB)
+    assert finding["text"] == (
+        "Double precision: job.py:4 makes a (2048, 2048) float64 array of 32.0 MiB, although image"
+        " from job.py:2 is float32. Its operand window from job.py:3 is float64. If single precision"
+        " is accurate enough, it would take half."
+    )
 
 
 @pytest.mark.parametrize("value", ["image.astype(np.float64)", "image * image"])
 def test_no_question_where_the_precision_is_plain(lab, value):
-    lab.trace(DOUBLE.format(value), "--explain")
-    assert "double precision" not in lab.text()
+    assert codes(lab.trace(DOUBLE.format(value), "--explain")) == []

@@ -6,7 +6,7 @@ import textwrap
 
 import pytest
 from advice import check_advice
-from lab import MIB, SAMPLES, SUPPORT
+from lab import MIB, SAMPLES, SUPPORT, codes
 from uploads import UPLOADS
 
 pytestmark = pytest.mark.gpu
@@ -325,7 +325,7 @@ def test_the_solver_gets_only_advice_that_holds(lab):
     source = (SAMPLES / "solver.py").read_text().replace("default=12", "default=2")
     process = lab.trace(source.replace("default=4096", "default=2048"), "--explain")
     assert process["warnings"] == []
-    assert "temporaries or workspace" not in lab.result.stderr
+    assert "slices" not in codes(process)
     assert [saving["text"].split()[0] for saving in process["savings"]] == ["right_side", "image"]
     check_advice(lab, process)
 

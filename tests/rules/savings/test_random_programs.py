@@ -61,7 +61,7 @@ def run_all(lab, folder, programs):
 def test_the_edited_programs_run_alike_and_peak_no_higher_than_predicted(lab):
     programs = [program(seed) for seed in range(COUNT)]
     output, before = run_all(lab, "before", programs)
-    edited = [applied(source, p["savings"]) for source, p in zip(programs, before, strict=True)]
+    edited = [applied(source, p["findings"]) for source, p in zip(programs, before, strict=True)]
     same_output, after = run_all(lab, "after", edited)
     assert same_output == output
     errors = {
