@@ -23,6 +23,8 @@ Copy = Callable[[int, int], None]  # takes the size and the stream
 
 
 class Measurement(NamedTuple):
+    """The time that one kind and size of copy takes."""
+
     direction: str
     memory: str
     device: int
@@ -34,6 +36,7 @@ class Measurement(NamedTuple):
 
 
 def measure(largest: int) -> list[Measurement]:
+    """Times copies over each link of this machine, up to the given size."""
     if largest < _SMALLEST:
         raise MemtraceError("--max-size must be 1KiB or more")
     cuda = _cuda()
@@ -54,6 +57,7 @@ def measure(largest: int) -> list[Measurement]:
 
 
 def sections_of(measurements: list[Measurement]) -> list[Section]:
+    """The measurements as tables."""
     sections = []
     for device in sorted({m.device for m in measurements}):
         columns: dict[str, list[str]] = {}

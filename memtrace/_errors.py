@@ -12,6 +12,7 @@ class MemtraceError(ValueError):
 
 
 def missing_extra(purpose: str, package: str, extra: str) -> MemtraceError:
+    """The error for a feature whose optional package is not installed."""
     return MemtraceError(
         f"{purpose} needs {package}. Install it with: pip install {package}"
         f" (the extra is cupy-memtrace[{extra}])"
@@ -25,6 +26,7 @@ def quoted(path: str) -> str:
 
 
 def how_to_export(path: str, to: str = "memspace_usage") -> str:
+    """A sentence with the command that makes the text files from a trace."""
     return f"The trace is intact: memtrace export {quoted(path)} --to {to}"
 
 

@@ -34,7 +34,7 @@ def holders(space: str) -> list[Holder]:
 
 def kept(space: str) -> list[dict[str, Any]]:
     """What keeps this space's memory now, as the JSON's kept groups; none if tracing is off."""
-    groups = [kept for found in _spaces_so_far(space, looks=True) for kept in found.kept_last]
+    groups = [kept for found in _spaces_so_far(space, scans=True) for kept in found.kept_last]
     if not groups:
         return []
     with session.unrecorded():
@@ -43,15 +43,15 @@ def kept(space: str) -> list[dict[str, Any]]:
         return kept_json(sorted(groups, key=lambda kept: -kept.bytes))
 
 
-def _spaces_so_far(space: str, looks: bool = False) -> list[SpaceUsage]:
+def _spaces_so_far(space: str, scans: bool = False) -> list[SpaceUsage]:
     name = LEVELS[find_space(space, LEVELS)]
     recorder = session.running[-1].recorder if session.running else None
     if not recorder or not (path := recorder.path()):
         return []
-    with session.unrecorded():  # and before the look, since importing may run the collector
+    with session.unrecorded():  # and before the scan, since importing may run the collector
         from memtrace._model.analysis import Analysis
         from memtrace._read.trace_file import TraceFile
-    if looks:
+    if scans:
         _core.heap_scan(recorder)
     with session.unrecorded():
         return Analysis(TraceFile(path)).read().model().spaces_in(name)

@@ -59,6 +59,7 @@ class Trace:
         return f"<memtrace.Trace {self._recording.stem} with {', '.join(self.spaces) or 'nothing'}>"
 
     def timeline(self, space: str) -> Timeline:
+        """The timeline of one space, by its name in any case."""
         if str(space).lower() not in map(str.lower, self.spaces):
             used = ", ".join(self.spaces) or "none"
             raise MemtraceError(f"{self._recording.stem} has no space {space!r}; it has {used}")

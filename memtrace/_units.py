@@ -22,6 +22,7 @@ def parse_size(size: object) -> int:
 
 
 def format_size(size: int) -> str:
+    """Such as 1.5 MiB."""
     # MiB reach up to 10 GiB, since they are what the timelines and nvidia-smi show.
     for least, unit, name in ((10 * GIB, GIB, "GiB"), (MIB, MIB, "MiB"), (KIB, KIB, "KiB")):
         if abs(size) >= least:
@@ -30,17 +31,20 @@ def format_size(size: int) -> str:
 
 
 def format_seconds(seconds: float) -> str:
+    """Such as 2.50 ms."""
     if seconds >= 1:
         return f"{seconds:.2f} s"
     return f"{seconds * 1e3:.2f} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.0f} us"
 
 
 def format_rate(bytes_per_second: float) -> str:
+    """Such as 12.5 GB/s."""
     unit, name = (1e9, "GB/s") if bytes_per_second >= 1e9 else (1e6, "MB/s")
     return f"{bytes_per_second / unit:.1f} {name}"
 
 
 def counted(count: int, noun: str) -> str:
+    """A number with its noun, such as 1 block or 2 blocks."""
     plural = noun + "es" if noun.endswith("s") else noun + "s"
     return f"{count:,} {noun if count == 1 else plural}"
 

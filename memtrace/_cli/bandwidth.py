@@ -10,6 +10,7 @@ from memtrace._units import parse_size
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    """Declares the command's arguments."""
     parser.add_argument("--json", action="store_true", help="print JSON")
     parser.add_argument(
         "--max-size", type=_size, default="256MiB", metavar="SIZE", help="default: 256MiB"
@@ -17,6 +18,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(options: Namespace) -> None:
+    """Measures the links and prints the rates."""
     from memtrace._bandwidth import measure, sections_of
 
     measurements = measure(options.max_size)

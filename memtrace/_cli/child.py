@@ -50,6 +50,7 @@ def run_child(command: list[str], environment: dict[str, str]) -> int:
 
 
 def end_like(status: int) -> int:
+    """Ends this process as the child ended: returns its status, or dies of the same signal."""
     if status >= 0:
         return status
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # our core would replace the program's

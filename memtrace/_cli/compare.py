@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    """Declares the command's arguments."""
     text = "a trace, a Kokkos text file, a folder with one run, or a saved `summary --json`"
     parser.add_argument("before", metavar="BEFORE", help=text)
     parser.add_argument("after", metavar="AFTER", help="likewise")
@@ -32,6 +33,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(options: Namespace) -> int:
+    """Prints the comparison. Returns 1 if a peak grew by more than --max-growth allows."""
     from memtrace._jobs.comparable import open_run
     from memtrace._jobs.comparison import compare
     from memtrace._report.comparison import comparison_json, comparison_sections, name_of_sum
@@ -44,7 +46,7 @@ def main(options: Namespace) -> int:
         print(json.dumps(comparison_json(comparison), indent=1), flush=True)
     else:
         print_sections(comparison_sections(comparison))
-    for sentence in (*comparison.doubts, *comparison.remarks):
+    for sentence in (*comparison.warnings, *comparison.remarks):
         tell(printable(sentence))
     grown = [name for name, space in comparison.spaces.items() if space.exceeds]
     grown += [name_of_sum(change) for change in comparison.sums if change.exceeds]
@@ -52,7 +54,7 @@ def main(options: Namespace) -> int:
         most = format_size(allowance.bytes) if allowance.share is None else f"{allowance.share:g}%"
         tell(f"{', '.join(grown)} grew by more than {most}.")
         return 1
-    if allowance and comparison.doubts:
+    if allowance and comparison.warnings:
         raise MemtraceError("--max-growth cannot be checked, for the reasons above.")
     return 0
 

@@ -11,12 +11,14 @@ from memtrace._progress import progress_bar
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    """Declares the command's arguments."""
     add_paths(parser)
     parser.add_argument("--to", required=True, choices=FORMATS)
     parser.add_argument("-o", "--output", help="a file or a folder (default: beside the input)")
 
 
 def main(options: Namespace) -> None:
+    """Writes the files and names each."""
     from memtrace._export.export import export
 
     with progress_bar():

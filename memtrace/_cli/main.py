@@ -18,6 +18,7 @@ _VERBS = (run, summary, compare, watch, export, plot, report, bandwidth)
 
 
 def main() -> int:
+    """Runs the command in sys.argv, and returns the exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     own, program = run.split_off_program(sys.argv[1:])

@@ -11,14 +11,16 @@ from memtrace._progress import progress_bar
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    """Declares the command's arguments."""
     add_paths(parser)
     add_blame(parser)
     parser.add_argument("-o", "--output", default="report.html", help="default: report.html")
 
 
 def main(options: Namespace) -> None:
+    """Writes the page of the latest runs."""
     from memtrace._report import page
 
     with progress_bar():
-        page.write(latest_runs(options, page.MOST_RUNS), Path(options.output))
+        page.write(latest_runs(options, page.MAX_RUNS), Path(options.output))
     tell(f"wrote {options.output}")

@@ -19,6 +19,7 @@ from memtrace._record.settings import SETTINGS, Settings, variable_for
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    """Declares the command's arguments."""
     parser.usage = "memtrace run [flags] script.py ARGS | -m module ARGS | -- any command"
     for setting in SETTINGS:
         if setting.value_name:

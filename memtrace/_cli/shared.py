@@ -20,11 +20,13 @@ if TYPE_CHECKING:
 
 
 def add_paths(parser: ArgumentParser) -> None:
+    """Declares the PATH arguments."""
     text = "a trace, a Kokkos text file, or a folder of them"
     parser.add_argument("paths", nargs="+", metavar="PATH", help=text)
 
 
 def add_blame(parser: ArgumentParser) -> None:
+    """Declares --own and --skip."""
     for flag, name, text in (
         ("--own", "PACKAGE", "blame lines of this installed package as your own"),
         ("--skip", "NAME", "never blame this file, function or package, but its caller"),
@@ -45,6 +47,7 @@ def blame_of(options: Namespace) -> Iterator[Blame]:
 
 
 def print_sections(sections: list[Section]) -> None:
+    """Prints to standard output, fitted to the terminal if there is one."""
     from memtrace._report.layout import as_text
 
     has_width = "COLUMNS" in os.environ or (sys.stdout and sys.stdout.isatty())

@@ -11,6 +11,7 @@ from memtrace._progress import progress_bar
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    """Declares the command's arguments."""
     add_paths(parser)
     add_blame(parser)
     parser.add_argument("--json", action="store_true", help="print JSON")
@@ -19,6 +20,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(options: Namespace) -> None:
+    """Prints the summary as text or as JSON."""
     from memtrace._jobs.jobs import survey
     from memtrace._report.job_summary import summary_of_all
     from memtrace._report.sections.holders import Detail

@@ -19,11 +19,13 @@ _REFRESH_SECONDS = 1
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    """Declares the command's arguments."""
     parser.add_argument("path", metavar="PATH", help="a trace or a folder; it need not exist yet")
     add_blame(parser)
 
 
 def main(options: Namespace) -> None:
+    """Shows a live view on a terminal, or a line for each change in a pipe."""
     from memtrace._jobs.following import Follower
     from memtrace._report.live import ending
 
@@ -67,13 +69,13 @@ def _on_screen(refreshes: Iterator[list[Status]]) -> list[Status]:
 def _as_lines(refreshes: Iterator[list[Status]]) -> list[Status]:
     from memtrace._report.live import lines
 
-    said: dict[str, list[str]] = {}
+    printed: dict[str, list[str]] = {}
     for statuses in refreshes:
         for status in statuses:
             recording, now = status.model.recording, list(lines(status))
             for line in now:
-                if line not in said.get(recording.stem, []):
+                if line not in printed.get(recording.stem, []):
                     text = f"{status.age / 1e9:.1f} s {recording.process.name}: {line}"
                     print(printable(text), flush=True)
-            said[recording.stem] = now
+            printed[recording.stem] = now
     return statuses

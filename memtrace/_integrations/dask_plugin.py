@@ -49,6 +49,7 @@ class DaskPlugin(WorkerPlugin):  # type: ignore[misc]
         self._stopped_run: str | None = None
 
     def setup(self, worker: Any) -> None:
+        """Starts tracing a worker. Dask calls it."""
         worker.active_threads = _TaskNames()
         _workers[self._run] += 1
         if self._run not in _sessions:
@@ -58,6 +59,7 @@ class DaskPlugin(WorkerPlugin):  # type: ignore[misc]
             _sessions[self._run] = session.start(settings, own, lambda ended: None)
 
     def teardown(self, worker: Any) -> None:
+        """Ends the worker's trace. Dask calls it."""
         worker.active_threads = {}
         _workers[self._run] -= 1
         if not _workers[self._run] and (ending := _sessions.pop(self._run, None)):

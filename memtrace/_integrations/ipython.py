@@ -19,6 +19,8 @@ from memtrace._report.summary import summary_of
 
 
 def load_ipython_extension(shell: Any) -> None:
+    """Registers the cell magic. IPython calls it for %load_ext."""
+
     def memtrace(line: str, cell: str) -> object:
         """Runs the cell, then shows its peaks, the lines that hold them, and a plot."""
         if line.strip():

@@ -1,4 +1,4 @@
-"""Holds the model of one test against the sizes in its markers."""
+"""Checks one test against the sizes in its markers."""
 
 from __future__ import annotations
 
@@ -66,12 +66,13 @@ def unchecked(limits: Limits, process: Process, lost: str) -> Iterator[Section]:
     """`lost` says why the trace is not whole, if it is not."""
     for name in limits:
         spaces = GPU_NAMES if name == GPU else [name]
-        gaps = [gap.text for gap in process.warnings if any(map(gap.affects, spaces))]
-        if reasons := [lost] if lost else gaps:
+        warnings = [w.text for w in process.warnings if any(map(w.affects, spaces))]
+        if reasons := [lost] if lost else warnings:
             yield Section(f"the limit of {name} cannot be checked", [*dict.fromkeys(reasons)])
 
 
 def peaks_above(limits: Limits, model: Model) -> Iterator[Section]:
+    """A complaint for each space whose peak is above its limit."""
     for name, limit in limits.items():
         if (held := model.holdings_of(name)) and held.peak > limit:
             title = f"{name} peaked at {format_size(held.peak)}, {_above(held.peak, limit)}"
@@ -79,6 +80,7 @@ def peaks_above(limits: Limits, model: Model) -> Iterator[Section]:
 
 
 def retained_above(limits: Limits, model: Model) -> Iterator[Section]:
+    """A complaint for each space in which the test left more than its limit."""
     for name, limit in limits.items():
         if (held := model.holdings_of(name)) and held.live > limit:
             spaces = model.spaces_in(name)

@@ -14,12 +14,14 @@ _MARKERS = {
 
 
 def pytest_addoption(parser: Any) -> None:
+    """Adds --memtrace."""
     parser.getgroup("memtrace").addoption(
         "--memtrace", action="store_true", help="list the tests that use the most memory"
     )
 
 
 def pytest_configure(config: Any) -> None:
+    """Registers the markers, and loads the tracing plugin for --memtrace."""
     for name, text in _MARKERS.items():
         config.addinivalue_line("markers", name + text)
     if config.getoption("memtrace"):
@@ -27,12 +29,14 @@ def pytest_configure(config: Any) -> None:
 
 
 def pytest_collection_finish(session: Any) -> None:
+    """Loads the tracing plugin if any test has one of the markers."""
     if any(map(_is_marked, session.items)):
         _load(session.config)
 
 
 @pytest.hookimpl(trylast=True)
 def pytest_runtest_setup(item: pytest.Item) -> None:
+    """Loads the tracing plugin for a marker that was added after collection."""
     if _is_marked(item):  # a fixture may have added it
         _load(item.config)
 

@@ -31,7 +31,7 @@ from memtrace._record.session import unrecorded
 from memtrace._report.layout import Section, Table, as_text
 from memtrace._units import format_size, parse_size
 
-_MOST_TESTS = 10
+_MAX_TESTS = 10
 _PEAKS = pytest.StashKey[dict[str, tuple[int, str]]]()  # bytes and top holder, by space
 
 
@@ -40,18 +40,18 @@ class _Measurement:
 
     def __init__(self, item: pytest.Item) -> None:
         self._item = item
-        self.result: Model | None = None
+        self.model: Model | None = None
         self.demands: dict[str, Demand] = {}
         self.lost = ""  # why the trace is not whole
 
     def take(self, path: str | None) -> None:
         try:
             if path:
-                self.result, self.demands = _analyse(path)
+                self.model, self.demands = _analyse(path)
         except (MemtraceError, OSError) as error:
             self.lost = f"The trace cannot be read: {error}."
-        if self.result:
-            recording, spaces = self.result.recording, self.result.spaces
+        if self.model:
+            recording, spaces = self.model.recording, self.model.spaces
             self.lost = "" if recording.complete else recording.warnings[0].text
             self._item.stash[_PEAKS] = {
                 name: (space.peak, space.at_peak[0].line.place) for name, space in spaces.items()
@@ -69,10 +69,10 @@ def _workers_above(limits: Limits, folder: str, own_path: str | None) -> list[Se
         if own_path and path.name == Path(own_path).name:
             continue
         try:
-            result, demands = _analyse(path)
+            model, demands = _analyse(path)
         except (MemtraceError, OSError):  # it was stopped while it made the file
             continue
-        if found := [*peaks_above(limits, result), *failures_above(limits, demands)]:
+        if found := [*peaks_above(limits, model), *failures_above(limits, demands)]:
             return [Section(f"in a worker, {section.title}", section.parts) for section in found]
     return []
 
@@ -93,6 +93,7 @@ def _limits_of(item: pytest.Item, marker_name: str) -> Limits:
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, object, object]:
+    """Traces the test's body, and fails the test if it breaks a limit."""
     limits = {name: _limits_of(item, name) for name in (LIMIT, RETAINED)}
     if not any(limits.values()) and not item.config.getoption("memtrace"):
         return (yield)
@@ -106,13 +107,13 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, object, object]:
                 limits[LIMIT], session.settings.dir, session.recorder.path()
             )
 
-    result, lost, process = measurement.result, measurement.lost, Process()
+    model, lost, process = measurement.model, measurement.lost, Process()
     process.take_notes(session.recorder.notes())  # a test that allocates nothing has no file
-    if not result and any(session.recorder.usage(space)[1] for space in range(len(SPACES))):
+    if not model and any(session.recorder.usage(space)[1] for space in range(len(SPACES))):
         lost = lost or "The trace could not be written."
     complaints = []
     for name, check in ((LIMIT, peaks_above), (RETAINED, retained_above)):
-        found = [*(check(limits[name], result) if result else ())]
+        found = [*(check(limits[name], model) if model else ())]
         if name == LIMIT:
             found += [*failures_above(limits[name], measurement.demands), *in_workers]
         found += unchecked(limits[name], process, lost)
@@ -124,6 +125,7 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, object, object]:
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, Any]:
+    """Attaches the test's peaks to its report."""
     report = yield
     if report.when == "call" and _PEAKS in item.stash:  # not yet there for a subtest's report
         # A report's attributes also reach the controller of xdist.
@@ -133,6 +135,7 @@ def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, Any]:
 
 
 def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:
+    """Lists the tests with the highest peaks, for --memtrace."""
     if not config.getoption("memtrace"):
         return
     found = [
@@ -141,7 +144,7 @@ def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> Non
         for report in reports
         for space, (peak, holder) in getattr(report, "memtrace_peaks", {}).items()
     ]
-    rows = [[format_size(peak), *rest] for peak, *rest in sorted(found, reverse=True)[:_MOST_TESTS]]
+    rows = [[format_size(peak), *rest] for peak, *rest in sorted(found, reverse=True)[:_MAX_TESTS]]
     table = Table([">Peak", "Space", "Test", "Top holder"], rows)
     section = Section("The hungriest tests", [table if rows else "No test allocated an array."])
     terminalreporter.section("memtrace")

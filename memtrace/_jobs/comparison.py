@@ -1,4 +1,4 @@
-"""Two runs side by side: each space's peaks and sums, the lines that changed, and any doubts."""
+"""Two runs side by side: each space's peaks and sums, the lines that changed, and any warnings."""
 
 from __future__ import annotations
 
@@ -128,11 +128,11 @@ class SumChange:
 
 @dataclass(frozen=True)
 class Comparison:
-    """The model of `memtrace compare`."""
+    """The result of `memtrace compare`."""
 
     spaces: dict[str, SpaceChange]
     sums: list[SumChange]  # those that differ from the peak of the largest process
-    doubts: list[str]  # why it cannot be trusted
+    warnings: list[str]  # why it cannot be trusted
     remarks: list[str]
 
 
@@ -165,14 +165,14 @@ def compare(before: Run, after: Run, allowance: Allowance | None) -> Comparison:
         ):
             sums.append(_sum_change(per, name, first, second, allowance, negligible))
 
-    doubts = [*_doubts(before, after), *_unmeasured(before, after)]
+    warnings = [*_warnings(before, after), *_unmeasured(before, after)]
     if before.old_workers and any(change.exceeds for change in sums):
         sums = [replace(change, exceeds=False) for change in sums]
-        doubts.append(
+        warnings.append(
             f"{before.name}: Its sums may be too low, since it does not say when its workers ended."
             " Record it again."
         )
-    return Comparison(spaces, sums, doubts, list(_remarks(before, after)))
+    return Comparison(spaces, sums, warnings, list(_remarks(before, after)))
 
 
 def _peaks(before: Run, after: Run) -> dict[str, tuple[Peak | None, Peak | None]]:
@@ -206,7 +206,7 @@ def _sum_change(
     return SumChange(per, space, old.bytes, new.bytes, is_negligible, is_timing, exceeds)
 
 
-def _doubts(before: Run, after: Run) -> Iterator[str]:
+def _warnings(before: Run, after: Run) -> Iterator[str]:
     """Why a run may have needed more than its figures show."""
     yield from (f"{before.name}: {w.text}" for w in before.warnings if w.spaces)
     yield from (f"{after.name}: {w.text}" for w in after.warnings + after.old_workers if w.spaces)

@@ -63,6 +63,7 @@ def _join_renamed(groups: list[list[Path]]) -> list[list[Path]]:
 
 
 def open_process(files: list[Path]) -> Reader:
+    """A reader for one process's files."""
     try:
         return _open_trace_or_text(files)
     except OSError as error:
@@ -92,6 +93,7 @@ def _open_text(files: list[Path]) -> Reader:
 
 
 def open_one(path: PathLike) -> Reader:
+    """A reader for a file, or for a folder that holds the files of one process."""
     processes = find_processes([path])
     if len(processes) > 1:
         raise MemtraceError(f"{path} holds the files of {len(processes)} processes; name one file")

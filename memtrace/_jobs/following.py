@@ -171,6 +171,7 @@ class Follower:
         return sorted(statuses, key=lambda status: status.model.recording.process.rank or 0)
 
     def unreadable(self) -> list[str]:
+        """Why each file that has stayed unreadable for some seconds cannot be read."""
         deadline = time.monotonic() - _GRACE_SECONDS
         return [why for since, why in self._unreadable.values() if since < deadline]
 

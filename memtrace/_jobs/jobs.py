@@ -49,7 +49,7 @@ class Spread(NamedTuple):
 
 
 @dataclass
-class Gpu:
+class GpuUse:
     """A card, and the processes that used it."""
 
     uuid: str
@@ -62,7 +62,7 @@ class Gpu:
     @property
     def is_shared(self) -> bool:
         """A rank with its children, or a worker and its replacement, do not count as sharing."""
-        return len({_seat(member) for member in self.members}) > 1
+        return len({_role(member) for member in self.members}) > 1
 
 
 class Job:
@@ -77,7 +77,7 @@ class Job:
                 member.peaks = {GPU: member.gpu_peak, **member.peaks}
         self.spaces = list(dict.fromkeys(space for member in members for space in member.peaks))
         self.spreads = {space: self._spread(space) for space in self.spaces}
-        self.gpus: list[Gpu] = []
+        self.gpus: list[GpuUse] = []
         self.hosts: dict[str, dict[str, int]] = {}  # the peak of the sum, by host and space
         self.estimated_sums: set[tuple[str, str]] = set()  # host and space, for coarse traces
         self.pooled: dict[str, dict[str, Pooled]] = defaultdict(dict)  # by host and space
@@ -96,6 +96,7 @@ class Job:
 
     @property
     def missing_ranks(self) -> list[int]:
+        """The ranks that left no trace."""
         size = max(member.process.size or 0 for member in self.members)
         return sorted(missing_ranks(size, {member.process.rank or 0 for member in self.members}))
 
@@ -134,7 +135,7 @@ class Job:
         for uuid, members in users.items():
             series, host = on_gpu[uuid], members[0].process.host
             peak, is_exact = _peak_of_sum(file, series, own_on_gpu[uuid])
-            self.gpus.append(Gpu(uuid, host, members, peak, is_exact, pooled(series, file)))
+            self.gpus.append(GpuUse(uuid, host, members, peak, is_exact, pooled(series, file)))
         self.gpus.sort(key=lambda gpu: -gpu.peak)
 
 
@@ -199,9 +200,10 @@ def missing_ranks(size: int, traced: set[int]) -> set[int]:
     return set(range(min(size, 1 << 20))) - traced
 
 
-def _seat(member: Member) -> Hashable:
-    seat = (member.process.rank, member.process.worker)
-    return member if seat == (None, None) else seat
+def _role(member: Member) -> Hashable:
+    """Its rank or worker's name, which its children and its replacement share."""
+    role = (member.process.rank, member.process.worker)
+    return member if role == (None, None) else role
 
 
 class _Run(Generic[P]):

@@ -10,7 +10,7 @@ from itertools import product, takewhile
 
 from memtrace._read.frames import Frame
 
-_MOST_EDITED = 150  # the largest lines of each side that are searched for edits
+_MAX_EDITED = 150  # the largest lines of each side that are searched for edits
 _SIMILAR = 0.7
 _TARGET = re.compile(r"([\w.,\[\]]+)(?::[^=]+)?[-+*/]?=(?!=)|([\w.]+\.(?:append|extend|add))\(")
 
@@ -49,7 +49,7 @@ class _Matching:
         groups.pop(None, None)
         for olds, news in groups.values():
             candidates = list(zip(olds, news, strict=False))
-            if len(olds) != len(news) and len(olds) * len(news) <= _MOST_EDITED**2:
+            if len(olds) != len(news) and len(olds) * len(news) <= _MAX_EDITED**2:
                 candidates = sorted(product(olds, news), key=self._distance)
             for old, new in candidates:
                 self._pair(old, new)
@@ -60,7 +60,7 @@ class _Matching:
 
     def _pair_edited(self) -> None:
         olds, news = (
-            sorted((frame for frame in side if frame.line), key=lambda f: -side[f])[:_MOST_EDITED]
+            sorted((frame for frame in side if frame.line), key=lambda f: -side[f])[:_MAX_EDITED]
             for side in (self._before, self._after)
         )
         scores = {}

@@ -35,6 +35,7 @@ class Member:
         self._kept = (analysis, model) if analysis else None
 
     def analysis(self) -> Analysis:
+        """The process's analysis, read again if it was not kept."""
         return (
             self._kept[0]
             if self._kept
@@ -42,6 +43,7 @@ class Member:
         )
 
     def model(self) -> Model:
+        """The process's model, which is kept from now on."""
         if not self._kept:
             analysis = self.analysis()
             self._kept = analysis, analysis.model()

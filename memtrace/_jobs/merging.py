@@ -33,15 +33,18 @@ class StepFile:
         self._file = tempfile.TemporaryFile()  # noqa: SIM115 - lives as long as this object
 
     def close(self) -> None:
+        """Deletes the temporary file."""
         self._file.close()
 
     def add(self, time: Integers, change: Integers) -> Steps:
+        """Stores a series of changes in the order of their times."""
         marks, added = time[::_MARK_EVERY].copy(), int(change.clip(0).sum())
         steps = Steps(self._file.tell(), len(time), marks, int(time[-1]), added)
         self._file.write(np.stack([time, change], axis=1).data)
         return steps
 
     def peak_of_sum(self, series: list[Steps]) -> int:
+        """The highest level that the sum of these series reaches."""
         self._file.flush()
         marks = np.sort(np.concatenate([steps.marks for steps in series]))
         edges = [*np.unique(marks[::_MARKS_IN_A_WINDOW]).tolist(), 2**63 - 1]

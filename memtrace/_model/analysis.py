@@ -29,7 +29,8 @@ from memtrace._read.reader import Reader
 class Collector(Protocol):
     """Gathers one part of the model. The accounts get each batch before it does."""
 
-    def add(self, events: Events) -> None: ...
+    def add(self, events: Events) -> None:
+        """Takes in the next batch."""
 
 
 class Analysis:

@@ -94,6 +94,7 @@ class CardCollector:
         self._devices: dict[int, _Device] = {}
 
     def add(self, events: Events) -> None:
+        """Takes in the next batch."""
         readings = np.flatnonzero((events.kind == Kind.DRIVER) | (events.kind == Kind.GAUGE))
         numbers = set(events.device[readings].tolist())
         for space in GPU_SPACES:

@@ -16,7 +16,7 @@ from memtrace._read.frames import Frame
 _UP, _DOWN = DIRECTIONS.index("HtoD"), DIRECTIONS.index("DtoH")
 _MEMORIES = ("device", "managed", "pinned", "pageable")  # by space
 _ROUTE_BITS = 10
-_LEAST_TRIP_BYTES = 1024
+_MIN_TRIP_BYTES = 1024
 _DOWNLOADS_REMEMBERED = 4096
 
 
@@ -52,10 +52,12 @@ class RoundTrip:
 
 
 def direction_of(copies: Events) -> Integers:
+    """For each copy, its index in DIRECTIONS."""
     return copies.address & 3
 
 
 def duration_of(copies: Events) -> Integers:
+    """For each COPY_TIME event, the nanoseconds on the device."""
     return copies.address >> _ROUTE_BITS
 
 
@@ -69,6 +71,7 @@ class CopyCollector:
         self._trips: Counter[tuple[int, int, int]] = Counter()
 
     def add(self, events: Events) -> None:
+        """Takes in the next batch."""
         copies = events[(events.kind == Kind.COPY) | (events.kind == Kind.COPY_TIME)]
         if not len(copies):
             return
@@ -98,7 +101,7 @@ class CopyCollector:
             total.timed_bytes += timed
             total.nanoseconds += time
         crosses = direction_of(copies) <= _DOWN
-        self._find_trips(copies[issued & crosses & (copies.size >= _LEAST_TRIP_BYTES)])
+        self._find_trips(copies[issued & crosses & (copies.size >= _MIN_TRIP_BYTES)])
 
     def _find_trips(self, copies: Events) -> None:
         """Goes by size alone: uploads leave from a staging buffer, so addresses never match."""
@@ -116,6 +119,7 @@ class CopyCollector:
         return sorted(self._totals.values(), key=lambda total: -total.bytes)
 
     def round_trips(self) -> list[RoundTrip]:
+        """Most bytes first."""
         lines = self._lines.frames
         trips = [
             RoundTrip(lines[down], lines[up], size, count)
@@ -146,6 +150,7 @@ class MigrationCollector:
         self._moved_to: dict[int, Counter[tuple[int, int]]] = {CUDA: Counter(), HOST: Counter()}
 
     def add(self, events: Events) -> None:
+        """Takes in the next batch."""
         allocates = (events.kind == Kind.ALLOCATE) | (events.kind == Kind.FOREIGN_ALLOCATE)
         _add_by_block(self._allocated, events, allocates & (events.space == CUDA_UVM))
         if (migrates := events.kind == Kind.MIGRATION).any():

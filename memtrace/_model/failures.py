@@ -18,7 +18,7 @@ from memtrace._read.events import Events
 from memtrace._read.frames import Frame
 from memtrace._read.reader import Reader
 
-_MOST_LISTED = 10_000
+_MAX_LISTED = 10_000
 
 
 @dataclass
@@ -67,13 +67,14 @@ class FailureCollector:
         self, reader: Reader, accounts: Accounts, lines: Lines, keepers: KeeperCollector
     ) -> None:
         self._reader, self._accounts, self._lines, self._keepers = reader, accounts, lines, keepers
-        self._latest: deque[Failure] = deque(maxlen=_MOST_LISTED)
+        self._latest: deque[Failure] = deque(maxlen=_MAX_LISTED)
         self._count = 0
         self._held = np.zeros(0, np.int64)  # by stack
         self._neighbours: list[Neighbour] = []
         self._gauges: dict[tuple[int, int], int] = {}  # by device and id
 
     def add(self, events: Events) -> None:
+        """Takes in the next batch."""
         fails = events.kind == Kind.FAILURE
         self._count += int(np.count_nonzero(fails))
         about = fails | (events.kind == Kind.WANTED) | (events.kind == Kind.GAUGE)
@@ -138,6 +139,7 @@ class FailureCollector:
         failure.kept = sorted(kept, key=lambda kept: -kept.bytes)
 
     def result(self) -> Failures:
+        """The failures so far."""
         process = self._reader.recording.process
         fatal = process.died_of_memory and bool(self._latest)
         # The program may have caught the last one, and died for lack of memory that is not traced.

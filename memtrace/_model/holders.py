@@ -36,6 +36,7 @@ class Holder:
 
     @property
     def call(self) -> str:
+        """The library function that its largest stack called, if any."""
         return self.stacks[0].stack.call
 
     @cached_property
@@ -85,6 +86,7 @@ def holders_of(lines: Lines, held: Integers, blocks: Integers | None = None) -> 
 
 
 def holdings_of(lines: Lines, account: Account) -> Holdings:
+    """An account's peak and end, with the lines that hold each."""
     coarse_from = lines.recording.coarse_from
     counts_at_peak = coarse_from is None or account.peak_time < coarse_from
     at_peak = holders_of(

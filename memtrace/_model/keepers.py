@@ -22,10 +22,11 @@ Shape = tuple[int, ...]
 
 TIMES = "\N{MULTIPLICATION SIGN}"
 
-_SOON = 10_000  # events
+_MAX_SCAN_DELAY = 10_000  # events after a peak, within which a scan still describes it
 
 
 def array_of(shape: Shape | None, dtype: str | None) -> str:
+    """Shape and dtype in words, as far as they are known."""
     return " ".join(filter(None, [None if shape is None else str(shape), dtype]))
 
 
@@ -56,6 +57,7 @@ class Description:
 
     @property
     def keepers(self) -> tuple[Keeper, ...]:
+        """All paths that keep the block, the main one first."""
         return (Keeper(self.path, self.function, self.file), *self.also) if self.path else ()
 
 
@@ -137,7 +139,7 @@ class KeeperCollector:
         self._reader, self._accounts, self._lines = reader, accounts, lines
         self._descriptions = [parse_description([])]  # by id
         self._stack_of = np.zeros(1, np.int64)  # by description
-        self._under_way: list[Events] = []
+        self._pending: list[Events] = []
         self._described: dict[int, Events] = defaultdict(lambda: Events.of([]))  # by space
         self._at_peak: dict[int, Events] = defaultdict(lambda: Events.of([]))
         self._since_peak: dict[int, Integers] = {}  # addresses moved since, while they are few
@@ -145,6 +147,7 @@ class KeeperCollector:
         self.reasons: list[int] = []  # of each scan
 
     def add(self, events: Events) -> None:
+        """Takes in the next batch."""
         for space in self._accounts.spaces():
             positions, change, _, to_peak = self._accounts.of(LIVE, space).moves
             if to_peak:
@@ -152,17 +155,17 @@ class KeeperCollector:
                 self._at_peak[space] = self._described[space]
                 self._since_peak[space] = np.zeros(0, np.int64)
             earlier = self._since_peak.pop(space, None)
-            if earlier is not None and len(earlier) + len(positions) - to_peak < _SOON:
+            if earlier is not None and len(earlier) + len(positions) - to_peak < _MAX_SCAN_DELAY:
                 self._since_peak[space] = np.append(earlier, events.address[positions[to_peak:]])
             self._forget(space, events, positions[to_peak:], change[to_peak:])
         if self._reader.descriptions:
-            self._under_way.append(
+            self._pending.append(
                 events[(events.kind == Kind.KEPT) | (events.kind == Kind.KEPT_SUM)]
             )
             if len(events) and events.kind[-1] == Kind.SCAN:
                 self._take_scan(int(events.id[-1]))
-            elif not len(self._under_way[-1]):
-                self._under_way.pop()
+            elif not len(self._pending[-1]):
+                self._pending.pop()
 
     def _forget(self, space: int, events: Events, positions: Integers, change: Integers) -> None:
         """A sum has no addresses, so it is forgotten as soon as its stack frees anything."""
@@ -180,7 +183,7 @@ class KeeperCollector:
         new = [d if d.stack < len(self._lines.stacks) else replace(d, stack=0) for d in new]
         self._descriptions += new
         self._stack_of = np.append(self._stack_of, np.array([d.stack for d in new], np.int64))
-        scan, self._under_way = Events.joined(self._under_way), []
+        scan, self._pending = Events.joined(self._pending), []
         self.reasons.append(reason)
         sizes = scan.size // np.where(scan.kind == Kind.KEPT, 1, np.maximum(scan.address, 1))
         for at in np.unique(scan.id << 8 | scan.space, return_index=True)[1].tolist():
@@ -215,6 +218,7 @@ class KeeperCollector:
         return self._groups(space, self._at_peak[space], held)
 
     def now(self, space: int, device: int | None = None) -> list[Kept]:
+        """The groups of the latest scan that are still live."""
         blocks = self._described[space]
         blocks = blocks if device is None else blocks[blocks.device == device]
         return self._groups(space, blocks, self._accounts.of(LIVE, space, device).held)

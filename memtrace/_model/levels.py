@@ -1,4 +1,8 @@
-"""Running sums of bytes. Every level that memtrace shows is one of these."""
+"""Running sums of bytes. Every level that memtrace shows is one of these.
+
+An account is the level of one space in one ledger (live, reserved or foreign bytes), with the
+share that each stack holds.
+"""
 
 from __future__ import annotations
 
@@ -58,6 +62,7 @@ class Account(Level):
         self.held_at_peak, self.blocks_at_peak = self.held.copy(), self.held.copy()
 
     def add(self, events: Events, positions: Integers) -> Moves:
+        """Takes in the events at these positions of a batch."""
         moves = super().add(events, positions)
         ids, cut = events.id[positions], moves.to_peak
         if cut:
@@ -91,9 +96,11 @@ class SplitAccount(Account):
 
     @property
     def parts(self) -> dict[int, Account]:
+        """The account of each device."""
         return self._parts or dict.fromkeys(self._devices, self)
 
     def add_by_device(self, events: Events, positions: Integers) -> None:
+        """Takes in the events at these positions, for the whole and for each device."""
         keys = events.device[positions]
         before, self._devices = self._devices, {*self._devices, *distinct(keys)}
         if len(self._devices) > 1:
@@ -118,6 +125,7 @@ class Accounts:
         self._gpu: dict[int, SplitAccount] = {}  # by ledger, once two of those spaces are in it
 
     def add(self, events: Events) -> None:
+        """Takes in the next batch."""
         for ledger, (taking, giving_back) in enumerate(LEDGER_KINDS):
             at = np.flatnonzero((events.kind == taking) | (events.kind == giving_back))
             spaces = events.space[at]

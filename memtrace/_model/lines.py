@@ -25,20 +25,20 @@ _ARRAY_LIBRARIES = (
 
 _WRAPPER = re.compile(r"<|(^|\.)_(?!_)")
 
-# How well a frame stands for its stack, best first.
+# The priority of a frame when its stack is blamed on one line, best first.
 _OWN, _APPLICATION, _SYSTEM, _SKIPPED = range(4)
 
 
 @dataclass
 class Blame:
-    """The user's word on whose lines to blame: --own and --skip."""
+    """The user's choice of whose lines to blame: --own and --skip."""
 
     own: list[str] = field(default_factory=list)  # packages
     skip: list[str] = field(default_factory=list)  # files, functions and packages
     matched: set[str] = field(default_factory=set)  # those of either that met a frame
 
-    def standing(self, file: str, function: str) -> int | None:
-        """None where the user has no word on this frame."""
+    def priority(self, file: str, function: str) -> int | None:
+        """None where the user has made no choice for this frame."""
         path = "/" + file
         skipped = {
             name
@@ -67,38 +67,38 @@ class Stack:
     line: Frame
     call: str = ""  # the library function that the line called
     task: str = ""
-    standings: tuple[int, ...] = field(default=(), compare=False)  # of the frames
+    priorities: tuple[int, ...] = field(default=(), compare=False)  # of the frames
 
     def __hash__(self) -> int:
         return hash(tuple([frame.line for frame in self.frames]))  # hashing whole frames is slow
 
     @property
     def own_frames(self) -> list[Frame]:
-        """The line, and those of the same standing above it. A comprehension's line comes once."""
-        best = min(self.standings, default=_OWN)
-        own = [f for f, s in zip(self.frames, self.standings, strict=True) if s == best]
+        """The line, and those of the same priority above it. A comprehension's line comes once."""
+        best = min(self.priorities, default=_OWN)
+        own = [f for f, s in zip(self.frames, self.priorities, strict=True) if s == best]
         pairs = zip_longest(own, own[1:], fillvalue=NO_STACK)
         return [f for f, outer in pairs if f.line != outer.line or f.file != outer.file]
 
     def within_package(self) -> Stack | None:
         """The same stack, blamed on the installed package beneath its line, if there is one."""
-        own = self.standings.index(min(self.standings)) if self.standings else 0
-        if _APPLICATION not in self.standings[:own]:
+        own = self.priorities.index(min(self.priorities)) if self.priorities else 0
+        if _APPLICATION not in self.priorities[:own]:
             return None
-        return _blamed(self.frames[:own], self.standings[:own], self.task)
+        return _blamed(self.frames[:own], self.priorities[:own], self.task)
 
 
-def _blamed(frames: tuple[Frame, ...], standings: tuple[int, ...], task: str) -> Stack:
+def _blamed(frames: tuple[Frame, ...], priorities: tuple[int, ...], task: str) -> Stack:
     if not frames:
         return Stack((), NO_STACK, task=task)
-    own, call = standings.index(min(standings)), ""
+    own, call = priorities.index(min(priorities)), ""
     if own:
         inward = frames[own - 1 :: -1]  # past a library's wrappers, to the name that users know
         public = (f for f in inward if f.package and not _WRAPPER.search(f.function))
         called = next(public, inward[0]) if inward[0].package else inward[0]
         call = f"{called.package}.{called.function}".removeprefix(".")
         call = "import" if called.file.startswith("<frozen importlib") else call
-    return Stack(frames, frames[own], call, task, standings)
+    return Stack(frames, frames[own], call, task, priorities)
 
 
 class Lines:
@@ -106,7 +106,7 @@ class Lines:
 
     def __init__(self, reader: Reader, blame: Blame | None = None) -> None:
         self._reader, self.recording = reader, reader.recording
-        self._standing = cache(partial(_standing_of, blame or Blame(), self.recording.process))
+        self._priority = cache(partial(_priority_of, blame or Blame(), self.recording.process))
         self._line_numbers = {(NO_STACK.file, 0): 0}
         self.stacks = [Stack((), NO_STACK)]  # by id
         self.frames = [NO_STACK]  # by the number of the line
@@ -123,12 +123,14 @@ class Lines:
             self.line_of = np.append(self.line_of, [self.number(stack.line) for stack in new])
 
     def number(self, line: Frame) -> int:
+        """The number of a line, which gets a new one if it has none yet."""
         number = self._line_numbers.setdefault((line.file, line.line), len(self.frames))
         if number == len(self.frames):
             self.frames.append(line)
         return number
 
     def by_line(self, by_stack: Integers) -> Integers:
+        """Sums a table by stack into one by line."""
         sums = np.zeros(len(self.frames), np.int64)
         np.add.at(sums, self.line_of[: len(by_stack)], by_stack)
         return sums
@@ -137,12 +139,12 @@ class Lines:
         task = ""
         if frames and frames[-1].file == TASK_FILE:
             frames, task = frames[:-1], frames[-1].function
-        return _blamed(frames, tuple([self._standing(f.file, f.function) for f in frames]), task)
+        return _blamed(frames, tuple([self._priority(f.file, f.function) for f in frames]), task)
 
 
-def _standing_of(blame: Blame, process: Process, file: str, function: str) -> int:
-    if (standing := blame.standing(file, function)) is not None:
-        return standing
+def _priority_of(blame: Blame, process: Process, file: str, function: str) -> int:
+    if (priority := blame.priority(file, function)) is not None:
+        return priority
     if package := Frame(file).package:
         return _SYSTEM if package in _ARRAY_LIBRARIES else _APPLICATION
     if file.startswith((*(folder + "/" for folder in process.system_folders), "<frozen ")):

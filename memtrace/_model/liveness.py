@@ -50,6 +50,7 @@ class Variable:
         )
 
     def is_deleted_in(self, function: Function) -> bool:
+        """Whether any `del` in the function removes it."""
         return any(s.kind == "del" and self.is_bound_by(s) for s in function.statements())
 
     def is_live_after(self, function: Function, statement: Statement, deletes: bool) -> bool:
@@ -70,6 +71,7 @@ class Variable:
         return any(self.is_needed_from(s.function, s.statement) for s in filter(None, sites))
 
     def is_needed_from(self, function: Function, statement: Statement) -> bool:
+        """Whether it is read within this running statement, or can be after it."""
         body = list(statement.walk())[1:]
         return self.is_live_after(function, statement, False) or any(map(self.is_read_by, body))
 

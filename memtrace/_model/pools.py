@@ -64,6 +64,7 @@ class PoolCollector:
         self._segments = NewSegments()
 
     def add(self, events: Events) -> None:
+        """Takes in the next batch."""
         live, reserved = (self._accounts.of(ledger, self._space) for ledger in (LIVE, RESERVED))
         if (at := self._last_large_allocation(live.peak)) is not None:
             self._cache_at_work = reserved.at(at + 1) - live.at(at + 1)
@@ -98,6 +99,7 @@ class PoolCollector:
         table[line, 2] = size
 
     def result(self) -> Pool:
+        """The pool so far."""
         live, reserved = (self._accounts.of(ledger, self._space) for ledger in (LIVE, RESERVED))
         by_line = widened(self._by_line, len(self._lines.frames))
         maker = int((by_line[:, 0] - self._lines.by_line(live.held)).argmax())

@@ -37,6 +37,7 @@ class RegionCollector:
         self._peak = self._retained = np.zeros((0, 0), np.int64)
 
     def add(self, events: Events) -> None:
+        """Takes in the next batch."""
         if not self._reader.region_names:
             return
         shape = (len(self._reader.region_names) + 1, len(self._reader.recording.space_names))
@@ -113,6 +114,7 @@ class TaskCollector:
         self._levels: dict[tuple[int, int], Level] = defaultdict(Level)
 
     def add(self, events: Events) -> None:
+        """Takes in the next batch."""
         for space in self._accounts.spaces() if len(self._lines.tasks) > 1 else ():
             at = self._accounts.of(LIVE, space).moves.positions
             task_of = self._lines.task_of[events.id[at]]

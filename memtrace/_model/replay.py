@@ -13,7 +13,7 @@ import numpy as np
 
 from memtrace._read.events import Integers
 
-_MOST_STEPS = 24
+_MAX_STEPS = 24
 _TRIED_AT_EACH_STEP = 8
 
 
@@ -39,6 +39,7 @@ class Replay:
     end: Integers
 
     def lives_with(self, changes: Sequence[Change]) -> tuple[Integers, Integers]:
+        """Each block's start and end, with these changes made."""
         start, end = self.start.copy(), self.end.copy()
         for change in changes:
             start[change.blocks] = np.maximum(start[change.blocks], change.start)
@@ -46,6 +47,7 @@ class Replay:
         return start, np.maximum(start, end)
 
     def levels_with(self, changes: Sequence[Change]) -> Integers:
+        """The level at each point, with these changes made."""
         steps = np.zeros(len(self.levels) + 1, np.int64)
 
         def add(size: Integers | int, start: Integers, end: Integers) -> None:
@@ -63,6 +65,7 @@ class Replay:
         return levels
 
     def peak_with(self, changes: Sequence[Change]) -> int:
+        """The highest level, with these changes made."""
         return int(self.levels_with(changes).max(initial=0))
 
     def most_freed_by(self, change: Change) -> int:
@@ -91,7 +94,7 @@ class Replay:
     def _descend(self, changes: Sequence[Change], least: int) -> list[Change]:
         """Lowers the highest point again and again, until no change takes enough from it."""
         chosen: list[Change] = []
-        while len(self.levels) and len(chosen) < _MOST_STEPS:
+        while len(self.levels) and len(chosen) < _MAX_STEPS:
             top = int(self.levels_with(chosen).argmax())
             start, end = self.lives_with(chosen)
             size_at_top = np.where((start <= top) & (top < end), self.size, 0)

@@ -21,6 +21,7 @@ _STEP = re.compile(r"""\.?\w+|\[(?:'[^']*'|"[^"]*"|[^]]*)]|.""")
 
 @cache
 def chain_of(text: str) -> Chain:
+    """Splits a path such as self.stages['raw'] into its steps."""
     return tuple(_STEP.findall(text))
 
 
@@ -35,14 +36,17 @@ class Function:
 
     @property
     def called_as(self) -> str:
+        """The name by which code calls it: for __init__, its class."""
         return self.owner if self.name == "__init__" else self.name
 
     def statements(self, into_definitions: bool = False) -> Iterator[Statement]:
+        """All its statements, nested ones too, in the order of the source."""
         for statement in self.body:
             yield from statement.walk(into_definitions)
 
     @cached_property
     def locals(self) -> set[str]:
+        """The names of its local variables."""
         if self.name == MODULE:
             return set()
         bound = {chain for statement in self.statements() for chain in statement.binds}
@@ -55,6 +59,7 @@ class Function:
 
     @cached_property
     def parameters(self) -> set[str]:
+        """The names of its parameters."""
         return {name for s in self.body[:1] if s.kind == "parameters" for name in s.binds}
 
     @cached_property
@@ -74,6 +79,7 @@ class Site:
 
     @property
     def statement(self) -> Statement:
+        """The innermost statement at the frame's line."""
         return self.enclosing[-1]
 
     @property

@@ -11,7 +11,7 @@ from memtrace._model.lines import Lines
 from memtrace._read.events import Events, Integers
 from memtrace._units import MIB
 
-_MOST_IN_AN_EXPRESSION = 5
+_MAX_IN_AN_EXPRESSION = 5
 
 
 class Temporaries:
@@ -20,25 +20,25 @@ class Temporaries:
     def __init__(self, space: int, accounts: Accounts, lines: Lines) -> None:
         self._space, self._accounts, self._lines = space, accounts, lines
         self._line = 0
-        self._given_back = self._blocks = self._freed_by_others = 0
-        self._moved_on = True
+        self._freed = self._blocks = self._freed_by_others = 0
+        self._is_over = True
 
     def add(self, events: Events, line: Integers) -> None:
         """`line` has the line of each of the space's moves."""
         positions, change, _, cut = self._accounts.of(LIVE, self._space).moves
         if cut:
-            self._line, self._moved_on = int(line[cut - 1]), False
-            self._given_back = self._blocks = self._freed_by_others = 0
-        if self._moved_on:
+            self._line, self._is_over = int(line[cut - 1]), False
+            self._freed = self._blocks = self._freed_by_others = 0
+        if self._is_over:
             return
         others, change = line[cut:] != self._line, change[cut:]
         end = self._in_other_spaces(events, int(positions[cut - 1]) if cut else -1)
         end = int(positions[cut:][(change > 0) & others].min(initial=end))
-        self._moved_on = end < len(events)
+        self._is_over = end < len(events)
         until = int(np.searchsorted(positions[cut:], end))
         change, of_others = change[:until], change[:until][others[:until]]  # those are all frees
         self._freed_by_others -= int(of_others.sum())
-        self._given_back -= int(change.sum() - of_others.sum())
+        self._freed -= int(change.sum() - of_others.sum())
         self._blocks += len(change) - 2 * int(np.count_nonzero(change > 0)) - len(of_others)
 
     def _in_other_spaces(self, events: Events, after: int) -> int:
@@ -58,8 +58,8 @@ class Temporaries:
         held = int(at_peak[self._line])
         # Where all goes at once, along with much else, a function has returned its locals.
         with_others = 16 * self._freed_by_others > held and allocations[self._line] <= self._blocks
-        with_much_else = self._blocks > _MOST_IN_AN_EXPRESSION or with_others
-        is_all = 16 * self._given_back >= 15 * held
-        if not self._line or self._given_back <= 0 or (is_all and with_much_else):
+        with_much_else = self._blocks > _MAX_IN_AN_EXPRESSION or with_others
+        is_all = 16 * self._freed >= 15 * held
+        if not self._line or self._freed <= 0 or (is_all and with_much_else):
             return {}
-        return {self._line: min(self._given_back, held)}
+        return {self._line: min(self._freed, held)}

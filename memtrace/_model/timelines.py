@@ -22,6 +22,7 @@ class Rows(NamedTuple):
     process_high_water: Integers
 
     def at(self, which: Integers) -> Rows:
+        """The rows at these positions."""
         return Rows(*(column[which] for column in self))
 
 
@@ -55,5 +56,6 @@ class Timelines:
 
 
 def joined(batches: list[Rows]) -> Rows:
+    """The rows of all batches as one table."""
     nothing = Rows(*np.zeros((4, 0), np.int64))
     return Rows(*(np.concatenate(column) for column in zip(nothing, *batches, strict=True)))

@@ -1,4 +1,4 @@
-"""What there is to know of one memory space."""
+"""The facts of one memory space: its holders, keepers, pool, temporaries and growth."""
 
 from __future__ import annotations
 
@@ -53,6 +53,7 @@ class SpaceCollector:
             self._pool = PoolCollector(space, accounts, lines, lines.recording.process)
 
     def add(self, events: Events) -> None:
+        """Takes in the next batch."""
         if self._pool:
             self._pool.add(events)
         self._has_uses |= bool((events.space[events.kind == Kind.FIRST_USE] == self._space).any())
@@ -65,6 +66,7 @@ class SpaceCollector:
                 self._growth.add(stack, line, moves.change, events.time[moves.positions])
 
     def result(self, keepers: KeeperCollector, device_peaks: DevicePeakCollector) -> SpaceUsage:
+        """The facts of the space so far."""
         lines, accounts, space = self._lines, self._accounts, self._space
         live = accounts.of(LIVE, space)
         holdings = holdings_of(lines, live)

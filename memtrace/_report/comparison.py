@@ -8,10 +8,11 @@ from memtrace._report.sections.holders import source_of
 from memtrace._report.summary_json import Json
 from memtrace._units import counted, format_size
 
-_MOST_LINES = 10
+_MAX_LINES = 10
 
 
 def comparison_json(comparison: Comparison) -> Json:
+    """The output of `compare --json`."""
     spaces = {
         name: {
             "before_bytes": space.before.bytes if space.before else None,
@@ -83,9 +84,9 @@ def _change(before: int, after: int, old: str, new: str) -> str:
 
 def _lines(space: SpaceChange) -> list[str | Table]:
     table = Table([">Change", ">Before", ">After", "Line", "Source"], [])
-    for line, before, after in space.lines[:_MOST_LINES]:
+    for line, before, after in space.lines[:_MAX_LINES]:
         table.rows.append([*_sizes(before, after), line.place, source_of(line)])
-    if rest := space.lines[_MOST_LINES:]:
+    if rest := space.lines[_MAX_LINES:]:
         sums = sum(change.before for change in rest), sum(change.after for change in rest)
         table.rows.append([*_sizes(*sums), counted(len(rest), "other line"), ""])
     return [table] if table.rows else []

@@ -18,10 +18,11 @@ from memtrace._report.summary import command_of, summary_of
 from memtrace._rules import findings_of
 from memtrace._units import counted, format_size
 
-_MOST_NAMES = 8
+_MAX_NAMES = 8
 
 
 def summary_of_all(survey: Survey, detail: Detail) -> list[Section]:
+    """The summary of each run, and the files that could not be read."""
     sections = [section for job in survey.jobs for section in summary_of_job(job, detail)]
     if len(survey.jobs) > 1:
         sections.insert(0, Section(f"{len(survey.jobs)} separate runs, oldest first", []))
@@ -29,10 +30,12 @@ def summary_of_all(survey: Survey, detail: Detail) -> list[Section]:
 
 
 def unreadable_sections(survey: Survey) -> list[Section]:
+    """A section on the files that could not be read, if there are any."""
     return [Section("Not read", list(survey.unreadable), True)] if survey.unreadable else []
 
 
 def summary_of_job(job: Job, detail: Detail) -> list[Section]:
+    """The summary of one run: of its only process, or of all side by side."""
     if len(job.members) == 1:
         return summary_of(job.members[0].model(), detail)
     overview = _overview(job)
@@ -56,6 +59,7 @@ def _findings(job: Job, detail: Detail) -> Iterator[Section]:
 
 
 def title_of(job: Job) -> str:
+    """The run's processes, command and start, in one line."""
     if len(job.members) == 1:
         return job.members[0].recording.stem
     first = job.members[0].process
@@ -85,8 +89,8 @@ def _names(members: list[Member]) -> str:
     ]
     if len(ranks) == len(members):
         return _ranks(ranks)
-    more = f" and {len(members) - _MOST_NAMES:,} more" if len(members) > _MOST_NAMES else ""
-    return ", ".join(member.process.name for member in members[:_MOST_NAMES]) + more
+    more = f" and {len(members) - _MAX_NAMES:,} more" if len(members) > _MAX_NAMES else ""
+    return ", ".join(member.process.name for member in members[:_MAX_NAMES]) + more
 
 
 def _ranks(ranks: list[int]) -> str:

@@ -11,7 +11,7 @@ from memtrace._writing import printable
 _SENTENCE_WIDTH = 100
 _ENDLESS = 100_000
 _MAY_BE_CUT = ("Source", "Calls")
-_LEAST_CUT = 8
+_MIN_CUT = 8
 
 
 @dataclass
@@ -70,7 +70,7 @@ def _table_lines(table: Table, width: int | None) -> list[str]:
 
     columns = table.used()
     needed = sum(
-        2 + (_LEAST_CUT if title in _MAY_BE_CUT else max(map(cell_len, [title, *cells])))
+        2 + (_MIN_CUT if title in _MAY_BE_CUT else max(map(cell_len, [title, *cells])))
         for title, _, cells in columns
     )
     is_tight = needed + 2 > (width or _ENDLESS)

@@ -14,8 +14,8 @@ from memtrace._rules import findings_of
 from memtrace._units import counted, format_seconds, format_size
 
 _BARS = "_\u2581\u2582\u2583\u2584\u2585\u2586\u2587\u2588"
-_MOST_ROWS = 8
-_MOST_HOLDERS = 6
+_MAX_ROWS = 8
+_MAX_HOLDERS = 6
 
 
 def screen(statuses: list[Status], unicode: bool) -> list[Section]:
@@ -52,6 +52,7 @@ def screen(statuses: list[Status], unicode: bool) -> list[Section]:
 
 
 def state_of(status: Status) -> str:
+    """Whether the process runs, or how it ended."""
     recording = status.model.recording
     if recording.running:
         return "running"
@@ -90,6 +91,7 @@ def lines(status: Status) -> Iterator[str]:
 
 
 def ending(statuses: list[Status]) -> str:
+    """The last line of a watch."""
     states = Counter(map(state_of, statuses))
     if len(statuses) == 1:
         return f"The job has ended: {min(states)}."
@@ -110,13 +112,13 @@ def _processes(statuses: list[Status]) -> list[Section]:
     table = Table(
         ["Process", *(f">{name}{of}" for name in spaces for of in ("", " peak")), "State"], []
     )
-    shown = statuses if len(statuses) <= _MOST_ROWS else sorted(statuses, key=_weight)[::-1]
+    shown = statuses if len(statuses) <= _MAX_ROWS else sorted(statuses, key=_weight)[::-1]
     for status in shown:
         held = map(status.model.spaces.get, spaces)
         sizes = [format_size(size) for h in held for size in ((h.live, h.peak) if h else (0, 0))]
         state = "did not finish" if status.model.recording.was_cut_short else state_of(status)
         table.rows.append([status.model.recording.process.name, *sizes, state])
-    return largest_rows(counted(len(statuses), "process"), table, _MOST_ROWS)
+    return largest_rows(counted(len(statuses), "process"), table, _MAX_ROWS)
 
 
 def _driver(status: Status) -> Iterator[str]:
@@ -138,7 +140,7 @@ def _holders(status: Status) -> list[Section]:
     table = Table([">Now", ">Grows by", "Space", "Line", "Source"], [])
     for number, (holder, space) in enumerate(holders):
         rate = status.rates[space].get(holder.line)
-        if number < _MOST_HOLDERS or (rate and len(table.rows) < 2 * _MOST_HOLDERS):
+        if number < _MAX_HOLDERS or (rate and len(table.rows) < 2 * _MAX_HOLDERS):
             grows = f"{format_size(round(rate))}/s" if rate else ""
             line = holder.line
             table.rows.append(

@@ -11,6 +11,7 @@ _NOTE_STYLE = "text-align:left;white-space:pre-wrap"
 
 
 def as_html(sections: list[Section]) -> str:
+    """The sections as an HTML fragment."""
     blocks = []
     for section in sections:
         parts = (
@@ -40,4 +41,5 @@ def _table_html(table: Table) -> str:
 
 
 def escaped(text: str) -> str:
+    """Text that HTML shows as it is."""
     return html.escape(printable(text))

@@ -26,7 +26,7 @@ except ImportError:
     raise missing_extra("plotting", "matplotlib", "plot") from None
 
 FORMATS = ("png", "svg", "pdf")
-MOST_RUNS = 3
+MAX_RUNS = 3
 _BLUE, _ORANGE, _GREEN, _GREY, _RED = "#1f5fa8", "#e08e0b", "#2e8b57", "#777777", "#c0392b"
 _STEADY, _CHURN, _PURPLE = "#a9c6e4", "#e1ebf5", "#7b52a1"
 _REGION_COLOURS = ("#c6dbef", "#c7e9c0", "#fdd0a2", "#dadaeb", "#fcbba1", "#d9d9d9", "#f7f4b8")
@@ -37,6 +37,7 @@ Row = str | int
 
 
 def write(jobs: list[Job], path: Path) -> None:
+    """Writes the plot, in the format that the path's suffix names."""
     kind = path.suffix.lstrip(".").lower()
     if kind not in FORMATS:
         raise MemtraceError(f"{path}: the name must end in .png, .svg or .pdf")
@@ -45,6 +46,7 @@ def write(jobs: list[Job], path: Path) -> None:
 
 
 def picture_of(jobs: list[Job], kind: str, dpi: int = 120) -> bytes:
+    """The plot as the bytes of an image file."""
     pictures, spaces = pictures_of(jobs)
     views = [picture.view(spaces) for picture in pictures]
     length, inches = max(stop - start for start, stop in views), 10 if len(jobs) == 1 else 7

@@ -33,6 +33,7 @@ _ADVICE = {
 
 
 def summary_json(paths: Sequence[str], stacks: bool, blame: Blame | None = None) -> Json:
+    """The output of `summary --json`."""
     processes: list[Json] = []
     found = survey(paths, lambda model: processes.append(process_json(model, stacks)), blame)
     processes.sort(key=lambda process: (process["rank"] is None, process["rank"]))
@@ -44,6 +45,7 @@ def summary_json(paths: Sequence[str], stacks: bool, blame: Blame | None = None)
 
 
 def process_json(model: Model, stacks: bool = False) -> Json:
+    """One entry of `processes`."""
     recording, process = model.recording, model.recording.process
     findings = findings_of(model)
     return {
@@ -138,6 +140,7 @@ def _holder(holder: Holder, stacks: bool) -> Json:
 
 
 def kept_json(groups: list[Kept]) -> list[Json]:
+    """Kept groups, as the JSON and `memtrace.kept()` give them."""
     return [
         {
             **_place(kept.line),

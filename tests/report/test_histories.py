@@ -70,7 +70,7 @@ def test_with_room_every_event_is_a_moment(tmp_path, seed):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_without_room_what_is_named_stays_exact(tmp_path, monkeypatch, seed):
-    monkeypatch.setattr(folding, "_LEAST_BUCKETS", 20)
+    monkeypatch.setattr(folding, "_MIN_BUCKETS", 20)
     run = RandomRun(tmp_path, seed)
     moments = run.moments(room=1500)
     named = {stack.line.line for stack in moments.holders} - {0}

@@ -37,7 +37,7 @@ class TraceWriter:
         self.time = 0
         self._complete = complete
         self._slots = [b"MEMTRACE" + struct.pack("<I12x", 2)]
-        self._stacks = {}
+        self._stacks, self._frames = {}, 0
         for facts in (
             {"host": host, "pid": pid, "start": start}.items(),
             [*notes.items(), *(("gpu", f"{device} {uuid}") for device, uuid in enumerate(gpus))],
@@ -73,10 +73,19 @@ class TraceWriter:
             )
         self.add(kind, size=len(data), id=id, time=self.time)
 
+    def define(self, line, source, inside=None):
+        """The stack of a line of job.py. `inside` is the file and function of a package that it calls."""
+        number = self._stacks[line] = len(self._stacks) + 1
+        columns = "" if source.startswith("step(") else f" 0 {len(source)}"
+        frames = [f"{line}{columns}\0/src/job.py\0main\0{source}"]
+        frames += ["1\0/site-packages/{}\0{}\0".format(*inside)] if inside else []
+        ids = range(self._frames + 1, self._frames + 1 + len(frames))
+        self._frames += len(frames)
+        for id, frame in zip(ids, frames, strict=True):
+            self.payload("frame", frame.encode(), id)
+        self.payload("stack", struct.pack(f"<{len(ids)}I", *reversed(ids)), number)
+
     def _stack(self, line):
         if line not in self._stacks:
-            number = self._stacks[line] = len(self._stacks) + 1
-            source = f'step("<b>{line}</b>", "\\N &amp;")'
-            self.payload("frame", f"{line}\0/src/job.py\0main\0{source}".encode(), number)
-            self.payload("stack", struct.pack("<I", number), number)
+            self.define(line, f'step("<b>{line}</b>", "\\N &amp;")')
         return self._stacks[line]

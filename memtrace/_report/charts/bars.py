@@ -16,11 +16,11 @@ from memtrace._read.reader import Reader
 from memtrace._report.charts.lifetimes import Lifetimes, Lives
 from memtrace._report.charts.panels import Panel
 
-_MOST_LINES, _MOST_ROWS = 24, 12
+_MAX_LINES, _MAX_ROWS = 24, 12
 _ROOM_FOR_A_BLOCK = 100
-_LEAST_BLOCK, _LEAST_ROW = 5000, 200  # as parts of the peak
-_MOST_LANES = 4
-_MOST_NAMES = 3
+_MIN_BLOCK, _MIN_ROW = 5000, 200  # as parts of the peak
+_MAX_LANES = 4
+_MAX_NAMES = 3
 
 
 @dataclass
@@ -36,13 +36,14 @@ class Row:
 
     @property
     def area(self) -> float:
+        """Bytes times nanoseconds, over all its blocks."""
         return float(self.lives["size"] @ (self.lives["end"] - self.lives["start"] + 1.0))
 
 
 def rows_of(analysis: Analysis, panel: Panel, largest_lines: list[int], room: int) -> list[Row]:
     """The rows that hold most at once, in the order in which they begin."""
     lines, peak = analysis.lines, panel.peak
-    followed, least = largest_lines[:_MOST_LINES], peak // _LEAST_BLOCK
+    followed, least = largest_lines[:_MAX_LINES], peak // _MIN_BLOCK
     lifetimes = Lifetimes(analysis, panel.spaces, followed, least, room // _ROOM_FOR_A_BLOCK)
     for events in analysis.reader.reread():
         lifetimes.add(events)
@@ -71,8 +72,8 @@ def rows_of(analysis: Analysis, panel: Panel, largest_lines: list[int], room: in
         largest = own[np.argmax(own["size"] * (own["description"] > 0))]
         about = described.get(int(largest["description"]))
         rows.append(Row(line, lines.frames[line], about, own, *_lanes(own, lifetimes.cell)))
-    rows = [row for row in rows if row.most * _LEAST_ROW >= peak]
-    rows = sorted(rows, key=lambda row: (-row.most, -row.area))[:_MOST_ROWS]
+    rows = [row for row in rows if row.most * _MIN_ROW >= peak]
+    rows = sorted(rows, key=lambda row: (-row.most, -row.area))[:_MAX_ROWS]
     return sorted(rows, key=lambda row: int(row.lives["start"][0]))
 
 
@@ -104,20 +105,21 @@ class Stay:
 
     @property
     def name(self) -> str:
-        return ", ".join(self.names[:_MOST_NAMES]) + ", ..." * (len(self.names) > _MOST_NAMES)
+        """The first few names of its regions."""
+        return ", ".join(self.names[:_MAX_NAMES]) + ", ..." * (len(self.names) > _MAX_NAMES)
 
 
 def lanes_of(reader: Reader, brief: int) -> list[list[Stay]]:
     """Outermost first. A visit or a pause is brief if it lasts under so many nanoseconds."""
-    lanes: list[list[Stay]] = [[] for _ in range(_MOST_LANES)]
-    was_brief = [False] * _MOST_LANES
+    lanes: list[list[Stay]] = [[] for _ in range(_MAX_LANES)]
+    was_brief = [False] * _MAX_LANES
     for name, start, end, depth in visits_of(reader):
-        if depth >= _MOST_LANES:
+        if depth >= _MAX_LANES:
             continue
         lane, is_brief = lanes[depth], end - start < brief
         if is_brief and was_brief[depth] and start - lane[-1].end < brief:
             lane[-1].end, lane[-1].count = end, lane[-1].count + 1
-            if name not in lane[-1].names and len(lane[-1].names) <= _MOST_NAMES:
+            if name not in lane[-1].names and len(lane[-1].names) <= _MAX_NAMES:
                 lane[-1].names.append(name)
         else:
             lane.append(Stay([name], start, end))

@@ -20,7 +20,7 @@ from memtrace._report.charts.steps import moves_in
 
 SMALLER_STACKS, SMALLER_LINES = Frame("(smaller stacks)"), Frame("(smaller lines)")
 
-_MOST_BUCKETS, _LEAST_BUCKETS = 8000, 250
+_MAX_BUCKETS, _MIN_BUCKETS = 8000, 250
 _ROOM_FOR_A_MOMENT, _ROOM_FOR_A_NAME, _FRAMES_IN_A_CHANGE = 2, 4, 4
 
 
@@ -32,6 +32,7 @@ class Folding(NamedTuple):
 
 
 def holder_stack(lines: Lines, holder: int) -> Stack:
+    """The stack to show for a holder's number, as Folding has them."""
     if holder < len(lines.stacks):
         return lines.stacks[holder]
     if (line := holder - len(lines.stacks)) < len(lines.frames):
@@ -40,17 +41,18 @@ def holder_stack(lines: Lines, holder: int) -> Stack:
 
 
 def folding_for(analysis: Analysis, spaces: list[int], room: int) -> Folding:
+    """The finest folding of these spaces that fits the room."""
     lines = analysis.lines
     changes, most = _survey(analysis, spaces)
     depths = np.array([len(stack.frames) for stack in lines.stacks])
     names = (changes > 0) * (_ROOM_FOR_A_NAME + depths // _FRAMES_IN_A_CHANGE)
-    buckets = _MOST_BUCKETS
+    buckets = _MAX_BUCKETS
     while True:
         moments = min(ROWS_IN_A_BUCKET * buckets, int(changes.sum()))
         cost = np.minimum(changes, moments) + names
         if cost.sum() + _ROOM_FOR_A_MOMENT * moments <= room:
             return Folding(buckets, np.arange(len(cost)))
-        if buckets <= _LEAST_BUCKETS:
+        if buckets <= _MIN_BUCKETS:
             break
         buckets //= 2
 

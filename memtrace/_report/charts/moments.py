@@ -16,7 +16,7 @@ from memtrace._report.charts.folding import folding_for, holder_stack
 from memtrace._report.charts.panels import Panel
 from memtrace._report.charts.steps import Curve, Stepper
 
-_MOST_LAYERS = 9
+_MAX_LAYERS = 9
 
 
 class Changes(NamedTuple):
@@ -104,6 +104,6 @@ def _ranked(
     numbers, most, area, life = (column[is_named] for column in (numbers, most, area, life))
 
     weight = area / max(area.sum(), 1) + most / max(curve.peak, 1) / 4
-    top = np.argsort(-weight, kind="stable")[:_MOST_LAYERS]
+    top = np.argsort(-weight, kind="stable")[:_MAX_LAYERS]
     layers = top[np.argsort(-life[top], kind="stable")]
     return numbers[layers].tolist(), numbers[np.lexsort((-area, -most))].tolist()

@@ -16,7 +16,7 @@ from memtrace._model.model import Model
 from memtrace._read.events import Events
 from memtrace._report.charts.steps import Curve, Span, Stepper
 
-_MOST_FAILURES = 20
+_MAX_FAILURES = 20
 _GPU_NAMES = [SPACES[space] for space in GPU_SPACES]
 _DRIVER_DWARFS = 5  # times a panel's own curves
 
@@ -34,13 +34,16 @@ class Panel:
 
     @property
     def peak(self) -> int:
+        """The peak of the live bytes."""
         return self.holdings.peak
 
     @property
     def top(self) -> int:
+        """How high its curves reach, the reserves included."""
         return max(self.peak, self.reserved.peak)
 
     def in_use(self, end: int) -> Span:
+        """The span of time in which it holds much, or an allocation fails."""
         times = [*self.live.in_use(end), *(failure.time for failure in self.failures)]
         return min(times), max(times)
 
@@ -67,6 +70,7 @@ class Panels:
         return bool(panel and self.driver.peak <= _DRIVER_DWARFS * panel.top)
 
     def shows_driver_in(self, name: str) -> bool:
+        """Whether the driver's figure is drawn in this panel."""
         return self.driver_fits and self.by_name[name] is self.of_the_card
 
     def top_of(self, name: str) -> int:
@@ -114,7 +118,7 @@ def panels_of(analysis: Analysis, model: Model, names: list[str], buckets: int) 
             model.gpu if name == GPU and model.gpu else model.spaces[used[0]],
             Curve.joined(curves[name, LIVE]),
             Curve.joined(curves[name, RESERVED]),
-            [f for f in model.failures.latest if f.space in used][-_MOST_FAILURES:],
+            [f for f in model.failures.latest if f.space in used][-_MAX_FAILURES:],
         )
         for name, used in parts.items()
     )

@@ -16,8 +16,8 @@ from memtrace._report.charts.steps import Curve, Span
 from memtrace._report.job_summary import title_of
 from memtrace._report.summary import command_of
 
-_MOST_PROCESSES = 32
-_BUCKETS, _LEAST_BUCKETS = 4000, 300  # for all processes together, and for each
+_MAX_PROCESSES = 32
+_BUCKETS, _MIN_BUCKETS = 4000, 300  # for all processes together, and for each
 _LONGEST_NAME = 70
 
 
@@ -30,12 +30,15 @@ class Picture:
     panels: dict[Member, Panels]
 
     def users(self, space: str) -> list[Member]:
+        """The processes that used the space."""
         return [member for member, panels in self.panels.items() if space in panels.by_name]
 
     def highest(self, space: str) -> Member:
+        """The process with the highest peak in the space."""
         return max(self.users(space), key=lambda m: self.panels[m].by_name[space].peak)
 
     def start_of(self, member: Member) -> int:
+        """The nanoseconds from the start of the run to that of the process."""
         return (member.process.start or 0) - self.job.start
 
     def on_the_clock(self, member: Member, curve: Curve) -> Curve:
@@ -63,7 +66,7 @@ def pictures_of(jobs: list[Job]) -> tuple[list[Picture], list[str]]:
     pictures = []
     for job, name in zip(jobs, _names(jobs), strict=True):
         members = _sample(job)
-        buckets = max(_BUCKETS // len(members), _LEAST_BUCKETS)
+        buckets = max(_BUCKETS // len(members), _MIN_BUCKETS)
         models = {member: member.model() for member in members}
         panels = {m: panels_of(m.analysis(), models[m], spaces, buckets) for m in members}
         pictures.append(Picture(job, name, panels))
@@ -73,7 +76,7 @@ def pictures_of(jobs: list[Job]) -> tuple[list[Picture], list[str]]:
 def _sample(job: Job) -> list[Member]:
     """Of a large job: the lowest, median and highest, and an even sample of the rest."""
     notable = {job.outlier, *(member for spread in job.spreads.values() for member in spread)}
-    every = -(-len(job.members) // _MOST_PROCESSES)
+    every = -(-len(job.members) // _MAX_PROCESSES)
     return [m for number, m in enumerate(job.members) if number % every == 0 or m in notable]
 
 
@@ -88,7 +91,7 @@ def _names(jobs: list[Job]) -> list[str]:
     commands = [shlex.join(command) for command in words]
     if max(map(len, commands)) > _LONGEST_NAME:
         commands = [shlex.join(end)[:_LONGEST_NAME] for end in _from_difference(words, context=1)]
-    facts = [told for told in (folders, commands) if len(set(told)) > 1]
+    facts = [names for names in (folders, commands) if len(set(names)) > 1]
     for names in facts:
         if len(set(names)) == len(jobs) and all(names):
             return names
@@ -108,6 +111,7 @@ def _clock_time(start: int | None) -> str:
 
 
 def heading_of(picture: Picture) -> str:
+    """The title of a run's picture."""
     members = picture.job.members
     heading = picture.name or title_of(picture.job)
     if not picture.name and len(members) == 1 and members[0].process.command:
@@ -116,4 +120,5 @@ def heading_of(picture: Picture) -> str:
 
 
 def driver_label(panels: Panels) -> str:
+    """The legend of the driver's curve."""
     return "driver's figure" + " (whole device)" * panels.is_whole_device

@@ -35,11 +35,13 @@ class Curve(NamedTuple):
 
     @classmethod
     def joined(cls, parts: Sequence[Curve]) -> Curve:
+        """One curve from consecutive parts."""
         time, size = map(np.concatenate, zip(np.zeros((2, 0), np.int64), *parts, strict=True))
         return cls(np.maximum.accumulate(time), size)
 
     @property
     def peak(self) -> int:
+        """Its highest size."""
         return int(self.size.max(initial=0))
 
     def in_use(self, end: int) -> Span:
@@ -99,6 +101,7 @@ class Stepper:
         self._coarse_from = analysis.recording.coarse_from
 
     def add(self, events: Events) -> Stepped:
+        """Takes in the next batch."""
         positions, change, size, _ = self._level.add(
             events, moves_in(events, self._ledger, self._spaces)
         )

@@ -17,7 +17,7 @@ from memtrace._report.page.data import Data, runs_data
 from memtrace._report.sections.holders import Detail
 from memtrace._writing import whole_file
 
-MOST_RUNS = 5
+MAX_RUNS = 5
 _SCRIPTS = (
     "text",
     "curves",
@@ -32,6 +32,7 @@ _SCRIPTS = (
 
 
 def write(survey: Survey, path: Path) -> None:
+    """Writes the page."""
     pictures, spaces = pictures_of(survey.jobs)
     articles = list(map(_article, pictures, runs_data(pictures, spaces)))
     page = Template(_file("page.html")).substitute(

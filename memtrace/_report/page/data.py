@@ -21,8 +21,8 @@ from memtrace._writing import printable
 
 Data = dict[str, Any]
 
-_ROOM, _LEAST_ROOM = 800_000, 10_000  # for the whole page, and for any panel; see folding.py
-_MOST_EXPLORED = 8  # processes of a job
+_ROOM, _MIN_ROOM = 800_000, 10_000  # for the whole page, and for any panel; see folding.py
+_MAX_EXPLORED = 8  # processes of a job
 _LONGEST_TEXT = 160
 
 
@@ -45,7 +45,7 @@ def runs_data(pictures: list[Picture], spaces: list[str]) -> list[Data]:
     }
     histories: dict[Member, Data] = {member: {} for member, _, _ in every}
     for (member, panels, panel), count in zip(every, changes, strict=True):
-        room = _LEAST_ROOM + _ROOM * count // max(sum(changes), 1)
+        room = _MIN_ROOM + _ROOM * count // max(sum(changes), 1)
         histories[member][panel.name] = _history(member, panels, panel, room)
         histories[member][panel.name]["top"] = tops[panel.name]
     return [
@@ -64,7 +64,7 @@ def _explored(picture: Picture) -> list[Member]:
     names = dict.fromkeys(name for panels in picture.panels.values() for name in panels.by_name)
     highest = dict.fromkeys(map(picture.highest, names))
     others = sorted((m for m in picture.panels if m not in highest), key=lambda m: not m.failures)
-    chosen = {*highest, *others[: max(_MOST_EXPLORED - len(highest), 0)]}
+    chosen = {*highest, *others[: max(_MAX_EXPLORED - len(highest), 0)]}
     return [member for member in picture.panels if member in chosen]
 
 

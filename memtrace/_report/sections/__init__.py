@@ -1,1 +1,1 @@
-"""The sections of a summary: each module renders one part of the model."""
+"""The sections of a summary: each module renders the findings, or one part of the model."""

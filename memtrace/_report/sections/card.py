@@ -34,6 +34,7 @@ _LABELS = {
 
 
 def sections(model: Model, detail: Detail) -> Iterator[Section]:
+    """The parts of nvidia-smi's figure for each GPU, and what other code allocated."""
     for card in model.cards:
         title = f"Why nvidia-smi shows more (GPU {card.device})"
         yield Section(title, [_table(model, card), *_remarks(model, card)])

@@ -15,8 +15,8 @@ from memtrace._read.frames import Frame
 from memtrace._report.layout import Section, Table
 from memtrace._units import MIB, counted, format_seconds, format_size, shortened
 
-_LEAST_SHARE = 50  # a fiftieth of the table is worth a note
-_MOST_KEEPERS = 3
+_MIN_SHARE = 0.02  # of the table's total, for a note under a row
+_MAX_KEEPERS = 3
 
 
 @dataclass(frozen=True)
@@ -32,10 +32,12 @@ class Detail:
 
 
 def source_of(line: Frame) -> str:
+    """The line's source, short enough for a table."""
     return shortened(line.source)
 
 
 def end_of(model: Model) -> str:
+    """Words for the trace's last moment, such as "at exit"."""
     if model.recording.may_be_running:
         return "at last event"
     return "now" if model.recording.running else "at exit"
@@ -93,12 +95,12 @@ def not_scanned(groups: list[Kept], total: int, whole: str) -> list[str]:
 
 
 def _keepers(groups: list[Kept], total: int) -> list[str]:
-    notable = [kept for kept in groups if kept.bytes * _LEAST_SHARE >= total][:_MOST_KEEPERS]
+    notable = [kept for kept in groups if kept.bytes >= _MIN_SHARE * total][:_MAX_KEEPERS]
     return [f"{format_size(k.bytes)} as {arrays_of(k)}, kept by {keeper_of(k)}" for k in notable]
 
 
 def _callers(holder: Holder, total: int, detail: Detail) -> list[str]:
-    callers = holder.callers if holder.bytes * _LEAST_SHARE >= total else []
+    callers = holder.callers if holder.bytes >= _MIN_SHARE * total else []
     notes = [
         f"{format_size(size)} for {line.place}  {source_of(line)}".rstrip()
         for line, size in callers[: detail.top]
@@ -187,10 +189,10 @@ def _section(
     if not space:
         return Section(_title(model, name, holdings), [holder_table(moments, detail)])
     # Each line shows its keepers at the peak where they are known, and else those at exit.
-    said = {(kept.space, kept.line, kept.cause) for kept in named}
+    known = {(kept.space, kept.line, kept.cause) for kept in named}
     at_peak = {kept.line for kept in space.kept_at_peak}
     kept = [*space.kept_at_peak, *(k for k in space.kept_at_exit if k.line not in at_peak)]
-    kept = [k for k in kept if (k.space, k.line, k.cause) not in said]
+    kept = [k for k in kept if (k.space, k.line, k.cause) not in known]
     if model.failures.last_was_fatal:  # its own section has them
         kept = []
     section = Section(

@@ -1,4 +1,4 @@
-"""All that the rules look at for one space, and the form in which they propose a change."""
+"""What the savings rules know of one space, and the form in which they propose a change."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from memtrace._rules.finding import Finding
 from memtrace._rules.savings.deletions import Removal
 from memtrace._units import MIB
 
-_MOST_GROUPS = 300  # for each rule: only the largest are considered
+_MAX_GROUPS = 300  # for each rule: only the largest are considered
 
 
 @dataclass
@@ -53,9 +53,11 @@ class Context:
         self.observations = seen[np.isin(seen["description"], list(self.descriptions))]
 
     def frames(self, stack: int) -> tuple[Frame, ...]:
+        """The frames of a stack, innermost first."""
         return self.lines.stacks[stack].frames
 
     def line(self, stack: int) -> Frame:
+        """The line that is blamed for a stack."""
         return self.lines.stacks[stack].line
 
     @cached_property
@@ -86,7 +88,7 @@ class Context:
         if len(firsts):
             sums = np.add.reduceat(self.replay.size[chosen], firsts)
             bounds = np.append(firsts, len(chosen))
-            for at in np.sort(np.argsort(-sums, kind="stable")[:_MOST_GROUPS]):
+            for at in np.sort(np.argsort(-sums, kind="stable")[:_MAX_GROUPS]):
                 if sums[at] >= self.min_gain // 16:  # several groups can make one change
                     yield chosen[bounds[at] : bounds[at + 1]]
 
@@ -105,6 +107,7 @@ class Context:
         return found
 
     def described(self, observations: np.ndarray) -> list[Description]:
+        """The distinct descriptions of these observations."""
         return [self.descriptions[number] for number in np.unique(observations["description"])]
 
     def observations_from(self, stack: int) -> np.ndarray:

@@ -25,6 +25,7 @@ CAUSES = ("garbage", "view")
 
 
 def proposals(context: Context) -> Iterator[Proposal]:
+    """One for each line whose blocks only garbage keeps, or only views."""
     found: dict[tuple[Frame, str], list[tuple[Description, int]]] = defaultdict(list)
     for about, size in _largest_first(context):
         if about.cause in CAUSES and _is_the_users(context, about):

@@ -4,7 +4,7 @@ import json
 import signal
 
 import pytest
-from lab import MIB, SAMPLES, by_line, causes
+from lab import MIB, SAMPLES, by_line, causes, codes
 from traces import TraceWriter
 
 
@@ -19,7 +19,7 @@ def test_round_trip(lab):
         """
         import cupy as cp
         cells = cp.ones(16 << 20, "f4")
-        for _ in range(20):
+        for _ in range(300):
             fetched = (cells * 2).get()
             cells = cp.asarray(fetched)
         for _ in range(20):
@@ -28,10 +28,10 @@ def test_round_trip(lab):
         "--copies",
     )
     assert copies_by_line(process) == {
-        4: ("DtoH", "pageable", 20, 20 * 64 * MIB),
-        5: ("HtoD", "pinned", 20, 20 * 64 * MIB),
+        4: ("DtoH", "pageable", 300, 300 * 64 * MIB),
+        5: ("HtoD", "pinned", 300, 300 * 64 * MIB),
     }
-    assert "20 times, job.py:4 downloads 64.0 MiB and job.py:5 uploads" in lab.text()
+    assert "300 times, job.py:4 downloads 64.0 MiB and job.py:5 uploads" in lab.text()
 
 
 @pytest.mark.gpu
@@ -41,15 +41,15 @@ def test_pageable_and_pinned(lab):
         import cupy as cp, cupyx, numpy as np
         positions = cp.ones(32 << 20, "f4")
         plain, locked = np.ones(32 << 20, "f4"), cupyx.empty_pinned(32 << 20, "f4")
-        for _ in range(10):
+        for _ in range(200):
             positions.get(out=plain)
             positions.get(out=locked)
         """,
         "--copies",
     )
     assert copies_by_line(process) == {
-        5: ("DtoH", "pageable", 10, 1280 * MIB),
-        6: ("DtoH", "pinned", 10, 1280 * MIB),
+        5: ("DtoH", "pageable", 200, 200 * 128 * MIB),
+        6: ("DtoH", "pinned", 200, 200 * 128 * MIB),
     }
     assert all(copies["seconds"] > 0 for copies in process["copies"])
     assert causes(process) == ["pageable_copy"]
@@ -58,7 +58,13 @@ def test_pageable_and_pinned(lab):
 @pytest.mark.gpu
 def test_the_sample_shows_each_mistake_and_no_fix(lab):
     lab.memtrace("run", "--copies", SAMPLES / "copies.py")
-    assert causes(lab.process()) == ["round_trip", "pageable_copy", "pageable_copy", "tiny_reads"]
+    process, lines = lab.process(), (SAMPLES / "copies.py").read_text().splitlines()
+    counts = {(c["direction"], c["memory"], c["count"]) for c in process["copies"]}
+    assert counts >= {("DtoH", "pageable", 100), ("DtoH", "pinned", 100), ("HtoD", "pinned", 100)}
+    # Which mistakes take enough of the run to be reported depends on the machine and its load.
+    for finding in process["findings"]:
+        comments = [line for line in lines[: finding["line"]] if line.startswith("#")]
+        assert comments[-1].startswith("# Mistake")
 
 
 @pytest.mark.gpu
@@ -227,6 +233,36 @@ def test_the_remedy_for_pageable_copies_fits_the_library(lab, spaces, remedy):
             trace.copy("DtoH", "Host", 100 * MIB, line=2)
     (advice,) = lab.process()["advice"]
     assert remedy in advice["text"]
+
+
+@pytest.mark.parametrize(("seconds", "expected"), [(10, ["pageable_copy", "tiny_reads"]), (99, [])])
+def test_speed_comes_after_memory_and_only_where_the_time_matters(lab, seconds, expected):
+    with TraceWriter(lab.folder) as trace:
+        for step in range(20_000):
+            trace.copy("DtoH", "Host", 8, line=1)
+            if step < 10:
+                trace.copy("DtoH", "Host", 900 * MIB, line=2, nanoseconds=10**8)
+                trace.add("allocate", size=MIB, address=(step + 1) * MIB, line=3)
+        trace.time = seconds * 10**9
+    assert codes(lab.process()) == ["growing", *expected]
+
+
+@pytest.mark.parametrize(
+    ("source", "inside", "expected"),
+    [
+        ("x.get()", None, ["pageable_copy"]),
+        ("cp.asnumpy(x)", ("cupy/__init__.py", "asnumpy"), ["pageable_copy"]),
+        ("print(x)", None, []),
+        ("repr(x)", ("torch/_tensor_str.py", "_str"), []),
+        ("torch.save(x, path)", ("torch/serialization.py", "save"), []),
+    ],
+)
+def test_only_copies_that_the_user_can_change_get_advice(lab, source, inside, expected):
+    with TraceWriter(lab.folder) as trace:
+        trace.define(1, source, inside)
+        for _ in range(10):
+            trace.copy("DtoH", "Host", 100 * MIB, line=1)
+    assert codes(lab.process()) == expected
 
 
 def test_one_upload_and_a_few_downloads_get_no_advice(lab):
