@@ -8,7 +8,7 @@ earlier level, as activations and batches do, is not growth, however high it goe
 from __future__ import annotations
 
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,6 +22,20 @@ _MIN_ALLOCATIONS = 6
 _UNSET = np.iinfo(np.int64).max
 _BYTES, _BLOCKS = range(2)
 _MAX_CONSTRUCTOR_DEPTH = 3  # frames of library code in a call such as np.ones or np.load
+
+_LINE = np.dtype(
+    [
+        ("allocations", np.int64),
+        ("held", np.int64, 2),  # bytes and blocks
+        ("floors", np.int64, (2, _PERIODS)),  # likewise, for each period
+        ("shift", np.int64),  # a period has 2**shift allocations
+        ("highest", np.int64),
+        ("since", np.int64),  # the time of its first allocation
+        ("first", np.int64, 2),  # the run's clock at its first allocation,
+        ("last", np.int64, 2),  # at its last one,
+        ("last_event", np.int64, 2),  # and at its last allocation or free
+    ]
+)
 
 _BUILDS_COLLECTION = re.compile(
     r"[\[{(].*\bfor\b.+\bin\b|^[\w.]+ *= *((list|tuple)\()?([\w.]+\.)?(star)?map\("
@@ -47,91 +61,103 @@ class GrowthCollector:
 
     def __init__(self, lines: Lines) -> None:
         self._lines = lines
-        self._by_stack = np.zeros((0, 2), np.int64)  # allocations, and their bytes
+        self._stack_count, self._stack_bytes = np.zeros((2, 0), np.int64)  # of its allocations
+        self._table = np.zeros(0, _LINE)
         # The run's clock counts allocations, and their bytes. Time would make results vary.
         self._clock = np.zeros(2, np.int64)
-        # By line:
-        self.allocations, self._allocated, self._highest = np.zeros((3, 0), np.int64)
-        self._since, self._shift = np.zeros((2, 0), np.int64)  # a period has 2**shift allocations
-        self._held = np.zeros((0, 2), np.int64)  # bytes and blocks
-        self._floors = np.zeros((0, 2, _PERIODS), np.int64)  # likewise
-        self._first, self._last, self._last_free = np.zeros((3, 0, 2), np.int64)  # clocks
+
+    @property
+    def allocations(self) -> Integers:
+        """How many each line has made."""
+        return self._lines.by_line(self._stack_count)
 
     def add(self, stack: Integers, line: Integers, change: Integers, time: Integers) -> None:
         """Takes in the allocations and frees of a batch."""
         self._make_room(int(line.max()) + 1)
-        allocated = np.maximum(change, 0)
-        self._by_stack = widened(self._by_stack, len(self._lines.stacks))
-        np.add.at(self._by_stack[:, 0], stack, np.sign(allocated))
-        np.add.at(self._by_stack[:, 1], stack, allocated)
-        counts, sizes = np.cumsum(change > 0), np.cumsum(allocated)
+        made = np.flatnonzero(change > 0)
+        np.add.at(self._stack_count, stack[made], 1)
+        np.add.at(self._stack_bytes, stack[made], change[made])
+        allocated = np.append(0, np.cumsum(change[made]))
 
-        order = np.argsort(line.astype(np.min_scalar_type(len(self._held))), kind="stable")
-        line, change = line[order], change[order]
-        starts = np.flatnonzero(np.diff(line, prepend=-1))
-        present, lengths = line[starts], np.diff(starts, append=len(line))
+        def clock_at(positions: Integers) -> Integers:
+            count = np.searchsorted(made, positions, "right")
+            return np.stack([self._clock[0] + count, self._clock[1] + allocated[count]], axis=1)
 
-        def note(clocks: Integers, positions: Integers) -> None:
-            at = positions[positions >= 0]
-            clocks[present[positions >= 0]] = self._clock + np.stack([counts[at], sizes[at]], 1)
-
-        def before_each(steps: Integers, totals: Integers) -> Integers:
-            """Adds the steps to their lines' totals, and gives the total before each step."""
-            running: Integers = np.cumsum(steps) - steps
-            running += np.repeat(totals[present] - running[starts], lengths)
-            totals[present] += np.add.reduceat(steps, starts)
-            return running
-
-        is_new = self.allocations[present] == 0
-        self._since[present[is_new]] = time[order[starts[is_new]]]
-        note(self._first, np.where(is_new, order[starts], -1))
-        note(self._last, np.maximum.reduceat(np.where(change > 0, order, -1), starts))
-        note(self._last_free, np.maximum.reduceat(np.where(change < 0, order, -1), starts))
-        self._clock += counts[-1], sizes[-1]
-        self._allocated[present] += np.add.reduceat(allocated[order], starts)
-
-        held = before_each(change, self._held[:, _BYTES])
-        blocks = before_each(np.sign(change), self._held[:, _BLOCKS])
-        number = before_each((change > 0).astype(np.int64), self.allocations)
-        highest = np.maximum.reduceat(held + change, starts)
-        self._highest[present] = np.maximum(self._highest[present], highest)
+        # Sorted by line, each line's events run from `starts` to `ends`.
+        narrow = line.astype(np.min_scalar_type(len(self._table)))  # which sorts in linear time
+        order = np.argsort(narrow, kind="stable")
+        starts, change = _run_starts(narrow[order]), change[order]
+        ends, present = np.append(starts[1:], len(order)), line[order[starts]]
         at = np.flatnonzero(change > 0)
-        self._lower_floors(line[at], number[at], (held[at], blocks[at]))
+        counts = np.searchsorted(at, ends) - np.searchsorted(at, starts)
 
-    def _make_room(self, count: int) -> None:
-        if (known := len(self._held)) < count:
-            for name, table in vars(self).items():
-                if isinstance(table, np.ndarray) and name not in ("_by_stack", "_clock"):
-                    setattr(self, name, widened(table, max(count, 2 * known)))
-            self._floors[known:] = _UNSET
+        table, is_new = self._table, self._table["allocations"][present] == 0
+        table["since"][present[is_new]] = time[order[starts[is_new]]]
+        table["first"][present[is_new]] = clock_at(order[starts[is_new]])
+        table["last"][present[counts > 0]] = clock_at(order[at[np.cumsum(counts)[counts > 0] - 1]])
+        table["last_event"][present] = clock_at(order[ends - 1])
+        self._clock += len(made), allocated[-1]
+        self._follow(present, starts, change, at, counts)
 
-    def _lower_floors(self, line: Integers, number: Integers, held: tuple[Integers, ...]) -> None:
-        """The arguments have an entry for each allocation, sorted by line."""
-        while len(full := np.flatnonzero(self.allocations > _PERIODS << self._shift)):
-            self._shift[full] += 1
-            joined = np.minimum(self._floors[full, :, ::2], self._floors[full, :, 1::2])
-            self._floors[full] = np.concatenate([joined, np.full_like(joined, _UNSET)], axis=2)
-        period = number >> self._shift[line]
-        starts = np.flatnonzero(np.diff(line * _PERIODS + period, prepend=-1))
-        for measure, levels in enumerate(held):
-            cells = line[starts], measure, period[starts]
-            lowest = np.minimum.reduceat(levels, starts)
-            self._floors[cells] = np.minimum(self._floors[cells], lowest)
+    def _make_room(self, lines: int) -> None:
+        self._stack_count = widened(self._stack_count, len(self._lines.stacks))
+        self._stack_bytes = widened(self._stack_bytes, len(self._lines.stacks))
+        if len(self._table) < lines:
+            more = np.zeros(max(lines, 2 * len(self._table)) - len(self._table), _LINE)
+            more["floors"] = _UNSET
+            self._table = np.concatenate([self._table, more])
+
+    def _follow(
+        self, lines: Integers, starts: Integers, change: Integers, at: Integers, counts: Integers
+    ) -> None:
+        """Updates what these lines hold, and their floors. `at` has the allocations' positions."""
+        table, earlier = self._table, np.cumsum(counts) - counts
+        # Sums over the whole batch become a line's own when its offset is added.
+        level, number = np.cumsum(change), np.arange(len(at))
+        sums = level[at] - change[at], 2 * number - at  # bytes and blocks before each allocation
+        at_start = np.stack([level[starts] - change[starts], 2 * earlier - starts], axis=1)
+        offsets = table["held"][lines] - at_start
+        at_end = [[level[-1], 2 * len(at) - len(level)]]
+        table["held"][lines] += np.diff(at_start, axis=0, append=at_end)
+        highest = np.maximum.reduceat(level, starts) + offsets[:, _BYTES]
+        table["highest"][lines] = np.maximum(table["highest"][lines], highest)
+
+        number += np.repeat(table["allocations"][lines] - earlier, counts)
+        table["allocations"][lines] += counts
+        while len(full := lines[table["allocations"][lines] > _PERIODS << table["shift"][lines]]):
+            table["shift"][full] += 1
+            joined = table["floors"][full].reshape(len(full), 2, -1, 2).min(axis=3)
+            table["floors"][full] = np.concatenate([joined, np.full_like(joined, _UNSET)], axis=2)
+
+        cell = number >> np.repeat(table["shift"][lines], counts)
+        cell += np.repeat(np.arange(len(lines)) * _PERIODS, counts)
+        firsts = _run_starts(cell)
+        which, period = np.divmod(cell[firsts], _PERIODS)
+        for measure, held in enumerate(sums):
+            cells = lines[which], measure, period
+            lowest = np.minimum.reduceat(held, firsts) + offsets[which, measure]
+            table["floors"][cells] = np.minimum(table["floors"][cells], lowest)
 
     def result(self, peak: int) -> dict[int, Growth]:
         """The growing lines by number, largest first. `peak` is that of the space."""
         repeated: dict[int, list[Stack]] = {}
         # Scalars, such as the 1 of np.ones, can repeat more often than their line's arrays.
-        is_repeated = (self._by_stack >= (_MIN_ALLOCATIONS, MIB // 4)).all(axis=1)
+        is_repeated = (self._stack_count >= _MIN_ALLOCATIONS) & (self._stack_bytes >= MIB // 4)
         for stack in np.flatnonzero(is_repeated).tolist():
             line = int(self._lines.line_of[stack])
-            if line and self._highest[line] >= MIB:
+            if line and self._table["highest"][line] >= MIB:
                 repeated.setdefault(line, []).append(self._lines.stacks[stack])
-        found = ((line, self._growth_of(line, stacks, peak)) for line, stacks in repeated.items())
+        allocated = self._lines.by_line(self._stack_bytes)
+        found = (
+            (line, self._growth_of(self._table[line], stacks, allocated[line], peak))
+            for line, stacks in repeated.items()
+        )
         return dict(sorted(((n, g) for n, g in found if g), key=lambda item: -item[1].bytes))
 
-    def _growth_of(self, line: int, stacks: list[Stack], peak: int) -> Growth | None:
-        floors = self._floors[line, :, : (self.allocations[line] - 1 >> self._shift[line]) + 1]
+    def _growth_of(
+        self, line: Any, stacks: list[Stack], allocated: int, peak: int
+    ) -> Growth | None:
+        floors = line["floors"][:, : (line["allocations"] - 1 >> line["shift"]) + 1]
         # What the line does after a clean-up in its last eighth is no return to its level.
         end = floors.shape[1] - floors[_BYTES, ::-1][: floors.shape[1] // 8 + 1].argmax()
         eighths = np.minimum.reduceat(floors[:, :end], np.arange(8) * end // 8, axis=1)
@@ -145,27 +171,31 @@ class GrowthCollector:
         )
         if not (_rises(sizes, MIB // 2) and accumulates):
             return None
-        is_released = bool(self._held[line, _BYTES] < sizes[-2])
-        size = int(self._highest[line] if is_released else self._held[line, _BYTES])
-        if self._is_one_statement(line, stacks) or self._is_a_phase(line, is_released, size / peak):
+        is_released = bool(line["held"][_BYTES] < sizes[-2])
+        size = int(line["highest"] if is_released else line["held"][_BYTES])
+        # An input is filled up, and then kept while the program works.
+        rising = line["last"] - line["first"]
+        afterwards = (line["last_event"] if is_released else self._clock) - line["last"]
+        is_input = (2 * afterwards > rising).any()
+        is_minor = 4 * rising[0] < self._clock[0] and 2 * size < peak
+        if is_input or is_minor or _is_one_statement(line, stacks, allocated):
             return None
-        return Growth(size, int(self._since[line]), is_released)
+        return Growth(size, int(line["since"]), is_released)
 
-    def _is_one_statement(self, line: int, stacks: list[Stack]) -> bool:
-        """Whether the blocks were made in one go, as by a comprehension or by loading a model."""
-        if self._last[line, 0] - self._first[line, 0] >= self.allocations[line]:
-            return False  # other lines allocated in between
-        is_in_library = all(s.frames.index(s.line) > _MAX_CONSTRUCTOR_DEPTH for s in stacks)
-        # A call such as trainer.fit() lasts the whole run, and frees most of what it allocates.
-        keeps_much = 4 * int(self._highest[line]) > self._allocated[line]
-        return any(map(builds_collection, stacks)) or bool(is_in_library and keeps_much)
 
-    def _is_a_phase(self, line: int, is_released: bool, share_of_peak: float) -> bool:
-        """Whether the line filled up an input for later work, or was a small part of the run."""
-        rising = self._last[line] - self._first[line]
-        afterwards = (self._last_free[line] if is_released else self._clock) - self._last[line]
-        is_brief = 4 * rising[0] < self._clock[0] and share_of_peak < 0.5
-        return bool((2 * afterwards > rising).any() or is_brief)
+def _is_one_statement(line: Any, stacks: list[Stack], allocated: int) -> bool:
+    """Whether the blocks were made in one go, as by a comprehension or by loading a model."""
+    if line["last"][0] - line["first"][0] >= line["allocations"]:
+        return False  # other lines allocated in between
+    is_in_library = all(s.frames.index(s.line) > _MAX_CONSTRUCTOR_DEPTH for s in stacks)
+    # A call such as trainer.fit() lasts the whole run, and frees most of what it allocates.
+    keeps_much = line["highest"] > allocated // 4
+    return any(map(builds_collection, stacks)) or bool(is_in_library and keeps_much)
+
+
+def _run_starts(values: Integers) -> Integers:
+    """The positions at which a run of equal values begins."""
+    return np.flatnonzero(np.append(len(values) > 0, values[1:] != values[:-1]))
 
 
 def _rises(floors: Integers, least: int) -> bool:

@@ -9,7 +9,7 @@ from memtrace._format.spaces import CUDA_HOST_PINNED, HOST
 from memtrace._model.growth import Growth, GrowthCollector
 from memtrace._model.holders import Holdings, holdings_of
 from memtrace._model.keepers import Description, KeeperCollector, Kept
-from memtrace._model.levels import Accounts, widened
+from memtrace._model.levels import Accounts
 from memtrace._model.lines import Lines
 from memtrace._model.peaks import DevicePeakCollector
 from memtrace._model.pools import Pool, PoolCollector
@@ -71,8 +71,8 @@ class SpaceCollector:
         live = accounts.of(LIVE, space)
         holdings = holdings_of(lines, live)
         growing = self._growth.result(live.peak)
-        allocations = widened(self._growth.allocations, len(lines.frames))
-        temporary = self._temporaries.result(lines.by_line(live.held_at_peak), allocations)
+        at_peak = lines.by_line(live.held_at_peak)
+        temporary = self._temporaries.result(at_peak, self._growth.allocations)
         on_host = lines.recording.from_kokkos or space in (HOST, CUDA_HOST_PINNED)
         largest = max(accounts.of(LIVE, other).peak for other in accounts.spaces())
         kept_last = keepers.now(space)

@@ -1,5 +1,8 @@
 """Which lines are called growing, and which bytes temporary."""
 
+import re
+import textwrap
+
 import pytest
 from lab import MIB, by_line
 
@@ -29,7 +32,9 @@ def test_only_the_growing_line_is_pointed_out(lab):
             history.append(np.empty(1 << 16, "u1"))
     """)
     assert by_line(process["spaces"]["Host"]["growing"]) == {6: 200 << 16}
-    assert "job.py:6 keeps growing in Host, to 12.5 MiB" in lab.text()
+    assert [(f["code"], f["line"], f["bytes"]) for f in process["findings"]] == [
+        ("growing", 6, 200 << 16)
+    ]
     assert "leak" not in lab.text()
 
 
@@ -81,6 +86,41 @@ def test_a_leak_that_its_function_drops_is_growing(lab, steps, work, before, aft
 def test_bounded_memory_is_not_growing(lab, program):
     process = lab.trace(f"import collections, numpy as np\n{program}")
     assert process["spaces"]["Host"]["growing"] == []
+
+
+SAWTOOTH = """
+    for step in range({}):
+        saved = []
+        for layer in range(130):
+            saved.append(np.empty(1 << 18, "u1"))
+        while saved:
+            gradient = np.empty(1 << 18, "u1")
+            saved.pop()
+"""
+UNEQUAL_BATCHES = """
+    def transform(x):
+        return x * 0.9
+    def simulate(n):
+        waves = transform(np.ones((n, 64, 64), "c8"))
+        for _ in range(60):
+            waves = transform(waves)
+    for n in range(100, 190, 10):
+        simulate(n)
+"""
+
+
+@pytest.mark.parametrize("flags", [[], ["--explain"]])
+@pytest.mark.parametrize("program", [*map(SAWTOOTH.format, (2, 3, 36)), UNEQUAL_BATCHES])
+def test_memory_that_returns_to_its_level_is_no_finding(lab, program, flags):
+    assert lab.trace("import numpy as np" + textwrap.dedent(program), *flags)["findings"] == []
+    assert "grows" not in lab.memtrace("watch", ".").stdout
+
+
+def test_watch_and_the_summary_name_the_same_line(lab):
+    program = textwrap.dedent(SAWTOOTH.format(36)) + "    kept.append(np.empty(1 << 20, 'u1'))"
+    process = lab.trace("import numpy as np; kept = []" + program)
+    assert by_line(process["spaces"]["Host"]["growing"]) == {9: 36 * MIB}
+    assert re.findall(r"(\S+) grows in Host", lab.memtrace("watch", ".").stdout) == ["job.py:9"]
 
 
 @pytest.mark.parametrize(
