@@ -21,7 +21,7 @@ NOW, BEFORE_OS_EXIT, AFTER_PYTHON, AT_EXIT = range(4)
 # A job for the reporter: "timelines", "peaks" or "events" with a trace, or "line" with a text.
 Task = tuple[str, str]
 
-_LONG_BYTES = 4 << 20  # the timelines of a smaller trace take less than 0.1 s in plain Python
+_LONG_BYTES = 1 << 20  # the timelines of a smaller trace take up to 30 ms in plain Python
 
 _ONE_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 _PYTHON = os.path.join(  # sys.executable may be a program that embeds Python

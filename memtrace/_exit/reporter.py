@@ -14,9 +14,10 @@ from collections.abc import Callable
 
 _DEPENDENCIES = ("numpy", "psutil", "rich")
 
-# The seconds after which the user is told why the program waits. For short traces the wait is only
-# for imports, and slow imports are no news on a busy machine.
-_NOTICE_DELAY_IF_LONG, _NOTICE_DELAY_IF_SHORT = 0.5, 3.0
+# The seconds after which the user is told why the program waits. Unless the traces are large, it
+# waits mostly for imports, and those are always slow on a busy machine.
+_NOTICE_DELAY_IF_LARGE, _NOTICE_DELAY = 0.5, 3.0
+_LARGE_BYTES = 4 << 20
 _NOTICE = "finishing its files. Ctrl-C skips that, and keeps the trace."
 
 
@@ -92,7 +93,9 @@ def _run_tasks(arguments: list[tuple[str, str]]) -> None:
     handlers = {signal.SIGALRM: announce, signal.SIGRTMIN: stop}
     for number, handler in handlers.items():
         signal.signal(number, handler)
-    delay = _NOTICE_DELAY_IF_LONG if "timelines" in names else _NOTICE_DELAY_IF_SHORT
+    traces = [value for name, value in tasks if name == "timelines"]
+    size = sum(map(os.path.getsize, filter(os.path.exists, traces)))
+    delay = _NOTICE_DELAY_IF_LARGE if size >= _LARGE_BYTES else _NOTICE_DELAY
     signal.setitimer(signal.ITIMER_REAL, delay)
     try:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, handlers)
