@@ -37,9 +37,9 @@ def _find_packages(folders: list[str]) -> None:
 def _say_peaks(trace: str) -> None:
     from memtrace._model.analysis import Analysis
     from memtrace._read.trace_file import TraceFile
-    from memtrace._report.ending import say_peaks
+    from memtrace._report.exit_lines import print_exit_lines
 
-    say_peaks(Analysis(TraceFile(trace)).read().model())
+    print_exit_lines(Analysis(TraceFile(trace)).read().model())
 
 
 def _write_text_file(trace: str, is_events: bool) -> None:

@@ -166,7 +166,7 @@ def test_long_work_shows_progress_on_a_terminal(lab):
     lab.trace("import numpy as np\nfor _ in range(50_000): np.empty(1)")
     assert lab.run(MEMTRACE, "summary", ".").stderr == ""
     impatient = (
-        "import memtrace._progress as p, memtrace._cli.main as c; p._PATIENCE_SECONDS = 0; c.main()"
+        "import memtrace._progress as p, memtrace._cli.main as c; p._DELAY_SECONDS = 0; c.main()"
     )
     screen, terminal = pty.openpty()
     lab.run(sys.executable, "-c", impatient, "summary", ".", stderr=terminal, env={"TERM": "xterm"})

@@ -1,7 +1,7 @@
 """Advice on pools and on CuPy's own buffers: when it is given, and when it is not."""
 
 import pytest
-from lab import MIB, by_line, causes
+from lab import MIB, by_line, causes, codes
 from traces import TraceWriter
 
 
@@ -63,7 +63,7 @@ def test_staging_buffers_that_wait_for_a_busy_gpu_are_counted(lab):
     (holder,) = process["spaces"]["CudaHostPinned"]["at_peak"]
     assert (holder["line"], holder["count"], holder["bytes"]) == (7, 16, 512 * MIB)
     assert "job.py:7 copies its input through 16 pinned buffers of 32.0 MiB" in lab.text()
-    assert "keeps growing" not in lab.text()
+    assert "growing" not in codes(process)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import textwrap
 
 import pytest
 from advice import applied, check_advice, put_aside
-from lab import MIB
+from lab import MIB, codes
 
 pytestmark = [pytest.mark.hostcuda, pytest.mark.usefixtures("launches")]
 
@@ -658,4 +658,4 @@ def test_a_file_that_was_edited_during_the_run_gets_no_advice(lab):
 def test_a_coarse_trace_says_that_it_gives_up(lab):
     source = "\nx = ones(16)\nfor _ in range(20000):\n    ones(1)\nones(64)"
     assert texts(explain(lab, source, env={"MEMTRACE_MAX_SIZE": "1MiB"})) == []
-    assert "No changes were looked for: the trace turned coarse" in lab.text()
+    assert codes(lab.process()) == ["not_explained"]

@@ -17,7 +17,7 @@ from memtrace._writing import printable
 _MAX_FINDINGS = 4
 
 
-def say_peaks(model: Model) -> None:
+def print_exit_lines(model: Model) -> None:
     """Prints them to standard error."""
     process = model.recording.process
     prefix = "" if process.rank is None else f"{process.name}: "
