@@ -107,6 +107,7 @@ def test_each_form_gives_the_clean_result_in_bulk(lab, form, name, text):
         ("2.0 -1.0 1.0 9.0", "'-1.0' is not a number"),
         ("2.0 nan 1.0 9.0", "'nan' is not a number"),
         ("2.0 1.0 1.0 5e9", "'5e9' is too large"),
+        ("2.0 0e12345 1.0 9.0", "'0e12345' is too large"),
         ("2.0 1,0 1.0 9.0", "'1,0' mixes"),
         ("2.0 1.0 1.0 9.0 9.0", "expected four numbers"),
         ("0.5 1.0 1.0 9.0\nwords", "time runs backwards"),

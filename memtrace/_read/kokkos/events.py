@@ -12,11 +12,7 @@ from memtrace._format.layout import ADDRESS_BITS, SIZE_BITS, Kind
 from memtrace._read.events import Integers
 from memtrace._read.kokkos.parser import OUT_OF_ORDER, Columns, Parser, in_range, scaled
 from memtrace._read.kokkos.records import (
-    ID,
-    KIND,
     MOST_SPACES,
-    SIZE,
-    SPACE,
     Records,
     moves_in,
     new_records,
@@ -55,7 +51,7 @@ class EventParser(Parser):
         self._time = self._stray_frees = 0
         self._codes: dict[str, int] = {}  # a cache for _encode()
         self._space_numbers: dict[str, int] = {}
-        self._blocks: dict[tuple[int, int], _Block] = {}  # the live ones, by pointer and space
+        self._blocks: dict[int, dict[int, _Block]] = {}  # the live ones, by space and pointer
         self._levels = np.zeros(MOST_SPACES + 1, np.int64)  # live bytes, by space
         self._open_regions = RegionStack()
 
@@ -94,7 +90,7 @@ class EventParser(Parser):
         time, kind, space, size, name, address, level, rss = records.T
         time[:], rss[:] = scaled(np.asarray(seconds), 1e9), -1
         known = self._codes.get
-        codes = np.array([known(rest) or self._encode(rest) for rest in rests], np.int64)
+        codes = np.fromiter([known(rest) or self._encode(rest) for rest in rests], np.int64)
         name[:], space[:], kind[:] = codes >> 32, codes >> 8 & 0xFFFF, codes & 0xFF
         digits = "".join([(text or "").zfill(16) for text in pointer_texts])
         pointers = np.frombuffer(bytes.fromhex(digits), ">i8")
@@ -102,17 +98,18 @@ class EventParser(Parser):
 
         is_free, written = kind == Kind.FREE, _sizes(size_texts)
         size[:] = written = np.where(is_free, np.abs(written), written)
-        size[is_free], name[is_free] = self._find_freed_blocks(records, pointers)
-        is_stray = is_free & (name == 0)
-        change = np.where(is_free, -size, size)
         for number in np.flatnonzero(np.bincount(space)).tolist():
             rows = moves_in(records, number)
-            level[rows] = self._levels[number] + np.cumsum(change[rows])
-            self._levels[number] += change[rows].sum()
+            frees = rows[is_free[rows]]
+            blocks = self._blocks.setdefault(number, {})
+            size[frees], name[frees] = _match_frees(blocks, pointers[rows], size[rows], name[rows])
+            change = np.where(is_free, -size, size)[rows]
+            level[rows] = self._levels[number] + np.cumsum(change)
+            self._levels[number] += change.sum()
 
         self._check(records, written, size_texts, line_numbers)
         self._time = int(time[-1])
-        if is_stray.any():
+        if (is_stray := is_free & (name == 0)).any():
             self._stray_frees += int(is_stray.sum())
             records, line_numbers = records[~is_stray], np.array(line_numbers)[~is_stray].tolist()
         return self._open_regions.follow(records, line_numbers)
@@ -139,25 +136,6 @@ class EventParser(Parser):
         if len(self._codes) >= _MOST_CACHED:
             self._codes.clear()
         return self._codes.setdefault(rest, name << 32 | min(space, MOST_SPACES) << 8 | kind)
-
-    def _find_freed_blocks(self, records: Records, pointers: Integers) -> Integers:
-        """The size and the label of the block that each free gives back, or zeros if there is none.
-
-        Blocks can share a pointer, as empty ones do. The latest is freed first.
-        """
-        blocks, freed = self._blocks, list[int]()
-        kinds, spaces, sizes, labels = records.T[[KIND, SPACE, SIZE, ID]].tolist()
-        keys = zip(pointers.tolist(), spaces, strict=True)
-        allocate, free = Kind.ALLOCATE, Kind.FREE
-        for kind, key, size, label in zip(kinds, keys, sizes, labels, strict=True):
-            if kind == allocate:
-                blocks[key] = size, label, blocks.get(key)
-            elif kind == free:
-                size, label, older = blocks.pop(key, _NO_BLOCK)
-                freed += size, label
-                if older:
-                    blocks[key] = older
-        return np.array(freed, np.int64).reshape(-1, 2).T
 
     def _check(
         self, records: Records, written: Integers, texts: Sequence[str], line_numbers: Sequence[int]
@@ -205,6 +183,28 @@ def _split_rest(rest: str) -> tuple[str, str, str]:
     """The space, the operation and the label. Bytes are split at ASCII blanks only."""
     space, operation, label, *_ = *rest.encode().rstrip().split(None, 2), b"(no label)"
     return space.decode(), operation.decode(), label.decode()
+
+
+def _match_frees(
+    blocks: dict[int, _Block], pointers: Integers, sizes: Integers, labels: Integers
+) -> Integers:
+    """Follows one space's live blocks through its rows, of which the frees have label 0.
+
+    Returns the size and the label of the block that each free gives back, or zeros if there is
+    none. Blocks can share a pointer, as empty ones do, and the latest is freed first.
+    """
+    freed: list[int] = []
+    for pointer, size, label in zip(
+        pointers.tolist(), sizes.tolist(), labels.tolist(), strict=True
+    ):
+        if label:
+            blocks[pointer] = size, label, blocks.get(pointer)
+        else:
+            size, label, older = blocks.pop(pointer, _NO_BLOCK)
+            freed += size, label
+            if older:
+                blocks[pointer] = older
+    return np.fromiter(freed, np.int64).reshape(-1, 2).T
 
 
 def _sizes(texts: Sequence[str | None]) -> Integers:

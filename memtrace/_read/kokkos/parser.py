@@ -30,6 +30,7 @@ _TRANSFERS = "--- Data transferred"  # a fork of the tools appends a table under
 _HEADER_CHARACTERS = 400
 _LARGEST_NUMBER = 4e9  # seconds or MiB; more would not fit 64 bits
 _NUMBER = re.compile(r"\+?(?=[.,]?\d)\d*([.,]?)\d*(?:[eE][-+]?\d+)?", re.ASCII)
+_HUGE_EXPONENT = re.compile(r"[eE]\+?0*[1-9]\d{3}")  # a sign of damage, also after a 0
 _LIKE_THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}")
 
 
@@ -132,14 +133,16 @@ class Parser(ABC):
                 raise ValueError(f"the comma in {word!r} may mark decimals or thousands")
             mark = mark or match[1]
             numbers.append(float(word.replace(",", ".")))
-            if numbers[-1] > _LARGEST_NUMBER:
+            if numbers[-1] > _LARGEST_NUMBER or _HUGE_EXPONENT.search(word):
                 raise ValueError(f"{word!r} is too large")
         self._decimal_mark = mark
         return numbers
 
     def _with_decimal_points(self, text: str) -> str:
-        """For numbers in bulk. ValueError if they have a decimal mark that the file has not had."""
+        """For numbers in bulk. ValueError if they need the checks of `_numbers`."""
         if any(mark in text for mark in ".," if mark != self._decimal_mark):
+            raise ValueError
+        if ("e" in text or "E" in text) and _HUGE_EXPONENT.search(text):
             raise ValueError
         return text.replace(",", ".")
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -22,7 +22,8 @@ from memtrace._read.kokkos.records import (
 )
 
 
-class _OpenRegion(NamedTuple):
+@dataclass(slots=True)
+class _OpenRegion:
     """A region that has been entered and not yet left."""
 
     id: int
@@ -49,59 +50,71 @@ class RegionStack:
         """Completes the entries and exits among the records, and inserts a region's uses before its
         exit. An exit ends the latest visit that has its id, or else the latest of all."""
         boundaries = np.flatnonzero(records[:, KIND] > Kind.FREE)
-        *stretches, last_stretch = _stretches(records, boundaries)
-        marks, uses, positions = [], [], list[int]()
-        rows = zip(boundaries.tolist(), records[boundaries].tolist(), stretches, strict=True)
-        for row, record, stretch in rows:
-            self._note_levels(stretch)
-            if record[KIND] == Kind.REGION_ENTER:
-                region = _OpenRegion(record[ID], line_numbers[row], self._levels.copy(), {})
-                self._open.append(region)
+        stack, levels, steps = self._open, self._levels, _steps(records, boundaries)
+        marks: list[int] = []  # the id and the address of each boundary
+        uses: list[int] = []
+        for row, kind, time, number, highest, last in zip(*steps.tolist(), strict=True):
+            region = stack[-1]
+            if kind == Kind.REGION_ENTER:
+                region = _OpenRegion(number, line_numbers[row], levels.copy(), {})
+                stack.append(region)
+            elif kind == Kind.REGION_EXIT:
+                depth = len(stack) - 1
+                if number and number != region.id:
+                    depths = (at for at in range(depth, 0, -1) if stack[at].id == number)
+                    depth = next(depths, depth)
+                region = self._leave(depth, row, time, uses)
             else:
-                depths = range(len(self) if record[ID] else 0, 0, -1)
-                depth = next((at for at in depths if self._open[at].id == record[ID]), len(self))
-                region = self._open[depth]
-                uses += self._leave(depth, record[TIME])
-                positions += [row] * (len(uses) - len(positions))
-            marks.append(region[:2])
-        self._note_levels(last_stretch)
-        if marks:
-            records[boundaries, ID], records[boundaries, ADDRESS] = np.transpose(marks)
-        return np.insert(records, positions, uses, axis=0) if uses else records
+                levels[number] = last
+                if highest > region.highest.get(number, -1):
+                    region.highest[number] = highest
+                continue
+            marks += region.id, region.line_number
+        records[boundaries, ID], records[boundaries, ADDRESS] = marks[::2], marks[1::2]
+        return _with_uses(records, uses)
 
     def finish(self, time: int) -> Records:
         """The uses of the regions that the file ends within. They get no exit."""
-        uses = [use for depth in range(len(self), 0, -1) for use in self._leave(depth, time)]
-        return np.array(uses, np.int64) if uses else new_records()
+        uses: list[int] = []
+        for depth in range(len(self), 0, -1):
+            self._leave(depth, 0, time, uses)
+        return _with_uses(new_records(), uses)
 
-    def _note_levels(self, stretch: list[tuple[int, int, int]]) -> None:
-        seen = self._open[-1].highest
-        for space, highest, last in stretch:
-            seen[space], self._levels[space] = max(highest, seen.get(space, 0)), last
-
-    def _leave(self, depth: int, time: int) -> list[tuple[int, ...]]:
-        """Removes a region, and returns a record for each space that changed within it."""
-        for inner in range(len(self), depth - 1, -1):
-            outer = self._open[inner - 1].highest
-            for space, level in self._open[inner].highest.items():
-                outer[space] = max(level, outer.get(space, 0))
-        region, uses = self._open.pop(depth), list[tuple[int, ...]]()
+    def _leave(self, depth: int, row: int, time: int, uses: list[int]) -> _OpenRegion:
+        """Removes a region. Adds the row and a record to `uses` for each space that changed."""
+        stack = self._open
+        for inner in range(len(stack) - 1, depth - 1, -1):
+            outer = stack[inner - 1].highest
+            for space, level in stack[inner].highest.items():
+                if level > outer.get(space, -1):
+                    outer[space] = level
+        region = stack.pop(depth)
         for space, highest in sorted(region.highest.items()):
             start = region.start.get(space, 0)
             peak, retained = max(highest - start, 0), self._levels[space] - start
-            uses.append((time, Kind.REGION_USE, space, peak, region.id, retained, 0, -1))
-        return uses
+            uses += row, time, Kind.REGION_USE, space, peak, region.id, retained, 0, -1
+        return region
 
 
-def _stretches(records: Records, boundaries: Integers) -> list[list[tuple[int, int, int]]]:
-    """For the rows before each boundary, and after the last: each space that changed in them, with
-    its highest and its last level."""
-    stretches: list[list[tuple[int, int, int]]] = [[] for _ in range(len(boundaries) + 1)]
+def _with_uses(records: Records, uses: list[int]) -> Records:
+    """Inserts each record in `uses` before the row that precedes it there."""
+    table = np.fromiter(uses, np.int64).reshape(-1, 1 + records.shape[1])
+    return np.insert(records, table[:, 0], table[:, 1:], axis=0) if uses else records
+
+
+def _steps(records: Records, boundaries: Integers) -> Integers:
+    """The rows that regions depend on, in order, as columns: row, kind, time, and a region's id.
+
+    Between two boundaries, one step stands for all rows of a space. It has the space in place of
+    the id, and 2 more columns: its highest and its last level.
+    """
+    kind, time, region = records[boundaries].T[[KIND, TIME, ID]]
+    steps = [np.stack(np.broadcast_arrays(boundaries, kind, time, region, 0, 0))]
     for space in np.flatnonzero(np.bincount(records[:, SPACE])).tolist():
         if len(rows := moves_in(records, space)):
-            numbers, starts = np.unique(np.searchsorted(boundaries, rows), return_index=True)
+            starts = np.flatnonzero(np.diff(np.searchsorted(boundaries, rows), prepend=-1))
             levels = records[:, LEVEL][rows]
             highest, last = np.maximum.reduceat(levels, starts), levels[np.roll(starts, -1) - 1]
-            for number, high, end in np.column_stack([numbers, highest, last]).tolist():
-                stretches[number].append((space, high, end))
-    return stretches
+            steps.append(np.stack(np.broadcast_arrays(rows[starts], 0, 0, space, highest, last)))
+    table = np.hstack(steps)
+    return table[:, np.argsort(table[0], kind="stable")]
