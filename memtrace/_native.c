@@ -9,8 +9,8 @@ static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "memtrace._nat
 PyMODINIT_FUNC PyInit__native(void)
 {
     PyObject *module = PyModule_Create(&definition);
-    if (module && (add_reading(module) < 0 || add_writing(module) < 0 ||
-                   add_exit_functions(module) < 0))
+    if (module &&
+        (add_reading(module) < 0 || add_writing(module) < 0 || add_exit_functions(module) < 0))
         Py_CLEAR(module);
     return module;
 }
