@@ -1,4 +1,4 @@
-"""The constants of the trace, as docs/trace.md describes them. native/format.h has them for C."""
+"""The constants of the trace (docs/reference/trace.md). native/format.h has them for C."""
 
 MAGIC = b"MEMTRACE"
 VERSION = 2

@@ -33,7 +33,7 @@ def chain_text(node: ast.AST) -> str | None:
 class Statement(NamedTuple):
     """A statement without its values. A chain is a name with attributes and name-like keys."""
 
-    kind: str  # docs/trace.md lists them
+    kind: str  # docs/reference/trace.md lists them
     first: int  # its lines
     last: int
     reads: Sequence[str] = ()  # chains; those of a compound statement are its header's

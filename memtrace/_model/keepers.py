@@ -40,7 +40,7 @@ class Keeper(NamedTuple):
 
 @dataclass(frozen=True)
 class Description:
-    """What a scan found out about a block. docs/trace.md has the keys."""
+    """What a scan found out about a block. docs/reference/trace.md has the keys."""
 
     stack: int
     cause: str

@@ -25,7 +25,7 @@ _SIGNS[[giving_back for _, giving_back in LEDGER_KINDS]] = -1
 
 @dataclass(eq=False)
 class Events:
-    """Equally long arrays, one for each field. docs/trace.md has their meaning for each kind.
+    """Equally long arrays, one for each field. docs/reference/trace.md says what they mean.
 
     A failure has the requested bytes as its size, and the pool's limit as its address. The id of a
     WANTED event refers to `Reader.wanted_arrays`.

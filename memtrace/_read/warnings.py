@@ -1,4 +1,4 @@
-"""Warnings as data. docs/warnings.md lists their codes."""
+"""Warnings as data. docs/reference/warnings.md lists their codes."""
 
 from __future__ import annotations
 

@@ -2,7 +2,8 @@
 
 Advice such as `del raw` must be valid where it is inserted, but a trace is often read on a machine
 that lacks the source. So the trace carries an outline, which holds none of the program's values.
-docs/trace.md describes it. A "chain" is a name with its attributes and keys, such as `self.work`.
+docs/reference/trace.md describes it.
+A "chain" is a name with its attributes and keys, such as `self.work`.
 """
 
 from __future__ import annotations

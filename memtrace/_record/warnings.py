@@ -9,7 +9,7 @@ _printed: set[str] = set()
 
 
 def record_warning(code: str, spaces: list[int], text: str) -> None:
-    """Adds a warning to each running trace. docs/warnings.md lists the codes.
+    """Adds a warning to each running trace. docs/reference/warnings.md lists the codes.
 
     `spaces` are those whose figures it makes untrustworthy, so that a gate on them cannot pass.
     """

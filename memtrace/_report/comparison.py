@@ -1,4 +1,4 @@
-"""A comparison as text and as JSON. The JSON's keys are public: docs/formats.md lists them."""
+"""A comparison as text and as JSON, whose keys are public: docs/reference/json.md lists them."""
 
 from __future__ import annotations
 

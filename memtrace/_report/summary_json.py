@@ -1,4 +1,4 @@
-"""The summary as JSON. Its keys are public: docs/formats.md lists them."""
+"""The summary as JSON. Its keys are public: docs/reference/json.md lists them."""
 
 from __future__ import annotations
 

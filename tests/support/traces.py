@@ -1,4 +1,4 @@
-"""Writes traces by hand from docs/trace.md, for what only other machines could record."""
+"""Writes traces by hand from docs/reference/trace.md, for what only other machines could record."""
 
 import functools
 import operator

@@ -1,4 +1,4 @@
-/* The 24-byte event. docs/trace.md describes it, and layout.py has its constants for Python. */
+/* The 24-byte event (docs/reference/trace.md). layout.py has its constants for Python. */
 #pragma once
 
 #include <stdbool.h>

@@ -1,4 +1,4 @@
-/* Finds passwords, tokens and mail addresses in text. docs/sharing.md states the rule for users.
+/* Finds passwords, tokens and mail addresses in text, by the rules in docs/reference/masking.md.
  *
  * Both extensions contain this code. It takes linear time, allocates nothing and needs no Python,
  * so it can run inside an allocator. Text is UTF-8, or any other bytes. */

@@ -42,7 +42,7 @@ static Table group_numbers;
 static Table cycles; /* by name: the last cycle, and in `size` how often that has changed */
 static Text text;
 
-/* Descriptions, as the keys that docs/trace.md lists */
+/* Descriptions, as the keys that docs/reference/trace.md lists */
 
 static const char *const cause_names[] = {
     [CAUSE_UNKNOWN] = "unknown", [CAUSE_TEMPORARY] = "temporary", [CAUSE_VARIABLE] = "variable",
