@@ -1,4 +1,4 @@
-"""Joins the recorder to the outputs: what is written and said when a trace ends."""
+"""Joins the recorder to the outputs: what is written and printed when a trace ends."""
 
 from __future__ import annotations
 
@@ -21,8 +21,7 @@ if TYPE_CHECKING:
 class trace:
     """Traces a `with` block, and writes its files when the block ends.
 
-    Each keyword overrides the MEMTRACE_ variable of the same name. `path` is the trace file, or
-    None as long as nothing has been allocated.
+    Each keyword overrides the MEMTRACE_ variable of the same name.
     """
 
     __module__ = "memtrace"
@@ -46,6 +45,7 @@ class trace:
 
     @property
     def path(self) -> str | None:
+        """The trace file, or None as long as nothing has been allocated."""
         return self._latest.recorder.path() if self._latest else None
 
     def __enter__(self) -> trace:
@@ -74,6 +74,7 @@ def trace_process() -> None:
 
 
 def write_outputs(ended: session.Session) -> None:
+    """Writes the timelines of a trace that has ended, and has its lines at exit printed."""
     _native.reserve_address_space(False)
     try:
         _hand_over(ended)
@@ -84,15 +85,15 @@ def write_outputs(ended: session.Session) -> None:
 
 
 def _hand_over(ended: session.Session) -> None:
-    """One process of each job speaks, and any that died of a lack of memory."""
+    """Only one process per job prints the lines at exit, and any that ran out of memory."""
     path, settings, own = ended.recorder.path(), ended.settings, ended.identity
     folder = os.path.dirname(path) if path else settings.dir  # it may have been renamed
     runs.mark_workers(folder, own.run, workers)
     summary = f"memtrace summary {quoted(folder)}"
-    speaks = own.speaks(settings.ranks)
+    prints_summary = own.prints_summary(settings.ranks)
     traces, last_line = [path] if path else [], ""
     # Only forked children join a scope's run, so without those the folder need not be searched.
-    if speaks and own.rank is None and (ended.has_forked or not own.is_scope):
+    if prints_summary and own.rank is None and (ended.has_forked or not own.is_scope):
         others = [trace for trace in runs.traces_of_run(folder, own.run) if trace.path != path]
         runs.mark_dead(others)
         if not runs.launcher_waits(own.run):  # `with multiprocessing.Pool()` kills its workers
@@ -101,16 +102,16 @@ def _hand_over(ended: session.Session) -> None:
             last_line = (
                 f"{counted(len(others), 'other process')} of this run left traces: {summary}"
             )
-    elif speaks and not path and (own.size or 0) > 1:
+    elif prints_summary and not path and (own.size or 0) > 1:
         last_line = f"this rank allocated nothing. For the others: {summary}"
     finishing.finish(
         traces,
         events=settings.events,
         quiet=settings.quiet,
-        peaks_of=[path] if path and (speaks or ended.died_of_memory) else [],
+        peaks_of=[path] if path and (prints_summary or ended.died_of_memory) else [],
         last_line=last_line,
         when=_when(ended),
-        parent_writes_files=own.rank is None and not speaks,
+        parent_writes_files=own.rank is None and not prints_summary,
     )
 
 

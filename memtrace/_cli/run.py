@@ -79,20 +79,22 @@ def main(options: Namespace) -> int:
 
 
 def _finish_what_is_left(traces: list[Peek], settings: Settings, was_killed: bool) -> None:
-    left, spoken = [], []
+    left, to_print = [], []
     for trace in (trace for trace in traces if runs.lacks_text_files(trace, settings.events)):
         process = Process()
         process.take_notes(b"".join(trace.opening))
         if trace.is_closed and not process.is_child and not was_killed:
             continue  # it gave up on the timelines, and has said why
         left.append(trace.path)
-        speaks = not process.is_child and identity.speaks_for_job(process.rank, settings.ranks)
-        if speaks and not trace.is_closed:
-            spoken.append(trace.path)
+        prints_summary = not process.is_child and identity.prints_for_job(
+            process.rank, settings.ranks
+        )
+        if prints_summary and not trace.is_closed:
+            to_print.append(trace.path)
     with suppress(KeyboardInterrupt):
         signal.sigtimedwait([signal.SIGINT], 0)  # that one was meant for the program
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
-        finishing.finish(left, events=settings.events, quiet=settings.quiet, peaks_of=spoken)
+        finishing.finish(left, events=settings.events, quiet=settings.quiet, peaks_of=to_print)
 
 
 def _command(program: list[str]) -> list[str]:

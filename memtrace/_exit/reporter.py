@@ -34,7 +34,7 @@ def _find_packages(folders: list[str]) -> None:
     del sys.path[0]
 
 
-def _say_peaks(trace: str) -> None:
+def _print_exit_lines(trace: str) -> None:
     from memtrace._model.analysis import Analysis
     from memtrace._read.trace_file import TraceFile
     from memtrace._report.exit_lines import print_exit_lines
@@ -71,7 +71,7 @@ def _run_tasks(arguments: list[tuple[str, str]]) -> None:
 
     actions: dict[str, Callable[[str], None]] = {
         "timelines": lambda trace: _write_text_file(trace, is_events=False),
-        "peaks": _say_peaks,
+        "peaks": _print_exit_lines,
         "line": tell,
         "events": lambda trace: _write_text_file(trace, is_events=True),
     }

@@ -92,6 +92,7 @@ SPACES = tuple(space.name for space in TABLE)
 BY_NAME = {space.name: space for space in TABLE}
 CUDA, CUDA_UVM, CUDA_HOST_PINNED, HOST, TORCH_CUDA, NUMBA_CUDA = range(6)
 GPU_SPACES = tuple(number for number, space in enumerate(TABLE) if space.on_card)
+HOST_SPACES = tuple(n for n, space in enumerate(TABLE) if space.memory in ("host", "pinned"))
 GPU_NAMES = tuple(SPACES[number] for number in GPU_SPACES)
 GPU = "Gpu"  # the sum over time of GPU_SPACES
 LEVELS = (*SPACES, GPU)  # the names that usage() and region.peak() accept

@@ -10,7 +10,7 @@ import numpy as np
 from memtrace._format.layout import LIVE, Kind
 from memtrace._format.spaces import GPU, GPU_NAMES, SPACES
 from memtrace._model.analysis import Analysis
-from memtrace._model.holders import Holder
+from memtrace._model.holders import HoldingLine
 from memtrace._model.keepers import Kept, arrays_of, keeper_of
 from memtrace._model.model import Model
 from memtrace._read.events import Events
@@ -104,5 +104,5 @@ def _above(size: int, limit: int) -> str:
     return f"above its limit of {format_size(limit)} by {format_size(size - limit)}"
 
 
-def _lines(moment: str, holders: list[Holder]) -> list[str | Table]:
+def _lines(moment: str, holders: list[HoldingLine]) -> list[str | Table]:
     return [holder_table({moment: holders}, Detail())] if holders else []

@@ -20,7 +20,7 @@ def scratch_trace(at_end: Callable[[str | None], None]) -> Iterator[session.Sess
         own.rank = None  # whichever ranks MEMTRACE_RANKS picks, this scope was asked for
 
         def finish(ended: session.Session) -> None:
-            if ended.identity.speaks(settings.ranks):  # not in a forked child
+            if ended.identity.prints_summary(settings.ranks):  # not in a forked child
                 at_end(ended.recorder.path())
 
         started = session.start(settings, own, finish)

@@ -108,17 +108,17 @@ class Job:
         on_host: dict[tuple[str, str], _Series] = defaultdict(lambda: defaultdict(list))
         on_gpu: dict[str, _Series] = defaultdict(lambda: defaultdict(list))
         users: dict[str, list[Member]] = defaultdict(list)
-        own_on_host: dict[tuple[str, str], list[_Part]] = defaultdict(list)
-        own_on_gpu: dict[str, list[_Part]] = defaultdict(list)
+        own_on_host: dict[tuple[str, str], list[_OwnPeak]] = defaultdict(list)
+        own_on_gpu: dict[str, list[_OwnPeak]] = defaultdict(list)
         for member in self.members:
             is_coarse = member.recording.coarse_from is not None
             for uuid in set(member.process.gpus.values()):
                 users[uuid].append(member)
             for space, peak in member.peaks.items():
-                own_on_host[member.process.host, space].append(_Part(peak, True, is_coarse))
+                own_on_host[member.process.host, space].append(_OwnPeak(peak, True, is_coarse))
             for device, own in own_peaks[member].items():
                 if device in member.process.gpus and (own.bytes or not own.is_exact):
-                    own_on_gpu[member.process.gpus[device]].append(_Part(*own, is_coarse))
+                    own_on_gpu[member.process.gpus[device]].append(_OwnPeak(*own, is_coarse))
             for (space, device), steps in member.steps.items():
                 on_host[member.process.host, space][member] += steps
                 if space in GPU_NAMES and GPU in self.spaces:
@@ -139,7 +139,7 @@ class Job:
         self.gpus.sort(key=lambda gpu: -gpu.peak)
 
 
-class _Part(NamedTuple):
+class _OwnPeak(NamedTuple):
     """One process's own peak within a sum."""
 
     peak: int
@@ -147,7 +147,7 @@ class _Part(NamedTuple):
     is_coarse: bool
 
 
-def _peak_of_sum(file: StepFile, series: _Series, parts: list[_Part]) -> tuple[int, bool]:
+def _peak_of_sum(file: StepFile, series: _Series, parts: list[_OwnPeak]) -> tuple[int, bool]:
     """The peak, and whether it is exact. A coarse trace's steps may miss its own peak."""
     summed = file.peak_of_sum([*chain(*series.values())]) if series else 0
     if not any(part.is_coarse for part in parts):

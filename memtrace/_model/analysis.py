@@ -10,7 +10,7 @@ from typing import Protocol
 import numpy as np
 
 from memtrace._format.layout import FOREIGN, LIVE, RESERVED, Kind
-from memtrace._format.spaces import CUDA_HOST_PINNED, HOST
+from memtrace._format.spaces import HOST_SPACES
 from memtrace._model.card import CardCollector
 from memtrace._model.copies import CopyCollector, MigrationCollector
 from memtrace._model.failures import FailureCollector
@@ -87,7 +87,7 @@ class Analysis:
         failures = self._failures.result()
         devices = {failure.device for failure in failures.latest if failure.cause != "host"}
         for ledger in (LIVE, RESERVED, FOREIGN):
-            for space in set(accounts.spaces(ledger)) - {HOST, CUDA_HOST_PINNED}:
+            for space in set(accounts.spaces(ledger)) - set(HOST_SPACES):
                 devices.update(accounts.devices(ledger, space))
         devices |= self._device_peaks.noted_devices()
         gpu = self._gpu.result()

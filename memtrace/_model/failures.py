@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from memtrace._format.layout import LIVE, Gauge, Kind, Scan
-from memtrace._format.spaces import CUDA_HOST_PINNED, GPU_SPACES, HOST, SPACES
-from memtrace._model.holders import Holder, holders_of
+from memtrace._format.spaces import GPU_SPACES, HOST_SPACES, SPACES
+from memtrace._model.holders import HoldingLine, holders_of
 from memtrace._model.keepers import KeeperCollector, Kept, Shape, parse_description
 from memtrace._model.levels import Accounts
 from memtrace._model.lines import Lines
@@ -55,7 +55,7 @@ class Failures:
     latest: list[Failure]  # oldest first
     count: int
     repeats: list[tuple[Failure, int]]  # the last of each line and its count, oldest first
-    holders: list[Holder]  # in all spaces that share its memory
+    holders: list[HoldingLine]  # in all spaces that share its memory
     neighbours: list[Neighbour]
     last_was_fatal: bool
 
@@ -96,7 +96,7 @@ class FailureCollector:
         space, device = int(events.space[at]), int(events.device[at])
         size, limit = int(events.size[at]), int(events.address[at])
         live, reserved = self._accounts.live_and_reserved(at, space, device)
-        cause = "pool_limit" if limit else "host" if space in (HOST, CUDA_HOST_PINNED) else "device"
+        cause = "pool_limit" if limit else "host" if space in HOST_SPACES else "device"
         where = (
             self._lines.stacks[events.id[at]].line,
             SPACES[space],

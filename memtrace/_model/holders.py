@@ -26,7 +26,7 @@ class Share(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Holder:
+class HoldingLine:
     """A line of the user's own code, and the blocks that it holds."""
 
     line: Frame
@@ -52,7 +52,7 @@ class Holder:
         return []
 
     @cached_property
-    def inside(self) -> list[Holder]:
+    def inside(self) -> list[HoldingLine]:
         """The lines that hold its bytes within the installed package that it calls, if any."""
         within = ((share.stack.within_package(), share) for share in self.stacks)
         return _by_line(share._replace(stack=stack) for stack, share in within if stack)
@@ -65,8 +65,8 @@ class Holdings:
     peak: int
     peak_time: int
     live: int
-    at_peak: list[Holder]
-    at_exit: list[Holder]
+    at_peak: list[HoldingLine]
+    at_exit: list[HoldingLine]
     is_exact: bool = field(default=True, kw_only=True)  # or else the peak is a lower bound
 
     @property
@@ -75,7 +75,7 @@ class Holdings:
         return any(holder.line != NO_STACK for holder in self.at_peak)
 
 
-def holders_of(lines: Lines, held: Integers, blocks: Integers | None = None) -> list[Holder]:
+def holders_of(lines: Lines, held: Integers, blocks: Integers | None = None) -> list[HoldingLine]:
     """Largest first, from bytes and counts by stack. A Kokkos timeline names nobody."""
     if lines.recording.from_kokkos and len(lines.stacks) == 1:
         return []
@@ -96,7 +96,7 @@ def holdings_of(lines: Lines, account: Account) -> Holdings:
     return Holdings(account.peak, account.peak_time, account.now, at_peak, at_exit)
 
 
-def _by_line(shares: Iterable[Share]) -> list[Holder]:
+def _by_line(shares: Iterable[Share]) -> list[HoldingLine]:
     by_line: dict[tuple[str, int], list[Share]] = defaultdict(list)
     for share in shares:
         by_line[share.stack.line.file, share.stack.line.line].append(share)
@@ -108,7 +108,7 @@ def _by_line(shares: Iterable[Share]) -> list[Holder]:
                 alike[share.stack].append(share)
             of_line = sorted(map(_summed, alike.values()), key=lambda share: -share.bytes)
         stack, size, count = _summed(of_line)
-        holders.append(Holder(stack.line, size, count, of_line))
+        holders.append(HoldingLine(stack.line, size, count, of_line))
     return sorted(holders, key=lambda holder: -holder.bytes)
 
 

@@ -21,7 +21,7 @@ from memtrace._read.events import Events, Integers, signed
 
 @dataclass(frozen=True)
 class Gpu(Holdings):
-    """Cuda, TorchCuda and NumbaCuda together."""
+    """The sum of all spaces that are on the card."""
 
     reserved_peak: int
     reserved_at_exit: int

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from memtrace._format.layout import LIVE, Kind, Scan
-from memtrace._format.spaces import CUDA_HOST_PINNED, HOST
+from memtrace._format.spaces import HOST_SPACES, TABLE
 from memtrace._model.growth import Growth, GrowthCollector
 from memtrace._model.holders import Holdings, holdings_of
 from memtrace._model.keepers import Description, KeeperCollector, Kept
@@ -26,7 +26,7 @@ class SpaceUsage(Holdings):
     name: str
     number: int
     is_negligible: bool  # under a MiB, and under a thousandth of another space
-    pool: Pool | None  # None for NumPy's memory and for Kokkos files
+    pool: Pool | None  # None for ordinary host memory and for Kokkos files
     devices: dict[int, Holdings]
     temporary: dict[Frame, int]  # bytes of the peak, by line
     growing: dict[Frame, Growth]  # largest first
@@ -49,7 +49,7 @@ class SpaceCollector:
         )
         self._has_uses = False
         self._pool = None
-        if not lines.recording.from_kokkos and space != HOST:
+        if not lines.recording.from_kokkos and TABLE[space].memory != "host":
             self._pool = PoolCollector(space, accounts, lines, lines.recording.process)
 
     def add(self, events: Events) -> None:
@@ -73,7 +73,7 @@ class SpaceCollector:
         growing = self._growth.result(live.peak)
         at_peak = lines.by_line(live.held_at_peak)
         temporary = self._temporaries.result(at_peak, self._growth.allocations)
-        on_host = lines.recording.from_kokkos or space in (HOST, CUDA_HOST_PINNED)
+        on_host = lines.recording.from_kokkos or space in HOST_SPACES
         largest = max(accounts.of(LIVE, other).peak for other in accounts.spaces())
         kept_last = keepers.now(space)
         return SpaceUsage(

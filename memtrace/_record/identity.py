@@ -37,9 +37,9 @@ class Identity:
         """Whether the process has one of these ranks, or is not a rank at all."""
         return self.rank is None or any(self.rank in some for some in ranks)
 
-    def speaks(self, ranks: list[range]) -> bool:
+    def prints_summary(self, ranks: list[range]) -> bool:
         """Whether this process is the one of its job that prints the lines at exit."""
-        return self.first_process == os.getpid() and speaks_for_job(self.rank, ranks)
+        return self.first_process == os.getpid() and prints_for_job(self.rank, ranks)
 
     def notes(self) -> list[tuple[str, object]]:
         """The notes that open the trace."""
@@ -68,7 +68,7 @@ def library_folders() -> list[str]:
     ]
 
 
-def speaks_for_job(rank: int | None, ranks: list[range]) -> bool:
+def prints_for_job(rank: int | None, ranks: list[range]) -> bool:
     """Whether this is the lowest traced rank, or not a rank at all."""
     return rank in (None, min(some.start for some in ranks))
 

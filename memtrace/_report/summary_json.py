@@ -12,7 +12,7 @@ from memtrace._jobs.members import Member
 from memtrace._model.card import DriverSample
 from memtrace._model.copies import Copies
 from memtrace._model.failures import Failure
-from memtrace._model.holders import Holder, Holdings
+from memtrace._model.holders import HoldingLine, Holdings
 from memtrace._model.keepers import Kept
 from memtrace._model.lines import Blame
 from memtrace._model.model import Model
@@ -121,7 +121,7 @@ def _saving(finding: Finding) -> Json:
     }
 
 
-def _holder(holder: Holder, stacks: bool) -> Json:
+def _holder(holder: HoldingLine, stacks: bool) -> Json:
     line = holder.line
     facts: Json = {
         **_place(line),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-from memtrace._model.holders import Holder, Share
+from memtrace._model.holders import HoldingLine, Share
 from memtrace._model.model import Model
 from memtrace._model.usage import SpaceUsage
 from memtrace._read.frames import Frame
@@ -23,7 +23,7 @@ def findings(model: Model) -> Iterator[Finding]:
         yield from _pinned_rounding(pinned)
 
 
-def _held_through(holders: list[Holder], is_cause: Callable[[Frame], bool]) -> list[Share]:
+def _held_through(holders: list[HoldingLine], is_cause: Callable[[Frame], bool]) -> list[Share]:
     """The stacks whose innermost frame is the cause, largest first."""
     shares = (share for holder in holders for share in holder.stacks if share.stack.frames)
     return sorted((s for s in shares if is_cause(s.stack.frames[0])), key=lambda s: -s.bytes)

@@ -84,10 +84,10 @@ def _leak(space: SpaceUsage, group: list[tuple[Kept, int]]) -> Finding:
 def _growing(model: Model, space: SpaceUsage, line: Frame) -> Finding:
     size = space.growing[line].bytes
     text = f"{line.place} keeps growing in {space.name}, to {format_size(size)}"
-    text += f": {shortened(line.source)}" if line.source else ""
     if not (space.has_peak_scans or model.recording.from_kokkos):
-        text += ". To see what keeps it, use memtrace run --explain or MEMTRACE_EXPLAIN=1"
-    return Finding("growing", space.name, line, size, f"{text}.", _NOT_NEEDED)
+        text += " (memtrace run --explain shows what keeps it)"
+    text += f": {shortened(line.source)}" if line.source else "."
+    return Finding("growing", space.name, line, size, text, _NOT_NEEDED)
 
 
 def _at_failure(model: Model, space: SpaceUsage) -> Iterator[Kept]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from memtrace._format.spaces import GPU_NAMES
-from memtrace._model.holders import Holder, Holdings
+from memtrace._model.holders import HoldingLine, Holdings
 from memtrace._model.keepers import Kept, arrays_of, keeper_of
 from memtrace._model.model import Model
 from memtrace._model.usage import SpaceUsage
@@ -52,7 +52,7 @@ def largest_rows(title: str, table: Table, most: int) -> list[Section]:
 
 
 def holder_table(
-    moments: dict[str, list[Holder]],
+    moments: dict[str, list[HoldingLine]],
     detail: Detail,
     temporary: dict[Frame, int] | None = None,
     kept: Sequence[Kept] = (),
@@ -60,7 +60,7 @@ def holder_table(
     """A column for each moment, and a row for each line that is among the largest at any."""
     sizes = [{_key(h.line): h.bytes for h in holders} for holders in moments.values()]
     passing = {_key(line): size for line, size in (temporary or {}).items()}
-    shown: dict[tuple[str, int], Holder] = {}
+    shown: dict[tuple[str, int], HoldingLine] = {}
     total = max(sum(by_line.values()) for by_line in sizes)
     for holders in moments.values():
         for holder in holders[: detail.top]:
@@ -99,7 +99,7 @@ def _keepers(groups: list[Kept], total: int) -> list[str]:
     return [f"{format_size(k.bytes)} as {arrays_of(k)}, kept by {keeper_of(k)}" for k in notable]
 
 
-def _callers(holder: Holder, total: int, detail: Detail) -> list[str]:
+def _callers(holder: HoldingLine, total: int, detail: Detail) -> list[str]:
     callers = holder.callers if holder.bytes >= _MIN_SHARE * total else []
     notes = [
         f"{format_size(size)} for {line.place}  {source_of(line)}".rstrip()
@@ -111,7 +111,7 @@ def _callers(holder: Holder, total: int, detail: Detail) -> list[str]:
     return notes
 
 
-def _stacks(holder: Holder, detail: Detail) -> list[str]:
+def _stacks(holder: HoldingLine, detail: Detail) -> list[str]:
     notes = []
     for stack, size, _ in holder.stacks[: detail.top]:
         notes += [

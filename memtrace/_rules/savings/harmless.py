@@ -39,12 +39,12 @@ class Harmless:
     """Judges statements by a context's source and trace."""
 
     def __init__(self, context: Context) -> None:
-        self._scene, self._source = context, context.source
+        self._context, self._source = context, context.source
         self._verdicts: dict[Function, bool] = {}
 
     def can_pass(self, site: Site, blocks: Integers, statement: Statement) -> bool:
         """Whether the site's assignment, which made these blocks, can be put below a later one."""
-        context = self._scene
+        context = self._context
         within = context.is_within(site.frame, statement.first, statement.last)
         within[0] = False  # an allocation without a stack is not this statement's
         devices = np.unique(context.blocks["device"][blocks]).tolist()
@@ -111,11 +111,11 @@ class Harmless:
     @cached_property
     def _array_calls(self) -> set[str]:
         """The callees that were seen to make or use a block of this space."""
-        blocks = self._scene.blocks
+        blocks = self._context.blocks
         stacks = np.concatenate([blocks["stack"], blocks["use_stack"], blocks["early_stacks"].flat])
         found = set()
         for stack in np.unique(stacks[stacks > 0]).tolist():
-            for frame in self._scene.frames(stack):
+            for frame in self._context.frames(stack):
                 if self._source.site(frame) or frame.function.endswith(("comp>", "<genexpr>")):
                     found.add(_callee_of(frame.expression))
                 elif not self._is_array_code(frame):
@@ -125,9 +125,9 @@ class Harmless:
     def _is_array_code(self, frame: Frame) -> bool:
         """For a frame without an outline. Around PyTorch, packages do set its defaults, and no
         event shows that."""
-        if self._scene.history.space == TORCH_CUDA:
+        if self._context.history.space == TORCH_CUDA:
             return frame.package == "torch"
-        system = tuple(folder + "/" for folder in self._scene.process.system_folders)
+        system = tuple(folder + "/" for folder in self._context.process.system_folders)
         return bool(frame.package) or frame.file.startswith(system)
 
 

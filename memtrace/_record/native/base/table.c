@@ -19,7 +19,7 @@ uint64_t hash_bytes(const void *bytes, size_t length)
 }
 
 /* In a large table every look-up would otherwise miss the TLB as well as the cache. */
-static void ask_for_huge_pages(const Table *table)
+static void ask_for_huge_pages(const HashTable *table)
 {
     uintptr_t start = ((uintptr_t)table->entries + HUGE_PAGE - 1) & ~(HUGE_PAGE - 1);
     uintptr_t end = (uintptr_t)(table->entries + table->capacity) & ~(HUGE_PAGE - 1);
@@ -27,9 +27,9 @@ static void ask_for_huge_pages(const Table *table)
         madvise((void *)start, end - start, MADV_HUGEPAGE);
 }
 
-RARE static bool grow(Table *table)
+RARE static bool grow(HashTable *table)
 {
-    Table larger = {NULL, table->capacity ? 2 * table->capacity : FIRST_CAPACITY, table->count};
+    HashTable larger = {NULL, table->capacity ? 2 * table->capacity : FIRST_CAPACITY, table->count};
     larger.entries = calloc(larger.capacity, sizeof(Entry));
     if (!larger.entries)
         return false;
@@ -42,7 +42,7 @@ RARE static bool grow(Table *table)
     return true;
 }
 
-Fields *table_insert(Table *table, uint64_t key)
+Fields *table_insert(HashTable *table, uint64_t key)
 {
     if (table_is_full(table) && !grow(table))
         return NULL;
@@ -54,7 +54,7 @@ Fields *table_insert(Table *table, uint64_t key)
     return &entry->value;
 }
 
-uint32_t table_number(Table *table, uint64_t key, bool *is_new)
+uint32_t table_number(HashTable *table, uint64_t key, bool *is_new)
 {
     Fields *value = table->count < ID_LIMIT ? table_insert(table, key) : table_find(table, key);
     *is_new = value && !value->id;
@@ -63,7 +63,7 @@ uint32_t table_number(Table *table, uint64_t key, bool *is_new)
     return value ? value->id : 0;
 }
 
-bool table_remove(Table *table, uint64_t key, Fields *removed)
+bool table_remove(HashTable *table, uint64_t key, Fields *removed)
 {
     if (RARELY(!table->count))
         return false;
@@ -88,8 +88,8 @@ bool table_remove(Table *table, uint64_t key, Fields *removed)
     return true;
 }
 
-void table_clear(Table *table)
+void table_clear(HashTable *table)
 {
     free(table->entries);
-    *table = (Table){0};
+    *table = (HashTable){0};
 }

@@ -13,7 +13,7 @@ typedef struct {
     Entry *entries;
     size_t capacity; /* a power of two */
     size_t count;
-} Table;
+} HashTable;
 
 #define HASH_FACTOR UINT64_C(0x9E3779B97F4A7C15)
 
@@ -28,7 +28,7 @@ ALWAYS_INLINE uint64_t hash_mix(uint64_t hash, uint64_t word)
 uint64_t hash_bytes(const void *bytes, size_t length);
 
 /* The entry that has the key, or the empty one where it belongs. */
-ALWAYS_INLINE Entry *table_probe(const Table *table, uint64_t key)
+ALWAYS_INLINE Entry *table_probe(const HashTable *table, uint64_t key)
 {
     size_t mask = table->capacity - 1;
     size_t index = hash_mix(0, key) & mask;
@@ -38,7 +38,7 @@ ALWAYS_INLINE Entry *table_probe(const Table *table, uint64_t key)
 }
 
 /* The key's value, or NULL. */
-ALWAYS_INLINE Fields *table_find(const Table *table, uint64_t key)
+ALWAYS_INLINE Fields *table_find(const HashTable *table, uint64_t key)
 {
     if (!table->count)
         return NULL;
@@ -53,17 +53,17 @@ ALWAYS_INLINE Fields *table_find(const Table *table, uint64_t key)
         if (entry->key)
 
 /* Whether the next insertion doubles the table. */
-ALWAYS_INLINE bool table_is_full(const Table *table)
+ALWAYS_INLINE bool table_is_full(const HashTable *table)
 {
     return 4 * table->count >= 3 * table->capacity;
 }
 
 /* Adds the key if it is new, with a value of zeros. Returns the value, or NULL if memory runs
  * out. */
-Fields *table_insert(Table *table, uint64_t key);
+Fields *table_insert(HashTable *table, uint64_t key);
 /* Numbers keys from 1 in the order they come. 0 when ids or memory have run out. */
-uint32_t table_number(Table *table, uint64_t key, bool *is_new);
+uint32_t table_number(HashTable *table, uint64_t key, bool *is_new);
 /* Removes the key and copies its value out. Returns false if it was not there. */
-bool table_remove(Table *table, uint64_t key, Fields *removed);
+bool table_remove(HashTable *table, uint64_t key, Fields *removed);
 /* Empties the table and frees its memory. */
-void table_clear(Table *table);
+void table_clear(HashTable *table);

@@ -18,7 +18,7 @@ typedef struct {
 
 typedef struct {
     Kind kind; /* of the slots that have the gains at a peak */
-    Table numbers;
+    HashTable numbers;
     Gain *items;
     size_t capacity;
 } Gains;

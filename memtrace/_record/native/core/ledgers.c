@@ -41,7 +41,7 @@ void ledger_account(Recorder *recorder, Ledger ledger, bool is_free, const Field
     }
 }
 
-static Table *blocks_of(Recorder *recorder, Ledger ledger)
+static HashTable *blocks_of(Recorder *recorder, Ledger ledger)
 {
     static TableName foreign_blocks;
     return ledger == LIVE ? &recorder->state.blocks : recorder_table(recorder, &foreign_blocks);

@@ -92,7 +92,7 @@ bool recorder_is_running(const Recorder *recorder)
     return false;
 }
 
-Table *recorder_table(Recorder *recorder, TableName *name)
+HashTable *recorder_table(Recorder *recorder, TableName *name)
 {
     static TableName named;
     if (!*name && (*name = ++named) > NAMED_TABLES)

@@ -37,11 +37,11 @@ typedef struct {
     bool opened;     /* the file has been created */
     bool used;       /* something was recorded, so the file is worth keeping */
     int64_t live[LEVEL_COUNT], peak[LEVEL_COUNT];
-    uint64_t rss;       /* the highest figure written so far */
-    Coarse *coarse;     /* NULL until the trace passes max_size */
-    Table blocks;       /* the live blocks, by block_key; the id of each is its stack */
-    Table known_stacks; /* stack ids, by frames_key */
-    Table named_tables[NAMED_TABLES];
+    uint64_t rss;           /* the highest figure written so far */
+    Coarse *coarse;         /* NULL until the trace passes max_size */
+    HashTable blocks;       /* the live blocks, by block_key; the id of each is its stack */
+    HashTable known_stacks; /* stack ids, by frames_key */
+    HashTable named_tables[NAMED_TABLES];
 } TraceState;
 
 /* The Python object _core.Recorder. */
@@ -106,7 +106,7 @@ static inline bool recorder_traces(const Recorder *recorder, Space space)
 /* Returns the recorder's table that a `static TableName name` stands for. It is emptied when the
  * recorder finishes, and in a forked child. */
 typedef int TableName;
-NOT_INLINE Table *recorder_table(Recorder *recorder, TableName *name);
+NOT_INLINE HashTable *recorder_table(Recorder *recorder, TableName *name);
 
 /* Creates the trace file, and writes the opening notes. The first event calls it. */
 RARE void recorder_open(Recorder *recorder);

@@ -4,7 +4,7 @@
 
 #define STREAM_NUMBERS 65536
 
-static Table owned, borrowed, totals, streams;
+static HashTable owned, borrowed, totals, streams;
 static uint64_t on_device[DEVICE_COUNT], in_space[SPACE_COUNT];
 /* Programs that borrow nothing need not take the lock at each free of a pool's block. */
 static _Atomic bool has_borrowed;
@@ -21,7 +21,7 @@ RARE static void account(Fields segment, bool releasing)
             ledger_account(recorder, RESERVED, releasing, &segment);
 }
 
-static void add(Table *table, uint64_t key, Fields segment)
+static void add(HashTable *table, uint64_t key, Fields segment)
 {
     recorders_begin_event();
     Fields *remembered = table_insert(table, key);
@@ -92,7 +92,7 @@ uint32_t segment_stream_number(uint64_t stream)
     return number % STREAM_NUMBERS;
 }
 
-const Table *segments_owned(void)
+const HashTable *segments_owned(void)
 {
     return &owned;
 }
@@ -132,7 +132,7 @@ void segments_set_total(Total total, Space space, int device, uint64_t size)
 
 static void write_existing_segments(Recorder *recorder)
 {
-    const Table *tables[] = {&owned, &borrowed, &totals};
+    const HashTable *tables[] = {&owned, &borrowed, &totals};
     for (size_t which = 0; which < sizeof tables / sizeof *tables; which++)
         EACH_ENTRY (entry, tables[which])
             if (entry->value.size && recorder_traces(recorder, entry->value.space))

@@ -22,7 +22,7 @@ uint32_t segment_stream_number(uint64_t stream);
 uint64_t segments_on_device(int device);
 uint64_t segments_in_space(Space space);
 /* The table of segments, without borrowed blocks. Read it with the lock held. */
-const Table *segments_owned(void);
+const HashTable *segments_owned(void);
 
 /* Reserves that are known only as a sum: what CuPy's pools took before tracing began, CUDA's
  * asynchronous pool, and PyTorch's pool. */

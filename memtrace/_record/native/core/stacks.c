@@ -37,7 +37,7 @@ static uint32_t define_frame(Recorder *recorder)
 }
 
 /* The keys are made of addresses, so entries for dead code pile up until the cache is emptied. */
-static void cache(Table *table, uint64_t key, Fields value)
+static void cache(HashTable *table, uint64_t key, Fields value)
 {
     if (table->count >= DEEP_STACK_LIMIT)
         table_clear(table);
@@ -49,7 +49,8 @@ static void cache(Table *table, uint64_t key, Fields value)
 static uint32_t frame_id(Recorder *recorder, Frame frame, uint64_t code_number)
 {
     static TableName name;
-    Table *known_frames = recorder_table(recorder, &name); /* `size` is the number of the code */
+    HashTable *known_frames =
+        recorder_table(recorder, &name); /* `size` is the number of the code */
     uint64_t key = (uintptr_t)frame.code + (uint64_t)frame.instruction;
     const Fields *known = table_find(known_frames, key);
     if (known && known->size == code_number)
@@ -65,7 +66,8 @@ RARE static uint32_t define_stack(Recorder *recorder, uint64_t key)
     static Frame frames[DEPTH_LIMIT];
     static uint32_t frame_ids[DEPTH_LIMIT + 1];
     static TableName name;
-    Table *stacks = recorder_table(recorder, &name); /* their ids, by the hash of their frames */
+    HashTable *stacks =
+        recorder_table(recorder, &name); /* their ids, by the hash of their frames */
     int count = frames_list(frames, recorder->depth);
     uint64_t highest_number = 0;
     for (int index = 0; index < count; index++) {

@@ -53,7 +53,7 @@ static PyObject *file_of(Frame frame)
 
 /* Closing any descriptor of a file drops the process's lockf() locks on it. So the descriptor of a
  * locked source file stays open, and is reused. */
-static Table kept_open; /* by file_key; the id is the descriptor */
+static HashTable kept_open; /* by file_key; the id is the descriptor */
 
 static uint64_t file_key(const struct stat *status)
 {
@@ -90,7 +90,7 @@ static uint64_t change_time(const struct stat *status)
 /* Appends a line of the file. Offsets of earlier lines are cached, to keep long files fast. */
 static void add_line(Text *text, int descriptor, const struct stat *status, int wanted)
 {
-    static Table marks; /* where each line starts that follows a multiple of MARK_SPACING */
+    static HashTable marks; /* where each line starts that follows a multiple of MARK_SPACING */
     static char buffer[4096];
     if (marks.count >= MOST_MARKS)
         table_clear(&marks);

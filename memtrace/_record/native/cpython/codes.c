@@ -10,7 +10,7 @@
 uint64_t code_deaths;
 
 static uint64_t latest_deaths[DEATHS_REMEMBERED];
-static Table numbers; /* in `size`, by the code's address */
+static HashTable numbers; /* in `size`, by the code's address */
 static destructor original_dealloc;
 
 static void code_dealloc(PyObject *code)
@@ -107,7 +107,8 @@ static Position next_entry(Cursor *cursor)
 
 Position code_position(Frame frame)
 {
-    static Table marks; /* the cursor before each instruction that is a multiple of MARK_SPACING */
+    static HashTable
+        marks; /* the cursor before each instruction that is a multiple of MARK_SPACING */
     if (marks.count >= MOST_MARKS)
         table_clear(&marks);
     uint64_t number = code_number(frame.code);

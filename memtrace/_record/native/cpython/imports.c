@@ -10,7 +10,7 @@
 static uint64_t program_start;
 /* The time of each module's first import, and of the latest compiling or loading of each file, is
  * in `address`. A file has in `id` the version of the first code object that it made. */
-static Table imports, files;
+static HashTable imports, files;
 
 static uint64_t key_of(PyObject *name)
 {
@@ -18,7 +18,7 @@ static uint64_t key_of(PyObject *name)
                       (size_t)PyUnicode_GET_LENGTH(name) * PyUnicode_KIND(name));
 }
 
-static void note(Table *table, uint64_t key, uint32_t version)
+static void note(HashTable *table, uint64_t key, uint32_t version)
 {
     recorders_lock();
     Fields *noted = table->count < MOST_NAMES ? table_insert(table, key) : NULL;

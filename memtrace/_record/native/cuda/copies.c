@@ -81,7 +81,7 @@ static void on_copies_launched(DriverCall call)
     EACH_RECORDER (recorder) {
         if (!takes_copies(recorder))
             continue;
-        Table *launches = recorder_table(recorder, &launched);
+        HashTable *launches = recorder_table(recorder, &launched);
         if (launches->count == LAUNCHES_REMEMBERED) /* we never learn when a launch has ended */
             table_clear(launches);
         Fields *launch = table_insert(launches, correlation_key(call.correlation));

@@ -69,7 +69,7 @@ static void identify(Device *device, int number)
 /* The bytes that the driver loses by rounding the segments up to pages. Small ones share a page. */
 static uint64_t lost_to_pages(int number)
 {
-    Table edges = {0};
+    HashTable edges = {0};
     uint64_t inner_pages = 0, bytes = 0;
     recorders_lock();
     EACH_ENTRY (entry, segments_owned()) {

@@ -41,7 +41,7 @@ static char refusal[200];
 /* Drops from the older half the blocks whose address was given out again. */
 static void thin_history(void)
 {
-    Table seen = {0};
+    HashTable seen = {0};
     size_t kept_from = history.count;
     for (size_t index = history.count; index--;) {
         Allocation item = history.items[index];
@@ -151,7 +151,7 @@ static void write_sums(bool is_last)
     recorders_begin_event();
     bool is_due = is_last || event_time >= next_time;
     EACH_RECORDER (recorder) {
-        Table *sums = recorder_table(recorder, &unwritten);
+        HashTable *sums = recorder_table(recorder, &unwritten);
         if (!is_due || !sums->count)
             continue;
         next_time = event_time + WRITING_PERIOD;

@@ -196,7 +196,7 @@ static uint64_t rank_of(const ScannedBlock *block, const Referrer *referrer)
 /* Adds up what the direct referrers cover, counting equal views once. */
 static uint64_t bytes_covered(const ScannedBlock *block)
 {
-    static Table seen;
+    static HashTable seen;
     uint64_t covered = 0;
     EACH_REFERRER (referrer, block) {
         if (relevance_of(referrer) != DIRECT)
@@ -212,7 +212,7 @@ static uint64_t bytes_covered(const ScannedBlock *block)
  * has saved. */
 static bool is_held_by_pytorch(const ScannedBlock *block)
 {
-    static Table seen;
+    static HashTable seen;
     int64_t storage_references = 0, unexplained = 0;
     EACH_REFERRER (referrer, block) {
         const ArrayInfo *array = &referrer->array;

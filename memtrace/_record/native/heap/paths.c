@@ -12,7 +12,7 @@ typedef struct {
 } RopePiece;
 
 static VECTOR(RopePiece) pieces;
-static Table ropes_by_hash;
+static HashTable ropes_by_hash;
 
 Rope rope_add_name(Rope rope, Name name)
 {
@@ -87,7 +87,7 @@ typedef enum {
 } PathState;
 
 static VECTOR(HeapPath) paths;
-static Table paths_by_hash;
+static HashTable paths_by_hash;
 
 PathId path_intern(HeapPath path)
 {

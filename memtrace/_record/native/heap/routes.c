@@ -94,7 +94,7 @@ static void link_child(PyObject *child, EdgeLabel label)
 /* If many keys of a dict lead to blocks from one stack, they are data, and are written as [*]. */
 static void merge_keys(size_t first)
 {
-    static Table counts;
+    static HashTable counts;
     for (int pass = 0; pass < 2; pass++)
         for (RouteLink *link = links.items + first; link < links.items + links.count; link++) {
             if (link->label.kind != VIA_NAMED_ITEM)

@@ -20,7 +20,7 @@ static struct {
     bool is_bounded, exceeded_bound;
     size_t charged_bytes, vector_count, table_count;
     Vector *vectors[MAX_CONTAINERS];
-    Table *tables[MAX_CONTAINERS];
+    HashTable *tables[MAX_CONTAINERS];
 } memory;
 
 void sandbox_begin(bool is_bounded)
@@ -64,7 +64,7 @@ bool vector_grow(Vector *vector, size_t bytes)
     return true;
 }
 
-Fields *sandbox_entry(Table *table, uint64_t key)
+Fields *sandbox_entry(HashTable *table, uint64_t key)
 {
     bool is_first = !table->entries;
     /* malloc may keep a table's old pages when it grows, so each size is charged in full. */

@@ -27,7 +27,7 @@ bool sandbox_is_bounded(void);
 /* Counts memory that is about to be allocated. Returns false if that would exceed the bound. */
 bool sandbox_charge(size_t bytes);
 /* Finds or inserts a key in a table that lasts for this scan. A new value is all zeros. */
-Fields *sandbox_entry(Table *table, uint64_t key);
+Fields *sandbox_entry(HashTable *table, uint64_t key);
 
 typedef struct {
     void *items;

@@ -38,8 +38,8 @@ typedef struct {
 
 static VECTOR(BlockGroup) groups;
 static VECTOR(char) payloads;
-static Table group_numbers;
-static Table cycles; /* by name: the last cycle, and in `size` how often that has changed */
+static HashTable group_numbers;
+static HashTable cycles; /* by name: the last cycle, and in `size` how often that has changed */
 static Text text;
 
 /* Descriptions, as the keys that docs/reference/trace.md lists */

@@ -77,8 +77,8 @@ static void on_free(DriverCall call)
 
 /* Memory from cuMemCreate lives until each reference to its handle is released and each mapping of
  * it is undone. The recorders' lock guards these tables. */
-static Table handles;  /* the id counts references and mappings together */
-static Table mappings; /* by address: the size, and the handle as the address */
+static HashTable handles;  /* the id counts references and mappings together */
+static HashTable mappings; /* by address: the size, and the handle as the address */
 
 static bool add_handle_reference(uint64_t handle)
 {

@@ -10,7 +10,7 @@
 #include "cpython/frames.h"
 #include "heap/objects.h"
 
-static Table counted; /* the buffers, by the address of their data */
+static HashTable counted; /* the buffers, by the address of their data */
 
 static PyObject *base_descriptor; /* ndarray.base, which a subclass may override */
 static Builtin original_setstate;

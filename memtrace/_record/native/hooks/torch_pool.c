@@ -13,9 +13,10 @@ static uint64_t counted_elsewhere[DEVICE_COUNT];
 static _Atomic bool is_shared;
 
 /* These three are by address. */
-static Table lent;     /* blocks that CuPy's allocator took */
-static Table claims;   /* how much of each of those Cuda has reserved; no entry until it has any */
-static Table acquired; /* segments that came from another library */
+static HashTable lent; /* blocks that CuPy's allocator took */
+static HashTable
+    claims; /* how much of each of those Cuda has reserved; no entry until it has any */
+static HashTable acquired; /* segments that came from another library */
 
 static void publish(int device)
 {
@@ -23,7 +24,7 @@ static void publish(int device)
     segments_set_total(WHOLE_POOL, TORCH_CUDA, device, all > others ? all - others : 0);
 }
 
-static const Fields *containing(const Table *table, uint64_t address)
+static const Fields *containing(const HashTable *table, uint64_t address)
 {
     const Fields *exact = table_find(table, address);
     if (exact)
@@ -34,7 +35,7 @@ static const Fields *containing(const Table *table, uint64_t address)
     return NULL;
 }
 
-static void leave_out(Table *table, Fields memory)
+static void leave_out(HashTable *table, Fields memory)
 {
     Fields *remembered = table_insert(table, memory.address);
     if (remembered) {
@@ -147,7 +148,7 @@ static void on_borrowed(const Fields *part, bool releasing)
 static void forget(void)
 {
     lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-    lent = claims = acquired = (Table){0};
+    lent = claims = acquired = (HashTable){0};
     is_shared = false;
 }
 

@@ -22,7 +22,7 @@ static struct {
     __typeof__(cuFuncGetName) *get_name;
 } handle_kinds[2];
 
-static Table kernels; /* by handle; the address is the Kernel. The lock guards it */
+static HashTable kernels; /* by handle; the address is the Kernel. The lock guards it */
 
 static bool kernels_find_driver(void)
 {

@@ -52,7 +52,7 @@ typedef struct Follower {
     /* The source files whose lines make or use blocks, each ended by a NUL. */
     char *files;
     size_t files_length;
-    Table noted; /* the stacks and file names that `files` covers */
+    HashTable noted; /* the stacks and file names that `files` covers */
 } Follower;
 
 extern Follower *_Atomic followers;

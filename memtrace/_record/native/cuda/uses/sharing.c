@@ -4,8 +4,8 @@
 #include "cuda/libcuda.h"
 
 /* The recorders' lock guards these. */
-static Table handles;  /* those whose every mapping was seen; the id says whether it is shared */
-static Table mappings; /* by address: the size, and the handle as the address */
+static HashTable handles; /* those whose every mapping was seen; the id says whether it is shared */
+static HashTable mappings; /* by address: the size, and the handle as the address */
 
 static __typeof__(cuMemGetAddressRange_v2) *get_range;
 

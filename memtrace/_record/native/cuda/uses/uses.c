@@ -12,7 +12,7 @@ static PyObject *closing_notes; /* see uses_attach in _core.pyi */
 static Listener listener;
 
 /* Has an entry once the recorder is finishing, so that it gets no new follower. */
-static Table *finishing_flag(Recorder *recorder)
+static HashTable *finishing_flag(Recorder *recorder)
 {
     static TableName name;
     return recorder_table(recorder, &name);
