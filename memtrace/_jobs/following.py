@@ -37,7 +37,8 @@ class Status:
     model: Model
     age: int  # nanoseconds
     histories: dict[str, list[int]]  # by space
-    rates: dict[str, dict[Frame, float]]  # by space: the bytes a second of the lines that grow
+    rates: dict[str, dict[Frame, float]]  # by space: the bytes a second of the growing lines
+    levelled_off: dict[str, list[Frame]]  # by space: lines that grew at the previous refresh only
 
 
 class _Sparkline:
@@ -103,7 +104,12 @@ class _Followed:
             }
             for name, space in model.spaces.items()
         }
-        self._status = Status(model, age, histories, rates)
+        before = self._status.rates if self._status else {}
+        levelled_off = {
+            name: [line for line in before.get(name, ()) if line not in space.growing]
+            for name, space in model.spaces.items()
+        }
+        self._status = Status(model, age, histories, rates, levelled_off)
         return self._status
 
     def _observe(self, events: Events) -> None:

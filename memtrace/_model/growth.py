@@ -1,13 +1,15 @@
 """The one definition of growth, which the summary, the lines at exit and `watch` share.
 
-A line's floor is the least that it holds just before one of its own allocations. A line grows if
-its floor never falls and rises in each quarter of those allocations. So memory that returns to an
-earlier level, as activations and batches do, is not growth, however high it goes in between.
+It is judged for each call path: a line, with the user's own lines that called it. A path's floor
+is the least that it holds just before one of its own allocations. It grows if that floor never
+falls, and rises in each quarter of those allocations. So memory that returns to an earlier level,
+as activations and batches do, is not growth, however high it goes in between.
 """
 
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,13 +19,13 @@ from memtrace._model.lines import Lines, Stack
 from memtrace._read.events import Integers
 from memtrace._units import MIB
 
-_PERIODS = 64  # floors kept for each line; periods double in length when they run out
+_PERIODS = 64  # floors kept for each path; periods double in length when they run out
 _MIN_ALLOCATIONS = 6
 _UNSET = np.iinfo(np.int64).max
 _BYTES, _BLOCKS = range(2)
 _MAX_CONSTRUCTOR_DEPTH = 3  # frames of library code in a call such as np.ones or np.load
 
-_LINE = np.dtype(
+_PATH = np.dtype(
     [
         ("allocations", np.int64),
         ("held", np.int64, 2),  # bytes and blocks
@@ -49,6 +51,7 @@ class Growth(NamedTuple):
     bytes: int
     since: int
     is_released: bool  # it let most of that go afterwards, as a function does when it returns
+    stacks: list[int]  # those of the line that grow, the largest path's first
 
 
 def builds_collection(stack: Stack) -> bool:
@@ -57,23 +60,26 @@ def builds_collection(stack: Stack) -> bool:
 
 
 class GrowthCollector:
-    """Follows the floors of each line in one space, in bounded memory."""
+    """Follows the floors of each path in one space, in bounded memory."""
 
     def __init__(self, lines: Lines) -> None:
         self._lines = lines
         self._stack_count, self._stack_bytes = np.zeros((2, 0), np.int64)  # of its allocations
-        self._table = np.zeros(0, _LINE)
+        self._paths: dict[tuple[tuple[str, int], ...], int] = {}
+        self._path_of = np.zeros(0, np.int64)  # by stack
+        self._table = np.zeros(0, _PATH)
         # The run's clock counts allocations, and their bytes. Time would make results vary.
         self._clock = np.zeros(2, np.int64)
 
     @property
     def allocations(self) -> Integers:
-        """How many each line has made."""
-        return self._lines.by_line(self._stack_count)
+        """How many each stack has made."""
+        return widened(self._stack_count, len(self._lines.stacks))
 
-    def add(self, stack: Integers, line: Integers, change: Integers, time: Integers) -> None:
+    def add(self, stack: Integers, change: Integers, time: Integers) -> None:
         """Takes in the allocations and frees of a batch."""
-        self._make_room(int(line.max()) + 1)
+        self._make_room()
+        path = self._path_of[stack]
         made = np.flatnonzero(change > 0)
         np.add.at(self._stack_count, stack[made], 1)
         np.add.at(self._stack_bytes, stack[made], change[made])
@@ -83,11 +89,11 @@ class GrowthCollector:
             count = np.searchsorted(made, positions, "right")
             return np.stack([self._clock[0] + count, self._clock[1] + allocated[count]], axis=1)
 
-        # Sorted by line, each line's events run from `starts` to `ends`.
-        narrow = line.astype(np.min_scalar_type(len(self._table)))  # which sorts in linear time
+        # Sorted by path, each path's events run from `starts` to `ends`.
+        narrow = path.astype(np.min_scalar_type(len(self._table)))  # which sorts in linear time
         order = np.argsort(narrow, kind="stable")
         starts, change = _run_starts(narrow[order]), change[order]
-        ends, present = np.append(starts[1:], len(order)), line[order[starts]]
+        ends, present = np.append(starts[1:], len(order)), path[order[starts]]
         at = np.flatnonzero(change > 0)
         counts = np.searchsorted(at, ends) - np.searchsorted(at, starts)
 
@@ -99,69 +105,89 @@ class GrowthCollector:
         self._clock += len(made), allocated[-1]
         self._follow(present, starts, change, at, counts)
 
-    def _make_room(self, lines: int) -> None:
+    def _make_room(self) -> None:
+        if not (new := self._lines.stacks[len(self._path_of) :]):
+            return
+        keys = (tuple((frame.file, frame.line) for frame in stack.own_frames) for stack in new)
+        numbers = [self._paths.setdefault(key, len(self._paths)) for key in keys]
+        self._path_of, paths = np.append(self._path_of, numbers), len(self._paths)
         self._stack_count = widened(self._stack_count, len(self._lines.stacks))
         self._stack_bytes = widened(self._stack_bytes, len(self._lines.stacks))
-        if len(self._table) < lines:
-            more = np.zeros(max(lines, 2 * len(self._table)) - len(self._table), _LINE)
+        if len(self._table) < paths:
+            more = np.zeros(max(paths, 2 * len(self._table)) - len(self._table), _PATH)
             more["floors"] = _UNSET
             self._table = np.concatenate([self._table, more])
 
     def _follow(
-        self, lines: Integers, starts: Integers, change: Integers, at: Integers, counts: Integers
+        self, paths: Integers, starts: Integers, change: Integers, at: Integers, counts: Integers
     ) -> None:
-        """Updates what these lines hold, and their floors. `at` has the allocations' positions."""
+        """Updates what these paths hold, and their floors. `at` has the allocations' positions."""
         table, earlier = self._table, np.cumsum(counts) - counts
-        # Sums over the whole batch become a line's own when its offset is added.
+        # Sums over the whole batch become a path's own when its offset is added.
         level, number = np.cumsum(change), np.arange(len(at))
         sums = level[at] - change[at], 2 * number - at  # bytes and blocks before each allocation
         at_start = np.stack([level[starts] - change[starts], 2 * earlier - starts], axis=1)
-        offsets = table["held"][lines] - at_start
+        offsets = table["held"][paths] - at_start
         at_end = [[level[-1], 2 * len(at) - len(level)]]
-        table["held"][lines] += np.diff(at_start, axis=0, append=at_end)
+        table["held"][paths] += np.diff(at_start, axis=0, append=at_end)
         highest = np.maximum.reduceat(level, starts) + offsets[:, _BYTES]
-        table["highest"][lines] = np.maximum(table["highest"][lines], highest)
+        table["highest"][paths] = np.maximum(table["highest"][paths], highest)
 
-        number += np.repeat(table["allocations"][lines] - earlier, counts)
-        table["allocations"][lines] += counts
-        while len(full := lines[table["allocations"][lines] > _PERIODS << table["shift"][lines]]):
+        number += np.repeat(table["allocations"][paths] - earlier, counts)
+        table["allocations"][paths] += counts
+        while len(full := paths[table["allocations"][paths] > _PERIODS << table["shift"][paths]]):
             table["shift"][full] += 1
             joined = table["floors"][full].reshape(len(full), 2, -1, 2).min(axis=3)
             table["floors"][full] = np.concatenate([joined, np.full_like(joined, _UNSET)], axis=2)
 
-        cell = number >> np.repeat(table["shift"][lines], counts)
-        cell += np.repeat(np.arange(len(lines)) * _PERIODS, counts)
+        cell = number >> np.repeat(table["shift"][paths], counts)
+        cell += np.repeat(np.arange(len(paths)) * _PERIODS, counts)
         firsts = _run_starts(cell)
         which, period = np.divmod(cell[firsts], _PERIODS)
         for measure, held in enumerate(sums):
-            cells = lines[which], measure, period
+            cells = paths[which], measure, period
             lowest = np.minimum.reduceat(held, firsts) + offsets[which, measure]
             table["floors"][cells] = np.minimum(table["floors"][cells], lowest)
 
     def result(self, peak: int) -> dict[int, Growth]:
         """The growing lines by number, largest first. `peak` is that of the space."""
-        repeated: dict[int, list[Stack]] = {}
-        # Scalars, such as the 1 of np.ones, can repeat more often than their line's arrays.
-        is_repeated = (self._stack_count >= _MIN_ALLOCATIONS) & (self._stack_bytes >= MIB // 4)
-        for stack in np.flatnonzero(is_repeated).tolist():
-            line = int(self._lines.line_of[stack])
-            if line and self._table["highest"][line] >= MIB:
-                repeated.setdefault(line, []).append(self._lines.stacks[stack])
-        allocated = self._lines.by_line(self._stack_bytes)
-        found = (
-            (line, self._growth_of(self._table[line], stacks, allocated[line], peak))
-            for line, stacks in repeated.items()
-        )
-        return dict(sorted(((n, g) for n, g in found if g), key=lambda item: -item[1].bytes))
+        stacks_of: dict[int, list[int]] = defaultdict(list)
+        for stack in np.flatnonzero(self._table["highest"][self._path_of] >= MIB).tolist():
+            stacks_of[self._path_of[stack]].append(stack)
+        by_line: dict[int, list[tuple[Any, Growth]]] = defaultdict(list)
+        for path, stacks in stacks_of.items():
+            line = int(self._lines.line_of[stacks[0]])
+            if line and (growth := self._growth_of(self._table[path], stacks)):
+                by_line[line].append((self._table[path], growth))
 
-    def _growth_of(
-        self, line: Any, stacks: list[Stack], allocated: int, peak: int
-    ) -> Growth | None:
-        floors = line["floors"][:, : (line["allocations"] - 1 >> line["shift"]) + 1]
-        # What the line does after a clean-up in its last eighth is no return to its level.
-        end = floors.shape[1] - floors[_BYTES, ::-1][: floors.shape[1] // 8 + 1].argmax()
-        eighths = np.minimum.reduceat(floors[:, :end], np.arange(8) * end // 8, axis=1)
-        sizes, blocks = np.column_stack([eighths, floors[:, end - 1]])
+        growing = {}
+        for line, rising in by_line.items():
+            # A line that fills up and empties again for each of its callers returns to its level.
+            is_repeated = sum(growth.is_released for _, growth in rising) > 1
+            parts = [
+                growth
+                for path, growth in sorted(rising, key=lambda pair: -pair[1].bytes)
+                if not (is_repeated and growth.is_released)
+                and not self._is_a_phase(path, growth, peak)
+            ]
+            if parts:
+                sizes, times, released, stacks_by_path = zip(*parts, strict=True)
+                stacks = [stack for of_path in stacks_by_path for stack in of_path]
+                growing[line] = Growth(sum(sizes), min(times), all(released), stacks)
+        return dict(sorted(growing.items(), key=lambda item: -item[1].bytes))
+
+    def _growth_of(self, path: Any, numbers: list[int]) -> Growth | None:
+        """`numbers` are the stacks of this path."""
+        # Scalars, such as the 1 of np.ones, can repeat more often than their line's arrays.
+        stacks = [
+            self._lines.stacks[number]
+            for number in numbers
+            if self._stack_count[number] >= _MIN_ALLOCATIONS
+            and self._stack_bytes[number] >= MIB // 4
+        ]
+        if not stacks or _is_one_statement(path, stacks, self._stack_bytes[numbers].sum()):
+            return None
+        sizes, blocks = _floors_of(path)
         # One block that is replaced by a larger one is a larger batch, unless it is an extension.
         # A coarse trace does not count blocks.
         accumulates = (
@@ -171,25 +197,44 @@ class GrowthCollector:
         )
         if not (_rises(sizes, MIB // 2) and accumulates):
             return None
-        is_released = bool(line["held"][_BYTES] < sizes[-2])
-        size = int(line["highest"] if is_released else line["held"][_BYTES])
-        # An input is filled up, and then kept while the program works.
-        rising = line["last"] - line["first"]
-        afterwards = (line["last_event"] if is_released else self._clock) - line["last"]
-        is_input = (2 * afterwards > rising).any()
-        is_minor = 4 * rising[0] < self._clock[0] and 2 * size < peak
-        if is_input or is_minor or _is_one_statement(line, stacks, allocated):
-            return None
-        return Growth(size, int(line["since"]), is_released)
+        is_released = bool(path["held"][_BYTES] < sizes[-2])
+        size = int(path["highest"] if is_released else path["held"][_BYTES])
+        return Growth(size, int(path["since"]), is_released, numbers)
+
+    def _is_a_phase(self, path: Any, growth: Growth, peak: int) -> bool:
+        """Whether it was a small part of the run, or filled up an input for the work after it."""
+        count, size = rising = path["last"] - path["first"]
+        if (rising < self._clock // 4).all() and growth.bytes < peak // 2:
+            return True
+        end = path["last_event"] if growth.is_released else self._clock
+        later_count, later_size = end - path["last"]
+        only_loads = size // 4 < growth.bytes  # then many small steps afterwards count as work too
+        return bool(later_size > size // 2 or (only_loads and later_count > 4 * count))
 
 
-def _is_one_statement(line: Any, stacks: list[Stack], allocated: int) -> bool:
+def _floors_of(path: Any) -> Integers:
+    """For bytes and for blocks: the floor in each eighth of the path's rise, and the last floor."""
+    floors = path["floors"][:, : (path["allocations"] - 1 >> path["shift"]) + 1]
+    # What the path does after a clean-up in its last eighth is no return to its level.
+    end = floors.shape[1] - floors[_BYTES, ::-1][: floors.shape[1] // 8 + 1].argmax()
+    # A leak may start late. The last tooth of a sawtooth does too, but it has others before it.
+    above = floors[_BYTES, :end] - floors[_BYTES, min(1, end - 1) : end].min()
+    start = end - 1 - (above[::-1] <= above[-1] // 32).argmax()
+    is_long = start >= end // 8 and end - start >= max(end // 4, 8)
+    if not is_long or above[:start].max(initial=0) > above[-1] // 4:
+        start = 0
+    edges = start + np.arange(8) * (end - start) // 8
+    eighths = np.minimum.reduceat(floors[:, :end], edges, axis=1)
+    return np.column_stack([eighths, floors[:, end - 1]])
+
+
+def _is_one_statement(path: Any, stacks: list[Stack], allocated: int) -> bool:
     """Whether the blocks were made in one go, as by a comprehension or by loading a model."""
-    if line["last"][0] - line["first"][0] >= line["allocations"]:
+    if path["last"][0] - path["first"][0] >= path["allocations"]:
         return False  # other lines allocated in between
     is_in_library = all(s.frames.index(s.line) > _MAX_CONSTRUCTOR_DEPTH for s in stacks)
     # A call such as trainer.fit() lasts the whole run, and frees most of what it allocates.
-    keeps_much = line["highest"] > allocated // 4
+    keeps_much = path["highest"] > allocated // 4
     return any(map(builds_collection, stacks)) or bool(is_in_library and keeps_much)
 
 

@@ -103,6 +103,7 @@ class Kept:
     view_bytes: int  # what views cover of all of them
     view_repeats: bool
     several_cycles: bool
+    stacks: frozenset[int]  # that allocated them
 
 
 def arrays_of(kept: Kept) -> str:
@@ -241,7 +242,8 @@ class KeeperCollector:
         for number, (size, count) in zip(numbers.tolist(), sums.tolist(), strict=True):
             d, line = self._descriptions[number], self._lines.stacks[self._stack_of[number]].line
             facts = (d.shape, d.dtype, d.path, d.cause, d.function, count * d.view_bytes)
-            kept = Kept(line, name, size, max(count, 1), *facts, d.view_repeats, d.several_cycles)
+            flags = d.view_repeats, d.several_cycles
+            kept = Kept(line, name, size, max(count, 1), *facts, *flags, frozenset({d.stack}))
             is_scalar = d.shape == ()  # an operand, and not one more of the line's arrays
             key = (line.file, line.line, d.cause, d.path, d.function, is_scalar)
             groups[key] = _joined(groups[key], kept) if key in groups else kept
@@ -258,4 +260,5 @@ def _joined(one: Kept, other: Kept) -> Kept:
         view_bytes=one.view_bytes + other.view_bytes,
         view_repeats=one.view_repeats or other.view_repeats,
         several_cycles=one.several_cycles or other.several_cycles,
+        stacks=one.stacks | other.stacks,
     )

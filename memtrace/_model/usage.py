@@ -14,7 +14,7 @@ from memtrace._model.lines import Lines
 from memtrace._model.peaks import DevicePeakCollector
 from memtrace._model.pools import Pool, PoolCollector
 from memtrace._model.temporaries import Temporaries
-from memtrace._read.events import Events
+from memtrace._read.events import Events, Integers
 from memtrace._read.frames import Frame
 from memtrace._units import MIB
 
@@ -30,6 +30,7 @@ class SpaceUsage(Holdings):
     devices: dict[int, Holdings]
     temporary: dict[Frame, int]  # bytes of the peak, by line
     growing: dict[Frame, Growth]  # largest first
+    allocations: Integers  # how many each stack has made
     kept_at_peak: list[Kept]
     kept_at_exit: list[Kept]
     kept_last: list[Kept]  # what is still live of the latest scan, whatever its reason
@@ -63,7 +64,7 @@ class SpaceCollector:
             line = self._lines.line_of[stack]
             self._temporaries.add(events, line)
             if len(stack):
-                self._growth.add(stack, line, moves.change, events.time[moves.positions])
+                self._growth.add(stack, moves.change, events.time[moves.positions])
 
     def result(self, keepers: KeeperCollector, device_peaks: DevicePeakCollector) -> SpaceUsage:
         """The facts of the space so far."""
@@ -72,7 +73,7 @@ class SpaceCollector:
         holdings = holdings_of(lines, live)
         growing = self._growth.result(live.peak)
         at_peak = lines.by_line(live.held_at_peak)
-        temporary = self._temporaries.result(at_peak, self._growth.allocations)
+        temporary = self._temporaries.result(at_peak, lines.by_line(self._growth.allocations))
         on_host = lines.recording.from_kokkos or space in HOST_SPACES
         largest = max(accounts.of(LIVE, other).peak for other in accounts.spaces())
         kept_last = keepers.now(space)
@@ -85,6 +86,7 @@ class SpaceCollector:
             devices={} if on_host else device_peaks.of_space(space, holdings),
             temporary={lines.frames[n]: size for n, size in temporary.items() if n not in growing},
             growing={lines.frames[line]: growth for line, growth in growing.items()},
+            allocations=self._growth.allocations,
             kept_at_peak=keepers.at_peak(space),
             kept_at_exit=kept_last if keepers.reasons[-1:] == [Scan.EXIT] else [],
             kept_last=kept_last,

@@ -79,8 +79,13 @@ def lines(status: Status) -> Iterator[str]:
             line += f", top holder {top.line.place} with {format_size(top.bytes)}"
         if not space.is_negligible:
             yield line
-        for frame, rate in sorted(status.rates[name].items(), key=lambda item: -item[1])[:3]:
-            yield f"{frame.place} grows in {name} by {format_size(round(rate))}/s"
+        for frame, growth in list(space.growing.items())[:3]:
+            if rate := status.rates[name].get(frame):
+                yield f"{frame.place} grows in {name} by {format_size(round(rate))}/s"
+            else:
+                yield f"{frame.place} grew in {name} to {format_size(growth.bytes)}, and was freed"
+        for frame in status.levelled_off[name]:
+            yield f"{frame.place} has stopped growing in {name}"
     yield from _driver(status)
     yield from _warnings(status)
     if model.failures.count:

@@ -22,7 +22,8 @@ _ARROW = " \N{RIGHTWARDS ARROW} "
 _REMEDIES = {
     "view": "A view keeps its whole array alive. Keep a {copy} of the part that you need{when}.",
     "garbage": "Python's collector frees cycles late, since it does not see how much memory they"
-    " hold. Break the cycle (a weakref will do), or call gc.collect() after each use.",
+    " hold. Break the cycle with weakref.ref (WeakMethod for a bound method), or call gc.collect()"
+    " after each use.",
     "exception": "An exception keeps the locals of every frame that it passed through. Retry after"
     " the except block has ended, and store str(error) instead of the error.",
     "closure": "A function keeps the variables that it uses from around it. Let it capture only"
@@ -52,7 +53,11 @@ def findings(model: Model) -> Iterator[Finding]:
             alike.setdefault((kept.cause, keeper, growing, bool(frees)), []).append((kept, frees))
         yield from (_leak(space, group) for group in alike.values())
 
-        explained = {line for line, _ in leaks}
+        explained = {
+            kept.line
+            for kept, _ in leaks.values()
+            if (growth := space.growing.get(kept.line)) and kept.stacks.intersection(growth.stacks)
+        }
         yield from (_growing(model, space, ln) for ln in space.growing if ln not in explained)
 
 
@@ -72,8 +77,9 @@ def _leak(space: SpaceUsage, group: list[tuple[Kept, int]]) -> Finding:
     text += f" as {arrays_of(kept)}, is kept by {keeper_of(kept)}"
     if size > kept.bytes:
         text += f", and {format_size(size - kept.bytes)} more likewise"
-    if growth := space.growing.get(kept.line):
-        text += ". It keeps growing" + f", to {format_size(growth.bytes)}" * (growth.bytes > size)
+    if (growth := space.growing.get(kept.line)) and not kept.stacks.isdisjoint(growth.stacks):
+        most = f", and its line came to hold {format_size(growth.bytes)}"
+        text += ". It keeps growing" + most * (growth.bytes > 1.1 * size)
         size = max(size, growth.bytes)
     code, condition = ("growing", _NOT_NEEDED) if kept.cause == "variable" else (kept.cause, None)
     frees = sum(frees for _, frees in group)
@@ -82,12 +88,18 @@ def _leak(space: SpaceUsage, group: list[tuple[Kept, int]]) -> Finding:
 
 
 def _growing(model: Model, space: SpaceUsage, line: Frame) -> Finding:
-    size = space.growing[line].bytes
-    text = f"{line.place} keeps growing in {space.name}, to {format_size(size)}"
-    if not (space.has_peak_scans or model.recording.from_kokkos):
-        text += " (memtrace run --explain shows what keeps it)"
-    text += f": {shortened(line.source)}" if line.source else "."
-    return Finding("growing", space.name, line, size, text, _NOT_NEEDED)
+    growth = space.growing[line]
+    text = f"{line.place} keeps growing in {space.name}, to {format_size(growth.bytes)}"
+    text += f", by `{shortened(line.source)}`" if line.source else ""
+    callers = model.lines.stacks[growth.stacks[0]].own_frames[1:]
+    is_shared = len(growth.stacks) < (model.lines.line_of == model.lines.number(line)).sum()
+    if callers and is_shared:
+        text += f", called from {callers[0].place}"
+    if space.has_peak_scans or model.recording.from_kokkos:
+        text += f". {_REMEDIES['variable']}"
+    else:
+        text += ". memtrace run --explain shows what keeps it."
+    return Finding("growing", space.name, line, growth.bytes, text, _NOT_NEEDED)
 
 
 def _at_failure(model: Model, space: SpaceUsage) -> Iterator[Kept]:
@@ -95,7 +107,7 @@ def _at_failure(model: Model, space: SpaceUsage) -> Iterator[Kept]:
     failure = model.failures.latest[-1] if model.failures.latest else None
     if failure and (space.name == failure.space or not failure.pool_limit):
         for kept in failure.kept:
-            is_leak = _is_unintended(kept) or kept.cause == "cache" or _grows(kept, space)
+            is_leak = _is_unintended(kept, space) or kept.cause == "cache" or _grows(kept, space)
             if is_leak and kept.space == space.name and kept.bytes >= _MIN_SHARE * failure.live:
                 yield kept
 
@@ -109,20 +121,23 @@ def _at_peak_or_exit(model: Model, space: SpaceUsage) -> Iterator[Kept]:
         at_exit = kept in space.kept_at_exit and not is_seen_earlier
         if at_exit and _is_shutdown_artifact(kept, space, bool(model.recording.process.raised)):
             continue
-        if _grows(kept, space) or _is_unintended(kept) or (at_exit and _is_callback(kept)):
+        if _grows(kept, space) or _is_unintended(kept, space) or (at_exit and _is_callback(kept)):
             yield kept
 
 
 def _grows(kept: Kept, space: SpaceUsage) -> bool:
     """Whether these blocks are a good part of what their line has piled up."""
     growth = space.growing.get(kept.line)
-    return bool(growth and growth.bytes <= 4 * kept.bytes and kept.cause in _REMEDIES)
+    if not growth or kept.stacks.isdisjoint(growth.stacks):
+        return False
+    return growth.bytes <= 4 * kept.bytes and kept.cause in _REMEDIES
 
 
-def _is_unintended(kept: Kept) -> bool:
+def _is_unintended(kept: Kept, space: SpaceUsage) -> bool:
     """Whether the cause alone says that the program may have no use for these bytes."""
-    if kept.cause == "cache":  # an array or two in one is how it is meant to be used
-        return kept.count >= _MIN_CACHED and "plan_cache" not in (kept.path or "")
+    if kept.cause == "cache":  # one that holds an array or two, or evicts, works as it is meant to
+        evicts = space.allocations[list(kept.stacks)].sum() > kept.count
+        return kept.count >= _MIN_CACHED and not evicts and "plan_cache" not in (kept.path or "")
     if kept.cause == "closure":
         return kept.count > 1
     return kept.cause in ("view", "garbage", "exception")
@@ -152,7 +167,8 @@ def _is_shutdown_artifact(kept: Kept, space: SpaceUsage, raised: bool) -> bool:
 
 def _was_dropped_earlier(garbage: Kept, space: SpaceUsage) -> bool:
     """Whether a scan saw it so before the exit, or it piled up in a loop that did not store it."""
-    if any((k.line, k.cause) == (garbage.line, "garbage") for k in space.kept_at_peak):
+    earlier = (k for k in space.kept_at_peak if (k.line, k.cause) == (garbage.line, "garbage"))
+    if 8 * sum(kept.bytes for kept in earlier) >= garbage.bytes:
         return True
     stacks = [share.stack for h in space.at_exit if h.line == garbage.line for share in h.stacks]
     is_stored = any(map(_stores_result, stacks))

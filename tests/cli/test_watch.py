@@ -67,6 +67,14 @@ def test_it_waits_follows_and_says_how_the_job_ended(start, last, ending):
     assert watch.wait() == 0
 
 
+def test_it_says_when_a_line_has_stopped_growing(start):
+    watch, job = start(MEMTRACE, "watch", "out"), start()
+    order(job, "for _ in range(12): held.append(np.empty(1 << 20, 'u1'))")
+    wait_for(watch, "job.py:4 grows in Host by")
+    order(job, "for _ in range(12): held[0] = np.empty(1 << 20, 'u1')")
+    wait_for(watch, "job.py:4 has stopped growing in Host")
+
+
 def test_it_survives_the_turn_to_coarse(start):
     watch, job = start(MEMTRACE, "watch", "out"), start(MEMTRACE_MAX_SIZE="16KiB")
     order(job, GROW)

@@ -80,8 +80,19 @@ def test_a_leak_that_its_function_drops_is_growing(lab, steps, work, before, aft
         "for _ in range(9):\n held = []\n for _ in range(8): held.append(np.empty(1 << 20))",
         "x = np.empty(1 << 18)\ny = (x.copy(), x.copy(), x.copy(), x.copy(), x.copy(), x.copy(), x.copy())",
         "results = list(map(np.empty, [1 << 20] * 20))",
+        "def run(n):\n held = []\n for _ in range(n): held.append(np.empty(1 << 17))\nrun(20)\nrun(40)",
     ],
-    ids=["comprehension", "five", "input", "window", "larger", "sawtooth", "one expression", "map"],
+    ids=[
+        "comprehension",
+        "five",
+        "input",
+        "window",
+        "larger",
+        "sawtooth",
+        "one expression",
+        "map",
+        "sweep",
+    ],
 )
 def test_bounded_memory_is_not_growing(lab, program):
     process = lab.trace(f"import collections, numpy as np\n{program}")
@@ -114,6 +125,61 @@ UNEQUAL_BATCHES = """
 def test_memory_that_returns_to_its_level_is_no_finding(lab, program, flags):
     assert lab.trace("import numpy as np" + textwrap.dedent(program), *flags)["findings"] == []
     assert "grows" not in lab.memtrace("watch", ".").stdout
+
+
+LEAKS_IN_REAL_CODE = {
+    "late start": (
+        160,
+        """
+        kept = []
+        for step in range(200):
+            gradient = np.empty(1 << 20, "u1")  # leak
+            if step >= 40:
+                kept.append(gradient)
+    """,
+    ),
+    "helper shared with the input": (
+        60,
+        """
+        def make(mib):
+            return np.empty(mib << 20, "u1")  # leak
+        data, kept = [make(2) for _ in range(30)], []
+        for step in range(60):
+            work = make(4)
+            kept.append(make(1))
+    """,
+    ),
+    "evaluation afterwards": (
+        40,
+        """
+        kept = []
+        for step in range(40):
+            np.empty(8 << 20, "u1")
+            kept.append(np.empty(1 << 20, "u1"))  # leak
+        for batch in range(20):
+            np.empty(8 << 20, "u1")
+    """,
+    ),
+    "summed at the end": (
+        50,
+        """
+        kept = {}
+        for step in range(50):
+            kept[step] = np.empty(1 << 20, "u1")  # leak
+        print(sum(row[:9].sum() for row in kept.values()))
+    """,
+    ),
+}
+
+
+@pytest.mark.parametrize("flags", [[], ["--explain"]])
+@pytest.mark.parametrize("name", LEAKS_IN_REAL_CODE)
+def test_leaks_among_other_phases(lab, name, flags):
+    mib, program = LEAKS_IN_REAL_CODE[name]
+    (finding,) = lab.trace("import numpy as np" + textwrap.dedent(program), *flags)["findings"]
+    assert (finding["code"], finding["line"]) == ("growing", lab.line("# leak"))
+    assert finding["bytes"] == mib * MIB
+    assert "kept by kept" in finding["text"] or "--explain shows" in finding["text"]
 
 
 def test_watch_and_the_summary_name_the_same_line(lab):

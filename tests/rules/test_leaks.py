@@ -120,6 +120,11 @@ HEALTHY = {
         for step in range(20):
             window(4 + step % 2)
     """,
+    "a cache that evicts": """
+        window = functools.lru_cache(8)(lambda n: np.empty(1 << 20))
+        for step in range(100):
+            window(step)
+    """,
     "a model that is a closure": """
         def make_model():
             table = np.empty(10 << 20)

@@ -42,8 +42,8 @@ def proposals(context: Context) -> Iterator[Proposal]:
         if not len(blocks):
             continue
         text = (
-            f"garbage keeps what {line.place} makes: break the cycle {about.path},"
-            " or call gc.collect() each time that it is dropped"
+            f"arrays from {line.place} wait for the garbage collector: break the cycle"
+            f" {about.path}, or call gc.collect() after each use"
         )
         if cause == "view":
             change.copy_size = copy_sizes[blocks]
