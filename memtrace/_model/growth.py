@@ -232,7 +232,8 @@ def _is_one_statement(path: Any, stacks: list[Stack], allocated: int) -> bool:
     """Whether the blocks were made in one go, as by a comprehension or by loading a model."""
     if path["last"][0] - path["first"][0] >= path["allocations"]:
         return False  # other lines allocated in between
-    is_in_library = all(s.frames.index(s.line) > _MAX_CONSTRUCTOR_DEPTH for s in stacks)
+    inner = (stack.frames[: stack.frames.index(stack.line)] for stack in stacks)
+    is_in_library = all(sum(bool(f.package) for f in fs) > _MAX_CONSTRUCTOR_DEPTH for fs in inner)
     # A call such as trainer.fit() lasts the whole run, and frees most of what it allocates.
     keeps_much = path["highest"] > allocated // 4
     return any(map(builds_collection, stacks)) or bool(is_in_library and keeps_much)

@@ -15,11 +15,16 @@ from memtrace._units import MIB, format_size, shortened
 def findings(model: Model, freed: int) -> Iterator[Finding]:
     """`freed` is what the other findings would have freed at the last failure."""
     failures = model.failures
-    if model.recording.process.died_of_memory and not failures.last_was_fatal:
+    is_untraced = model.recording.process.died_of_memory and not failures.last_was_fatal
+    if is_untraced:
         yield Finding("out_of_memory", None, None, 0, _untraced(model))
     if failures.latest:
         last = failures.latest[-1]
-        text = describe(last, failures.repeats[-1][1]) + _verdict(last, freed)
+        text = (
+            "Earlier, " * is_untraced
+            + describe(last, failures.repeats[-1][1])
+            + _verdict(last, freed)
+        )
         yield Finding("out_of_memory", last.space, last.line, last.bytes, text)
 
 

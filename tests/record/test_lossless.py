@@ -197,7 +197,7 @@ def test_a_failure_that_was_caught_is_not_blamed_for_a_later_death(lab):
     lab.trace(program, status=1)
     assert "1 failed allocation" in lab.result.stderr
     assert "ended the program" not in lab.result.stderr + lab.text()
-    assert "The program ran out of memory What failed was no traced allocation" in lab.text()
+    assert "The program ran out of memory. What failed was no traced allocation" in lab.text()
 
 
 @pytest.mark.parametrize("way_in", [[MEMTRACE, "run"], [sys.executable]], ids=["run", "variable"])
