@@ -88,7 +88,13 @@ def _poll() -> None:
             _record(device.local_hardware_id, in_use, max(in_use, stats.get("pool_bytes", 0)))
     except RecursionError:
         return  # the program is near the limit; a later poll will succeed
-    except (AttributeError, TypeError, RuntimeError):  # any other is from a signal handler
+    except (AttributeError, TypeError, RuntimeError) as error:
+        # JAX's calls are compiled, so a frame of another module is that of a signal handler.
+        entry = error.__traceback__
+        while entry:
+            if entry.tb_frame.f_globals is not globals():
+                raise
+            entry = entry.tb_next
         text = "JAX's allocator gives no figures, so its memory is missing."
         record_warning("jax_unsupported", [], text)
 

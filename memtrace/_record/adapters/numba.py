@@ -68,9 +68,11 @@ def finish() -> None:
 
 
 def _wrap_manager(manager_type: Any) -> None:
-    original = manager_type.memalloc
+    original, is_finalizing = manager_type.memalloc, sys.is_finalizing
 
     def memalloc(self: Any, size: Any) -> Any:
+        if is_finalizing():
+            return original(self, size)
         try:
             pointer = _core.call_allocator(original, self, size)
         except BaseException as error:
@@ -87,18 +89,22 @@ def _wrap_manager(manager_type: Any) -> None:
 
 def _wrap_queue(queue_type: Any) -> None:
     original_add, original_clear = queue_type.add_item, queue_type.clear
+    # Destructors can call these wrappers after Python has emptied this module.
+    is_finalizing = sys.is_finalizing
 
     def add_item(self: Any, dtor: Any, handle: Any, *size: Any, **keywords: Any) -> None:
-        if size and _held and not _is_finalizing_at_exit():  # streams and events have no size
+        # Streams and events have no size.
+        if size and not is_finalizing() and _held and not _is_finalizing_at_exit():
             _queue(self, _number(handle), _number(size[0]))
         original_add(self, dtor, handle, *size, **keywords)
 
     def clear(self: Any) -> None:
-        if _held and _is_finalizing_at_exit():
-            return
-        _release(self)  # first, since another thread may then be given the same addresses
-        original_clear(self)
-        _release(self)  # what finalizers have queued meanwhile
+        if is_finalizing():
+            original_clear(self)
+        elif not (_held and _is_finalizing_at_exit()):
+            _release(self)  # first, since another thread may then be given the same addresses
+            original_clear(self)
+            _release(self)  # what finalizers have queued meanwhile
 
     queue_type.add_item, queue_type.clear = add_item, clear
 

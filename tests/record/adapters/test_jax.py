@@ -92,9 +92,10 @@ STAND_IN = """
 
 @pytest.mark.cupy
 @pytest.mark.parametrize("request_", ["cupy.empty(8)", "numpy.empty(8)", "cupy.empty(1 << 40)"])
-def test_a_signal_that_arrives_during_a_poll_reaches_the_program(lab, request_):
+@pytest.mark.parametrize("error", ["TimeoutError", "RuntimeError"])
+def test_a_signal_that_arrives_during_a_poll_reaches_the_program(lab, request_, error):
     program = f"""{STAND_IN}
-    def time_out(*_): raise TimeoutError("late")
+    def time_out(*_): raise {error}("late")
     signal.signal(signal.SIGALRM, time_out)
     time.sleep(0.02)
     client.action = lambda: signal.raise_signal(signal.SIGALRM)
@@ -102,7 +103,7 @@ def test_a_signal_that_arrives_during_a_poll_reaches_the_program(lab, request_):
         try: {request_}
         except MemoryError: pass
         time.sleep(0)
-    except TimeoutError as error: print(error, client.polls)
+    except {error} as error: print(error, client.polls)
     """
     lab.trace(program)
     assert lab.result.stdout == "late 1\n"

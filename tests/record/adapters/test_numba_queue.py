@@ -50,3 +50,16 @@ def test_a_failure_has_the_same_traceback(lab):
     (failure,) = process["failures"]
     assert (failure["bytes"], failure["line"]) == (1 << 40, 14)
     assert lab.result.stderr.startswith(lab.python("job.py", status=1).stderr)
+
+
+def test_a_destructor_can_reset_the_manager_while_python_shuts_down(lab):
+    body = """
+        vars(driver.driver).update(cuMemFree=id, cuMemAlloc=eval("lambda size: make(1 << 30)", {"make": driver.binding.CUdeviceptr}))
+        manager.context = type("Context", (), {"device": Context.device})()
+        class Solver:
+            def __init__(self): self.manager, self.block = manager, manager.memalloc(1 << 20)
+            def __del__(self, write=os.write): self.manager.reset(), write(1, b"saved")
+        solver = Solver()
+    """
+    lab.trace(START + textwrap.dedent(body), "--quiet")
+    assert (lab.result.stdout, lab.result.stderr) == ("saved", "")

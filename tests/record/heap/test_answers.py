@@ -163,3 +163,20 @@ def test_a_growing_record_peaks_with_its_old_and_its_new_self(lab):
         (5, 22 * MIB, "variable", "record"),
         (2, 2 * MIB, "variable", "reading"),
     ]
+
+
+def test_many_small_peaks_at_the_start_leave_time_for_the_real_one(lab):
+    process = lab.trace(
+        """
+        import numpy as np
+        objects = [[number] for number in range(300_000)]
+        small = [np.empty(1000, "u1") for _ in range(500)]
+        large = np.empty(100 << 20, "u1")
+        last = np.empty(4 << 20, "u1")
+        del large, last
+        """,
+        "--explain",
+    )
+    kept = process["spaces"]["Host"]["kept_at_peak"]
+    assert [(group["line"], group["bytes"]) for group in kept[:2]] == [(4, 100 * MIB), (5, 4 * MIB)]
+    assert kept[0]["path"] == "large"

@@ -13,7 +13,7 @@
 #define MAX_POLLS 16000 /* Python runs a pending call that re-adds itself 32 times in a row */
 #define POSITION_DEPTH 32
 
-typedef enum { NO_SCAN, ROUTINE, IMPORTANT, ALWAYS, PRIORITY_COUNT } ScanPriority;
+typedef enum { NO_SCAN, SMALL, ROUTINE, IMPORTANT, ALWAYS, PRIORITY_COUNT } ScanPriority;
 
 /* What decides whether a space needs a scan, in bytes. */
 typedef struct {
@@ -71,8 +71,8 @@ static _Atomic bool is_any_due, is_call_pending;
 static bool is_within_budget(const ScanSchedule *schedule, ScanPriority priority)
 {
     uint64_t used = schedule->cpu_time[priority], elapsed = recorder_time(schedule->recorder);
-    if (priority == ROUTINE)
-        return used < SECOND + elapsed / 20 &&
+    if (priority == SMALL || priority == ROUTINE)
+        return used < (priority == SMALL ? SECOND / 8 : SECOND + elapsed / 20) &&
                schedule->trace_bytes < schedule->recorder->max_size / 16;
     return priority == IMPORTANT ? used < 10 * SECOND + elapsed / 5 : priority == ALWAYS;
 }
@@ -98,7 +98,9 @@ static ScanPriority priority_of_allocation(Recorder *recorder, const SpaceProgre
         return ALWAYS;
     if (20 * growth >= level)
         return IMPORTANT;
-    return is_first_large || (is_peak && 100 * space->allocated >= level) ? ROUTINE : NO_SCAN;
+    if (!is_first_large && !(is_peak && 100 * space->allocated >= level))
+        return NO_SCAN;
+    return is_small ? SMALL : ROUTINE; /* so that start-up cannot use up the real peak's budget */
 }
 
 static ScanPriority priority_of_failure(Recorder *recorder, Space space)
