@@ -17,8 +17,10 @@ from memtrace._format.layout import LIVE
 from memtrace._format.names import TRACE_SUFFIX
 from memtrace._jobs.jobs import runs_of
 from memtrace._model.analysis import Analysis
+from memtrace._model.growth import by_line
 from memtrace._model.lines import Blame
 from memtrace._model.model import Model
+from memtrace._model.usage import SpaceUsage
 from memtrace._read.events import NANOSECOND, Events, Integers
 from memtrace._read.frames import Frame
 from memtrace._read.peek import Peek
@@ -96,17 +98,10 @@ class _Followed:
         if self.recording.running and self.process.start:
             age = max(age, time.time_ns() - self.process.start)
         histories = {name: self._sparklines[name].levels(age) for name in model.spaces}
-        rates = {
-            name: {
-                line: growth.bytes / (max(age - growth.since, 1) * NANOSECOND)
-                for line, growth in space.growing.items()
-                if not growth.is_released
-            }
-            for name, space in model.spaces.items()
-        }
+        rates = {name: _rates(space, age) for name, space in model.spaces.items()}
         before = self._status.rates if self._status else {}
         levelled_off = {
-            name: [line for line in before.get(name, ()) if line not in space.growing]
+            name: [line for line in before.get(name, ()) if line not in by_line(space.growing)]
             for name, space in model.spaces.items()
         }
         self._status = Status(model, age, histories, rates, levelled_off)
@@ -117,6 +112,14 @@ class _Followed:
         for space in accounts.spaces():
             if len((moves := accounts.of(LIVE, space).moves).positions):
                 self._sparklines[names[space]].add(events.time[moves.positions], moves.levels)
+
+
+def _rates(space: SpaceUsage, age: int) -> dict[Frame, float]:
+    rates: dict[Frame, float] = defaultdict(float)
+    for growth in space.growing:
+        if not growth.is_released:
+            rates[growth.line] += growth.bytes / (max(age - growth.since, 1) * NANOSECOND)
+    return dict(rates)
 
 
 def _is_alive(pid: int | None, followed: _Followed) -> bool:

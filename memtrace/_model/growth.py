@@ -9,7 +9,8 @@ as activations and batches do, is not growth, however high it goes in between.
 from __future__ import annotations
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ import numpy as np
 from memtrace._model.levels import widened
 from memtrace._model.lines import Lines, Stack
 from memtrace._read.events import Integers
+from memtrace._read.frames import Frame
 from memtrace._units import MIB
 
 _PERIODS = 64  # floors kept for each path; periods double in length when they run out
@@ -46,12 +48,21 @@ _EXTENDS_ARRAY = re.compile(r"\b(concat\w*|cat|\w+stack|(np|cp|xp|numpy|cupy)\.a
 
 
 class Growth(NamedTuple):
-    """What a growing line came to hold, and when it began, in nanoseconds."""
+    """A call path that grows: what it came to hold, and when it began, in nanoseconds."""
 
+    line: Frame
     bytes: int
     since: int
     is_released: bool  # it let most of that go afterwards, as a function does when it returns
-    stacks: list[int]  # those of the line that grow, the largest path's first
+    stacks: frozenset[int]
+
+
+def by_line(growing: Iterable[Growth]) -> dict[Frame, int]:
+    """The bytes of each line's growing call paths, largest first."""
+    sizes: Counter[Frame] = Counter()
+    for growth in growing:
+        sizes[growth.line] += growth.bytes
+    return dict(sizes.most_common())
 
 
 def builds_collection(stack: Stack) -> bool:
@@ -149,32 +160,23 @@ class GrowthCollector:
             lowest = np.minimum.reduceat(held, firsts) + offsets[which, measure]
             table["floors"][cells] = np.minimum(table["floors"][cells], lowest)
 
-    def result(self, peak: int) -> dict[int, Growth]:
-        """The growing lines by number, largest first. `peak` is that of the space."""
+    def result(self, peak: int) -> list[Growth]:
+        """Largest first. `peak` is that of the space."""
         stacks_of: dict[int, list[int]] = defaultdict(list)
         for stack in np.flatnonzero(self._table["highest"][self._path_of] >= MIB).tolist():
             stacks_of[self._path_of[stack]].append(stack)
-        by_line: dict[int, list[tuple[Any, Growth]]] = defaultdict(list)
+        rising: dict[Frame, list[tuple[Any, Growth]]] = defaultdict(list)
         for path, stacks in stacks_of.items():
-            line = int(self._lines.line_of[stacks[0]])
-            if line and (growth := self._growth_of(self._table[path], stacks)):
-                by_line[line].append((self._table[path], growth))
-
-        growing = {}
-        for line, rising in by_line.items():
-            # A line that fills up and empties again for each of its callers returns to its level.
-            is_repeated = sum(growth.is_released for _, growth in rising) > 1
-            parts = [
-                growth
-                for path, growth in sorted(rising, key=lambda pair: -pair[1].bytes)
-                if not (is_repeated and growth.is_released)
-                and not self._is_a_phase(path, growth, peak)
-            ]
-            if parts:
-                sizes, times, released, stacks_by_path = zip(*parts, strict=True)
-                stacks = [stack for of_path in stacks_by_path for stack in of_path]
-                growing[line] = Growth(sum(sizes), min(times), all(released), stacks)
-        return dict(sorted(growing.items(), key=lambda item: -item[1].bytes))
+            if growth := self._growth_of(self._table[path], stacks):
+                rising[growth.line].append((self._table[path], growth))
+        growing = [
+            growth
+            for of_line in rising.values()
+            for path, growth in of_line
+            if not (growth.is_released and _is_repeated(path, of_line))
+            and not self._is_a_phase(path, growth, peak)
+        ]
+        return sorted(growing, key=lambda growth: -growth.bytes)
 
     def _growth_of(self, path: Any, numbers: list[int]) -> Growth | None:
         """`numbers` are the stacks of this path."""
@@ -185,7 +187,8 @@ class GrowthCollector:
             if self._stack_count[number] >= _MIN_ALLOCATIONS
             and self._stack_bytes[number] >= MIB // 4
         ]
-        if not stacks or _is_one_statement(path, stacks, self._stack_bytes[numbers].sum()):
+        line = self._lines.line_of[numbers[0]]
+        if not (stacks and line):
             return None
         sizes, blocks = _floors_of(path)
         # One block that is replaced by a larger one is a larger batch, unless it is an extension.
@@ -199,7 +202,10 @@ class GrowthCollector:
             return None
         is_released = bool(path["held"][_BYTES] < sizes[-2])
         size = int(path["highest"] if is_released else path["held"][_BYTES])
-        return Growth(size, int(path["since"]), is_released, numbers)
+        if _is_one_statement(path, stacks, self._stack_bytes[numbers].sum(), is_released):
+            return None
+        since = int(path["since"])
+        return Growth(self._lines.frames[line], size, since, is_released, frozenset(numbers))
 
     def _is_a_phase(self, path: Any, growth: Growth, peak: int) -> bool:
         """Whether it was a small part of the run, or filled up an input for the work after it."""
@@ -228,15 +234,24 @@ def _floors_of(path: Any) -> Integers:
     return np.column_stack([eighths, floors[:, end - 1]])
 
 
-def _is_one_statement(path: Any, stacks: list[Stack], allocated: int) -> bool:
-    """Whether the blocks were made in one go, as by a comprehension or by loading a model."""
+def _is_repeated(path: Any, of_line: list[tuple[Any, Growth]]) -> bool:
+    """Whether its line also fills up and empties for another caller, before it or after it."""
+    return any(
+        other["last_event"][0] < path["first"][0] or path["last_event"][0] < other["first"][0]
+        for other, growth in of_line
+        if growth.is_released
+    )
+
+
+def _is_one_statement(path: Any, stacks: list[Stack], allocated: int, is_released: bool) -> bool:
+    """Whether the blocks were made in one go, as by a comprehension, a solver or loading a model."""
     if path["last"][0] - path["first"][0] >= path["allocations"]:
         return False  # other lines allocated in between
     inner = (stack.frames[: stack.frames.index(stack.line)] for stack in stacks)
-    is_in_library = all(sum(bool(f.package) for f in fs) > _MAX_CONSTRUCTOR_DEPTH for fs in inner)
-    # A call such as trainer.fit() lasts the whole run, and frees most of what it allocates.
-    keeps_much = path["highest"] > allocated // 4
-    return any(map(builds_collection, stacks)) or bool(is_in_library and keeps_much)
+    is_in_library = any(sum(bool(f.package) for f in fs) > _MAX_CONSTRUCTOR_DEPTH for fs in inner)
+    # A leak in a call such as trainer.fit() is little of what that allocates, and outlasts it.
+    is_meant = is_released or path["highest"] > allocated // 4
+    return any(map(builds_collection, stacks)) or bool(is_in_library and is_meant)
 
 
 def _run_starts(values: Integers) -> Integers:

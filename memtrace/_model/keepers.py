@@ -22,6 +22,7 @@ Shape = tuple[int, ...]
 
 TIMES = "\N{MULTIPLICATION SIGN}"
 
+_RUNNING = {"": "the running expression", "<waiting for its copy>": "a copy that has yet to finish"}
 _MAX_SCAN_DELAY = 10_000  # events after a peak, within which a scan still describes it
 
 
@@ -129,7 +130,7 @@ def keeper_of(kept: Kept) -> str:
         "exception": f"an exception's traceback: {name}",
         "cache": f"the cache of {path}",
         "garbage": f"a reference cycle: {path}",
-        "temporary": name.strip("<>") or "the running expression",
+        "temporary": _RUNNING.get(name, name),
     }.get(kept.cause, "something that cannot be seen, such as compiled code")
 
 

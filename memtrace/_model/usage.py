@@ -29,7 +29,7 @@ class SpaceUsage(Holdings):
     pool: Pool | None  # None for ordinary host memory and for Kokkos files
     devices: dict[int, Holdings]
     temporary: dict[Frame, int]  # bytes of the peak, by line
-    growing: dict[Frame, Growth]  # largest first
+    growing: list[Growth]  # largest first
     allocations: Integers  # how many each stack has made
     kept_at_peak: list[Kept]
     kept_at_exit: list[Kept]
@@ -72,6 +72,7 @@ class SpaceCollector:
         live = accounts.of(LIVE, space)
         holdings = holdings_of(lines, live)
         growing = self._growth.result(live.peak)
+        grows = {lines.number(growth.line) for growth in growing}
         at_peak = lines.by_line(live.held_at_peak)
         temporary = self._temporaries.result(at_peak, lines.by_line(self._growth.allocations))
         on_host = lines.recording.from_kokkos or space in HOST_SPACES
@@ -84,8 +85,8 @@ class SpaceCollector:
             is_negligible=live.peak < min(MIB, largest // 1000),
             pool=self._pool.result() if self._pool else None,
             devices={} if on_host else device_peaks.of_space(space, holdings),
-            temporary={lines.frames[n]: size for n, size in temporary.items() if n not in growing},
-            growing={lines.frames[line]: growth for line, growth in growing.items()},
+            temporary={lines.frames[n]: size for n, size in temporary.items() if n not in grows},
+            growing=growing,
             allocations=self._growth.allocations,
             kept_at_peak=keepers.at_peak(space),
             kept_at_exit=kept_last if keepers.reasons[-1:] == [Scan.EXIT] else [],

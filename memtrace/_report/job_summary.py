@@ -125,7 +125,7 @@ def _trouble(job: Job, detail: Detail) -> Section:
     parts += [f"{what}: {_names(who)}." for what, who in groups.items() if who][: 3 + detail.top]
     if missing := job.missing_ranks:
         parts.append(f"No trace (left out, allocated nothing, or lost): {_ranks(missing)}.")
-    return Section("Worth a look", parts, is_finding=True)
+    return Section("Warnings", parts, is_finding=True)
 
 
 def _outlier(job: Job, space: str, detail: Detail) -> Section:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from memtrace._jobs.following import Status
+from memtrace._model.growth import by_line
 from memtrace._report.layout import Section, Table
 from memtrace._report.sections import findings
 from memtrace._report.sections.holders import Detail, largest_rows, source_of
@@ -79,11 +80,11 @@ def lines(status: Status) -> Iterator[str]:
             line += f", top holder {top.line.place} with {format_size(top.bytes)}"
         if not space.is_negligible:
             yield line
-        for frame, growth in list(space.growing.items())[:3]:
+        for frame, size in list(by_line(space.growing).items())[:3]:
             if rate := status.rates[name].get(frame):
                 yield f"{frame.place} grows in {name} by {format_size(round(rate))}/s"
             else:
-                yield f"{frame.place} grew in {name} to {format_size(growth.bytes)}, and was freed"
+                yield f"{frame.place} grew in {name} to {format_size(size)}, and was freed"
         for frame in status.levelled_off[name]:
             yield f"{frame.place} has stopped growing in {name}"
     yield from _driver(status)

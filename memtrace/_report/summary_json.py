@@ -12,6 +12,7 @@ from memtrace._jobs.members import Member
 from memtrace._model.card import DriverSample
 from memtrace._model.copies import Copies
 from memtrace._model.failures import Failure
+from memtrace._model.growth import by_line
 from memtrace._model.holders import HoldingLine, Holdings
 from memtrace._model.keepers import Kept
 from memtrace._model.lines import Blame
@@ -170,7 +171,7 @@ def _space(space: SpaceUsage, stacks: bool) -> Json:
         "reserved_peak_bytes": space.pool.peak if space.pool else space.peak,
         "reserved_bytes": space.pool.at_exit if space.pool else space.live,
         "temporary": _places(space.temporary),
-        "growing": _places({line: growth.bytes for line, growth in space.growing.items()}),
+        "growing": _places(by_line(space.growing)),
         "kept_at_peak": kept_json(space.kept_at_peak),
         "kept_at_exit": kept_json(space.kept_at_exit),
     }

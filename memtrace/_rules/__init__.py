@@ -51,6 +51,8 @@ def _without_repeats(findings: list[Finding]) -> list[Finding]:
 
 def _covers(one: Finding, other: Finding) -> bool:
     place, other_place = (f.line and (f.line.file, f.line.line) for f in (one, other))
+    if one.stacks and other.stacks and not one.stacks & other.stacks:
+        return False
     return other.code in one.covers and (one.space, place) == (other.space, other_place)
 
 

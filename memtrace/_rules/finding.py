@@ -40,6 +40,7 @@ class Finding:
     frees: int = 0  # the bytes that the remedy would have freed at the last failed allocation
     in_plan: bool = False  # those of a space build on each other, so they keep their order
     covers: tuple[str, ...] = ()  # codes that would only repeat this one on its line
+    stacks: frozenset[int] = frozenset()  # if it is about only these stacks of that line
 
     @property
     def answers_failure(self) -> bool:

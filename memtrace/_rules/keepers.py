@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
 
 from memtrace._format.spaces import BY_NAME
-from memtrace._model.growth import builds_collection
+from memtrace._model.growth import Growth, builds_collection
 from memtrace._model.keepers import Kept, arrays_of, keeper_of
 from memtrace._model.lines import Stack
 from memtrace._model.model import Model
@@ -35,30 +38,26 @@ _REMEDIES = {
 
 
 def findings(model: Model) -> Iterator[Finding]:
-    """One for each line and cause. A growing line whose keeper is not known gets `growing`."""
+    """One for each keeper. A growing call path whose keeper is not known gets `growing`."""
     for space in model.spaces.values():
-        leaks: dict[tuple[Frame, str], tuple[Kept, int]] = {}
+        leaks: dict[tuple[Frame, str, Growth | None], tuple[Kept, int]] = {}
         for kept in _at_failure(model, space):
-            frees = kept.bytes - kept.view_bytes * (kept.cause == "view")
-            first, freed = leaks.get((kept.line, kept.cause), (kept, 0))
-            leaks[kept.line, kept.cause] = first, freed + frees
+            key = kept.line, kept.cause, _growth_of(kept, space)
+            first, freed = leaks.get(key, (kept, 0))
+            leaks[key] = first, freed + kept.bytes - kept.view_bytes * (kept.cause == "view")
         for kept in _at_peak_or_exit(model, space):
-            leaks.setdefault((kept.line, kept.cause), (kept, 0))
+            leaks.setdefault((kept.line, kept.cause, _growth_of(kept, space)), (kept, 0))
 
         # Lines that share a keeper, such as the locals of one traceback, need only one remedy.
         alike: dict[object, list[tuple[Kept, int]]] = {}
         for kept, frees in sorted(leaks.values(), key=lambda leak: -leak[0].bytes):
             keeper = "" if kept.cause == "exception" else (kept.path or "").partition(_ARROW)[0]
-            growing = kept.line if kept.line in space.growing else None
-            alike.setdefault((kept.cause, keeper, growing, bool(frees)), []).append((kept, frees))
-        yield from (_leak(space, group) for group in alike.values())
+            same = kept.cause, keeper, _growth_of(kept, space), bool(frees)
+            alike.setdefault(same, []).append((kept, frees))
+        yield from (_leak(model, space, group) for group in alike.values())
 
-        explained = {
-            kept.line
-            for kept, _ in leaks.values()
-            if (growth := space.growing.get(kept.line)) and kept.stacks.intersection(growth.stacks)
-        }
-        yield from (_growing(model, space, ln) for ln in space.growing if ln not in explained)
+        explained = {stack for kept, _ in leaks.values() for stack in kept.stacks}
+        yield from (_growing(model, space, g) for g in space.growing if not g.stacks & explained)
 
 
 def remedy_for(kept: Kept) -> str:
@@ -71,35 +70,51 @@ def remedy_for(kept: Kept) -> str:
     return _REMEDIES.get(kept.cause, "").format(copy=BY_NAME[kept.space].copy, when=when)
 
 
-def _leak(space: SpaceUsage, group: list[tuple[Kept, int]]) -> Finding:
+def _leak(model: Model, space: SpaceUsage, group: list[tuple[Kept, int]]) -> Finding:
     kept, size = group[0][0], sum(kept.bytes for kept, _ in group)
-    text = f"{format_size(kept.bytes)} of {space.name} from {kept.line.place},"
-    text += f" as {arrays_of(kept)}, is kept by {keeper_of(kept)}"
+    text = f"{format_size(kept.bytes)} of {space.name} from {kept.line.place}"
+    text += (
+        f"{_called_from(model, kept.stacks)}, as {arrays_of(kept)}, is kept by {keeper_of(kept)}"
+    )
     if size > kept.bytes:
         text += f", and {format_size(size - kept.bytes)} more likewise"
-    if (growth := space.growing.get(kept.line)) and not kept.stacks.isdisjoint(growth.stacks):
+    if growth := _growth_of(kept, space):
         most = f", and its line came to hold {format_size(growth.bytes)}"
         text += ". It keeps growing" + most * (growth.bytes > 1.1 * size)
         size = max(size, growth.bytes)
     code, condition = ("growing", _NOT_NEEDED) if kept.cause == "variable" else (kept.cause, None)
-    frees = sum(frees for _, frees in group)
     text += f". {remedy_for(kept)}"
-    return Finding(code, space.name, kept.line, size, text, condition, kept=kept, frees=frees)
+    finding = Finding(code, space.name, kept.line, size, text, condition, kept=kept)
+    return replace(finding, frees=sum(frees for _, frees in group), stacks=kept.stacks)
 
 
-def _growing(model: Model, space: SpaceUsage, line: Frame) -> Finding:
-    growth = space.growing[line]
-    text = f"{line.place} keeps growing in {space.name}, to {format_size(growth.bytes)}"
+def _growing(model: Model, space: SpaceUsage, growth: Growth) -> Finding:
+    line, size = growth.line, growth.bytes
+    text = f"{line.place} keeps growing in {space.name}, to {format_size(size)}"
     text += f", by `{shortened(line.source)}`" if line.source else ""
-    callers = model.lines.stacks[growth.stacks[0]].own_frames[1:]
-    is_shared = len(growth.stacks) < (model.lines.line_of == model.lines.number(line)).sum()
-    if callers and is_shared:
-        text += f", called from {callers[0].place}"
+    text += _called_from(model, growth.stacks)
     if space.has_peak_scans or model.recording.from_kokkos:
         text += f". {_REMEDIES['variable']}"
     else:
         text += ". memtrace run --explain shows what keeps it."
-    return Finding("growing", space.name, line, growth.bytes, text, _NOT_NEEDED)
+    return Finding("growing", space.name, line, size, text, _NOT_NEEDED, stacks=growth.stacks)
+
+
+def _called_from(model: Model, stacks: frozenset[int]) -> str:
+    """The caller of a helper: of a line that returns its array, or that others call as well."""
+    lines = model.lines
+    chains = [lines.stacks[stack].own_frames for stack in stacks]
+    callers = {chain[1].place if chain[1:] else "" for chain in chains}
+    if len(callers) > 1 or not all(callers):
+        return ""
+    of_line = np.flatnonzero(lines.line_of == lines.line_of[min(stacks)]).tolist()
+    is_shared = len({tuple(lines.stacks[stack].own_frames[1:2]) for stack in of_line}) > 1
+    is_helper = is_shared or chains[0][0].source.startswith("return ")
+    return f", called from {min(callers)}" if is_helper else ""
+
+
+def _growth_of(kept: Kept, space: SpaceUsage) -> Growth | None:
+    return next((growth for growth in space.growing if growth.stacks & kept.stacks), None)
 
 
 def _at_failure(model: Model, space: SpaceUsage) -> Iterator[Kept]:
@@ -127,10 +142,8 @@ def _at_peak_or_exit(model: Model, space: SpaceUsage) -> Iterator[Kept]:
 
 def _grows(kept: Kept, space: SpaceUsage) -> bool:
     """Whether these blocks are a good part of what their line has piled up."""
-    growth = space.growing.get(kept.line)
-    if not growth or kept.stacks.isdisjoint(growth.stacks):
-        return False
-    return growth.bytes <= 4 * kept.bytes and kept.cause in _REMEDIES
+    growth = _growth_of(kept, space)
+    return bool(growth and growth.bytes <= 4 * kept.bytes and kept.cause in _REMEDIES)
 
 
 def _is_unintended(kept: Kept, space: SpaceUsage) -> bool:
@@ -172,7 +185,7 @@ def _was_dropped_earlier(garbage: Kept, space: SpaceUsage) -> bool:
         return True
     stacks = [share.stack for h in space.at_exit if h.line == garbage.line for share in h.stacks]
     is_stored = any(map(_stores_result, stacks))
-    return garbage.several_cycles and garbage.line in space.growing and not is_stored
+    return garbage.several_cycles and bool(_growth_of(garbage, space)) and not is_stored
 
 
 def _stores_result(stack: Stack) -> bool:

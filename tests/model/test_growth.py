@@ -182,6 +182,46 @@ def test_leaks_among_other_phases(lab, name, flags):
     assert "kept by kept" in finding["text"] or "--explain shows" in finding["text"]
 
 
+@pytest.mark.parametrize("flags", [[], ["--explain"]])
+def test_each_caller_of_a_helper_gets_its_own_finding(lab, flags):
+    program = """
+        import numpy as np
+        def make(mib):
+            return np.empty(mib << 20, "u1")
+        def main():
+            rows, frames = [], []
+            for step in range(30):
+                rows.append(make(3)[:8])
+                frames.append(make(2))
+                cache[step] = make(1)
+        cache = {}
+        main()
+    """
+    process = lab.trace(program, *flags)
+    first, *others = process["findings"]
+    assert (first["code"], first["line"]) == ("view" if flags else "growing", 3)
+    assert [(f["code"], f["bytes"]) for f in others] == [
+        ("growing", 60 * MIB),
+        ("growing", 30 * MIB),
+    ]
+    assert "called from job.py:8" in others[0]["text"]
+    assert "called from job.py:9" in others[1]["text"]
+    assert by_line(process["spaces"]["Host"]["growing"]) == {3: 180 * MIB}
+
+
+def test_what_one_call_of_a_package_builds_up_and_frees_is_not_growth(lab):
+    solver = """
+        import numpy as np
+        def vector(): return np.empty(1 << 20, "u1")
+        def product(): return [vector() for _ in range(9)][0]
+        def step(): return product()
+        def solve(): return len([step() for _ in range(30)])
+    """
+    lab.write(solver, "site-packages/solver.py")
+    process = lab.trace("import solver\nsolver.solve()", env={"PYTHONPATH": "site-packages"})
+    assert process["findings"] == []
+
+
 def test_watch_and_the_summary_name_the_same_line(lab):
     program = textwrap.dedent(SAWTOOTH.format(36)) + "    kept.append(np.empty(1 << 20, 'u1'))"
     process = lab.trace("import numpy as np; kept = []" + program)

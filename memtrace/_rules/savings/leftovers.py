@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -50,7 +51,8 @@ def proposals(context: Context) -> Iterator[Proposal]:
             copy = TABLE[context.space.number].copy
             text = _view_advice(about, f"{format_size(size)} from {line.place}", len(blocks), copy)
         covers = (cause, "growing")
-        yield Proposal(change, Finding(cause, context.space.name, line, 0, text, covers=covers))
+        finding = Finding(cause, context.space.name, line, 0, text, covers=covers)
+        yield Proposal(change, replace(finding, stacks=frozenset(stacks)))
 
 
 def _view_advice(about: Description, block: str, count: int, copy: str) -> str:
