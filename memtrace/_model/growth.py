@@ -244,7 +244,7 @@ def _is_repeated(path: Any, of_line: list[tuple[Any, Growth]]) -> bool:
 
 
 def _is_one_statement(path: Any, stacks: list[Stack], allocated: int, is_released: bool) -> bool:
-    """Whether the blocks were made in one go, as by a comprehension, a solver or loading a model."""
+    """Whether the blocks were made in one go, as by a comprehension, a solver or a loader."""
     if path["last"][0] - path["first"][0] >= path["allocations"]:
         return False  # other lines allocated in between
     inner = (stack.frames[: stack.frames.index(stack.line)] for stack in stacks)

@@ -9,7 +9,6 @@ from __future__ import annotations
 import atexit
 import gc
 import sys
-from functools import partial
 
 from memtrace._errors import MemtraceError
 from memtrace._record import _core
@@ -43,8 +42,8 @@ def is_wanted(settings: Settings) -> bool:
 
 def attach() -> None:
     """Registers each library as soon as it has been imported."""
-    for name in _REGISTRARS:
-        when_imported(name, partial(_register, name))
+    for name, action in _ACTIONS.items():
+        when_imported(name, action)
 
 
 def finish() -> None:
@@ -161,3 +160,5 @@ _REGISTRARS = {
     "cupy": _register_cupy,
     "torch": _register_torch,
 }
+# Made once, so that when_imported() knows them again in a later trace.
+_ACTIONS = {name: lambda name=name: _register(name) for name in _REGISTRARS}
