@@ -132,8 +132,7 @@ def _at_peak_or_exit(model: Model, space: SpaceUsage) -> Iterator[Kept]:
     for kept in sorted([*space.kept_at_peak, *space.kept_at_exit], key=lambda kept: -kept.bytes):
         if space.is_negligible or kept.bytes < max(MIB, _MIN_SHARE * space.peak):
             break
-        is_seen_earlier = kept.cause == "garbage" and kept in space.kept_at_peak
-        at_exit = kept in space.kept_at_exit and not is_seen_earlier
+        at_exit = kept in space.kept_at_exit
         if at_exit and _is_shutdown_artifact(kept, space, bool(model.recording.process.raised)):
             continue
         if _grows(kept, space) or _is_unintended(kept, space) or (at_exit and _is_callback(kept)):

@@ -24,6 +24,8 @@ def findings(context: Context, changes: Sequence[Change]) -> Iterator[Finding]:
     top, peak = int(replay.levels.argmax()), int(levels.max())
     line_at = context.lines.line_of[context.history.stacks]
     line = context.lines.frames[line_at[top]]
+    if levels[top] < peak or line not in context.space.temporary:
+        return
     others = np.flatnonzero(line_at != line_at[top])
     begin, end = others[others < top].max(initial=-1), others[others > top].min(initial=len(levels))
     made = np.flatnonzero((replay.start > begin) & (replay.start <= top) & (replay.end > top))
@@ -34,8 +36,8 @@ def findings(context: Context, changes: Sequence[Change]) -> Iterator[Finding]:
     freed = np.array([b for b in context.largest(freed, 50) if not _has_name(context, b)], int)
     stacks, counts = np.unique(context.blocks["stack"][freed], return_counts=True)
     freed = freed[np.isin(context.blocks["stack"][freed], stacks[counts == 1])]  # not a loop's
-    size = min(context.space.temporary.get(line, 0), int(replay.size[freed].sum()))
-    if levels[top] < peak or size < max(peak / 4, _MIN_BYTES) or not is_working_memory:
+    size = min(context.space.temporary[line], int(replay.size[freed].sum()))
+    if size < max(peak / 4, _MIN_BYTES) or not is_working_memory:
         return
 
     largest = context.largest(freed[replay.size[freed] >= size // 16], _MAX_LISTED)
