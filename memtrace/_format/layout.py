@@ -57,6 +57,11 @@ class Kind:
     GAUGE = 34
     GPU_PEAK = 35
     DEVICE_PEAK = 36
+    STACK_MODULE = 43
+    ROLE = 44
+    SAVED = 45
+    FORWARD = 46
+    BACKWARD = 47
 
 
 COARSE_WITH_DEVICE_PEAKS = 1  # the id of Kind.COARSE in a trace that has Kind.DEVICE_PEAK
@@ -78,6 +83,12 @@ class Scan:
     """Why the heap was scanned."""
 
     FAILURE, EXIT, PEAK, REQUEST = range(1, 5)
+
+
+class Role:
+    """What a block is to a PyTorch model."""
+
+    PARAMETER, GRADIENT, OPTIMIZER = range(1, 4)
 
 
 class Gauge:

@@ -86,11 +86,16 @@ TABLE = (
         reuses=False,
         pinned=("numba.cuda.pinned_array()", "copy_to_device(buffer)", "copy_to_host(buffer)"),
     ),
+    Space("TorchHost", "PyTorch", "host", packages=("torch",), alignment=1, copy=".clone()"),
+    Space(
+        "TorchHostPinned", "PyTorch", "pinned", packages=("torch",), alignment=1, copy=".clone()"
+    ),
 )
 
 SPACES = tuple(space.name for space in TABLE)
 BY_NAME = {space.name: space for space in TABLE}
 CUDA, CUDA_UVM, CUDA_HOST_PINNED, HOST, TORCH_CUDA, NUMBA_CUDA = range(6)
+TORCH_HOST, TORCH_HOST_PINNED = 6, 7
 GPU_SPACES = tuple(number for number, space in enumerate(TABLE) if space.on_card)
 HOST_SPACES = tuple(n for n, space in enumerate(TABLE) if space.memory in ("host", "pinned"))
 GPU_NAMES = tuple(SPACES[number] for number in GPU_SPACES)

@@ -130,6 +130,7 @@ def keeper_of(kept: Kept) -> str:
         "exception": f"an exception's traceback: {name}",
         "cache": f"the cache of {path}",
         "garbage": f"a reference cycle: {path}",
+        "autograd_graph": f"the autograd graph of {name}" if name else "an autograd graph",
         "temporary": _RUNNING.get(name, name),
     }.get(kept.cause, "something that cannot be seen, such as compiled code")
 

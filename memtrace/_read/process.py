@@ -43,6 +43,7 @@ class Process:
     died_in: list[str] = field(default_factory=list)  # line and function of the error's frames
     uses_since: int | None = None  # from this time on, uses of blocks were recorded
     uses_ending: str = ""  # what ended that: exit, failure or scope
+    modules: dict[int, str] = field(default_factory=dict)  # PyTorch's, by number
     outlines: list[str] = field(default_factory=list)  # see _format/outline.py
 
     def take_notes(self, payload: bytes) -> None:
@@ -62,6 +63,8 @@ class Process:
                 self.aliases[rest] = first
             elif key == "uses" and (since := number_in(first)) is not None:
                 self.uses_since, self.uses_ending = since, rest
+            elif key == "module" and (module := number_in(first)):
+                self.modules[module] = rest
             elif key == "outline":
                 self.outlines.append(value)
             elif key == "spaces":

@@ -1,7 +1,7 @@
 """The recorder's C code: everything that runs once per event."""
 
 from collections.abc import Callable
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import TypeVar
 
 _T = TypeVar("_T")
@@ -165,6 +165,28 @@ def torch_observe_failure(device: int, segment: int, allowed: int, available: in
 def torch_follow_backward(run_backward: object, current_task_info: int, /) -> tuple[int, int]:
     """Wraps the autograd engine's method, and returns the got.Hook for compute_dependencies()."""
 
+def torch_host_hooks() -> dict[str, tuple[int, int]]:
+    """Each got.Hook of torch_host.c, by the name of its original there."""
+
+def torch_last_on_host() -> int:
+    """The address of the latest CPU tensor that the hook saw."""
+
+def torch_follow_modules(
+    module_type: type,
+    module_call: tuple[CodeType, int],
+    optimizer_step: tuple[CodeType, int],
+    get_tracing_state: object,
+    set_grad_enabled: object,
+    /,
+) -> None:
+    """Wraps the 2 built-ins. Each method is its code, and the index of its variable `self`."""
+
+def torch_follow_saving(peek_sequence_number: int, undefined_tensor: int, /) -> tuple[int, int]:
+    """Returns the got.Hook for the constructor of SavedVariable."""
+
+def torch_last_saved() -> int:
+    """The address of the latest block that this thread's autograd graph saved."""
+
 # The driver and CUPTI
 
 def cupti_attach(library: bytes, /) -> None:
@@ -206,6 +228,9 @@ def heap_register_torch(
     tensor_type: type, storage_type: type, offsets: tuple[int, ...], functions: list[int], /
 ) -> None:
     """Lets scans read PyTorch's tensors. tensors.c lists the offsets and the functions."""
+
+def heap_register_autograd(grad_fn: int, number: int, edges: int, edge_bytes: int, /) -> None:
+    """Lets scans walk autograd graphs: a function, 2 offsets in a node, and an edge's size."""
 
 def heap_register_torch_dtype(code: int, name: str, size: int, /) -> None:
     """Gives the name and the item size of one PyTorch dtype."""

@@ -1,7 +1,7 @@
 """Patches a loaded library's GOT (global offset table), through which it calls other libraries.
 
 The patched library's calls of a function then reach a hook in our C code. Calls from any other
-library do not. Only PyTorch's adapter imports this module, after PyTorch has imported ctypes.
+library do not. Only PyTorch's adapters import this module, after PyTorch has imported ctypes.
 """
 
 from __future__ import annotations
@@ -56,6 +56,14 @@ class Library:
                 _word(original).value = self._target(entries[symbol], symbol)
         for symbol, (replacement, _) in hooks.items():
             self._write(entries[symbol], replacement)
+
+    def patch_slot(self, slot: int, hook: Hook) -> None:
+        """Points a slot of one of the library's vtables at a hook, once."""
+        if not any(slot in addresses for addresses, _, _ in self._mappings):
+            raise LookupError("the vtable is another library's")
+        if not _word(hook[1]).value:
+            _word(hook[1]).value = _word(slot).value
+            self._write(slot, hook[0])
 
     def _table(self, tag: int) -> int:
         """Some loaders add the library's base to a table's address, and others do not."""

@@ -25,10 +25,25 @@
 #define PAYLOAD_BYTES 22
 #define MOST_PAYLOAD_BYTES (1 << 20) /* of one event; readers take more for damage */
 #define CHECK_VALUE 0xA5
+#define MOST_MODULE_BYTES 400 /* of a module's name */
 #define TASK_FILE "<task>"
 
 /* The number of a row of the table in spaces.py. Only the spaces that C hooks record are named. */
-typedef enum { CUDA, CUDA_UVM, CUDA_HOST_PINNED, HOST, TORCH_CUDA } Space;
+typedef enum {
+    CUDA,
+    CUDA_UVM,
+    CUDA_HOST_PINNED,
+    HOST,
+    TORCH_CUDA,
+    TORCH_HOST = 6,
+    TORCH_HOST_PINNED,
+} Space;
+
+/* Whether PyTorch allocates in the space. No Python code may run inside its allocators. */
+static inline bool is_torch_space(Space space)
+{
+    return space == TORCH_CUDA || space == TORCH_HOST || space == TORCH_HOST_PINNED;
+}
 
 /* Bytes are counted in three ledgers: what the program holds, what its libraries have taken from
  * CUDA, and what other code has taken. */
@@ -70,7 +85,15 @@ typedef enum {
     KIND_GAUGE = 34,
     KIND_GPU_PEAK = 35,
     KIND_DEVICE_PEAK = 36,
+    KIND_STACK_MODULE = 43,
+    KIND_ROLE = 44,
+    KIND_SAVED = 45,
+    KIND_FORWARD = 46,
+    KIND_BACKWARD = 47,
 } Kind;
+
+/* What a block is to a PyTorch model. */
+typedef enum { ROLE_PARAMETER = 1, ROLE_GRADIENT, ROLE_OPTIMIZER } TensorRole;
 
 /* The id of KIND_COARSE in a trace that has KIND_DEVICE_PEAK. */
 #define COARSE_WITH_DEVICE_PEAKS 1

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
-from memtrace._format.spaces import SPACES, TORCH_CUDA
+from memtrace._format.spaces import SPACES, TORCH_CUDA, TORCH_HOST, TORCH_HOST_PINNED
 from memtrace._record import _core
 from memtrace._record.warnings import record_warning, warn
 
@@ -28,15 +28,16 @@ _CURRENT_TASK_INFO = "_ZN5torch8autograd32get_current_graph_task_exec_infoEv"
 _torch: Any = None
 _is_patched = False
 _is_fully_known = True
+_missing: tuple[str, list[int], str] | None = None  # the warning about hooks that did not attach
 
 
 def is_wanted(settings: Settings) -> bool:
-    """Whether PyTorch's space is traced."""
-    return TORCH_CUDA in settings.spaces
+    """Whether PyTorch's spaces are traced."""
+    return bool(settings.spaces & {TORCH_CUDA, TORCH_HOST, TORCH_HOST_PINNED})
 
 
 def attach() -> None:
-    """Patches the allocator now, and leaves the rest until PyTorch starts CUDA."""
+    """Patches the allocators now, and leaves the rest until PyTorch starts CUDA."""
     global _torch, _is_patched
     module = sys.modules["torch"]
     # The tests of a program often put a mock in its place.
@@ -49,12 +50,15 @@ def attach() -> None:
         _is_patched = patch_allocator()
         if _obstacle() is None:
             _core.foreign_leave_out("libc10_cuda")
+        _attach_checked_hooks()
         _torch.cuda._lazy_call(_on_cuda_started)
 
 
 def finish() -> None:
     """Records the final reserves, and repeats any warning."""
     _core.torch_ask()
+    if _missing:
+        record_warning(*_missing)
     if _torch is not None and _torch.cuda.is_initialized() and (warning := _warning()):
         record_warning(*warning)  # again, since this trace may have begun after the warning
 
@@ -62,10 +66,33 @@ def finish() -> None:
 def patch_allocator() -> bool:
     """Routes the allocator's reports to torch.c. False if no known libc10_cuda.so is loaded."""
     on_usage, on_failure, on_restore_thread = _core.torch_hooks()
-    if not _patch("libc10_cuda.so", {_REPORT_USAGE: on_usage, _REPORT_FAILURE: on_failure}):
-        return False
     _patch("libtorch_python.so", {"PyEval_RestoreThread": on_restore_thread})
-    return True
+    return _patch("libc10_cuda.so", {_REPORT_USAGE: on_usage, _REPORT_FAILURE: on_failure})
+
+
+def _attach_checked_hooks() -> None:
+    """Each hook may fail alone. One warning then says all that is missing."""
+    global _missing
+    from memtrace._record.adapters import torch_training as hooks
+
+    lost, spaces = [], []
+    for follow, what, affected in (
+        (hooks.follow_host, "CPU tensors", [TORCH_HOST]),
+        (hooks.follow_host_failures, "failed CPU allocations", []),
+        (hooks.follow_pinned, "pinned tensors", [TORCH_HOST_PINNED]),
+        (_follow_backward, "the lines of backward passes", []),
+        (hooks.follow_training, "the kinds and modules of tensors", []),
+        (hooks.follow_graphs, "the keepers of autograd graphs", []),
+    ):
+        try:
+            follow(_torch)
+        except Exception as error:
+            lost.append(f"{what} ({error})")
+            spaces += affected
+    if lost:
+        text = f"With PyTorch {_torch.__version__}, memtrace cannot see {', or '.join(lost)}."
+        _missing = "torch_hooks_missing", spaces, text
+        warn(*_missing)
 
 
 def _patch(file_name: str, hooks: dict[str, tuple[int, int]]) -> bool:
@@ -78,10 +105,10 @@ def _patch(file_name: str, hooks: dict[str, tuple[int, int]]) -> bool:
     return True
 
 
-def _follow_backward(run_backward: object) -> None:
+def _follow_backward(torch: Any) -> None:
     from memtrace._record.got import Library
 
-    engine = Library("libtorch_cpu.so")
+    engine, run_backward = Library("libtorch_cpu.so"), torch._C._ImperativeEngine.run_backward
     hook = _core.torch_follow_backward(run_backward, engine.function(_CURRENT_TASK_INFO))
     engine.patch({_COMPUTE_DEPENDENCIES: hook})
 
@@ -100,7 +127,6 @@ def _on_cuda_started() -> None:
                 getattr(compiled, "_accelerator_emptyCache", None),
                 getattr(compiled, "_cuda_cudaCachingAllocator_enable", None),
             )
-            _follow_backward(compiled._ImperativeEngine.run_backward)
     except Exception:
         _is_fully_known = False
     if warning := _warning():
@@ -115,7 +141,7 @@ def _warning() -> tuple[str, list[int], str] | None:
             f"PyTorch's memory is missing from {SPACES[TORCH_CUDA]}: {obstacle}.",
         )
     if not _is_fully_known:
-        text = "With this PyTorch, reserves may be stale and backward passes may have no line."
+        text = "With this PyTorch, reserves may be stale."
         return "torch_partly_supported", [], text
     return None
 

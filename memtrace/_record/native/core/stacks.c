@@ -22,6 +22,8 @@ void stacks_set_task(const char *name)
     task.key = name[0] ? hash_bytes(task.name, strlen(task.name)) : 0;
 }
 
+uint32_t (*_Atomic stacks_running_module)(Recorder *recorder);
+
 static Text text; /* static, since threads may have small stacks */
 
 /* The id of the frame that is in `text`. */
@@ -61,7 +63,12 @@ static uint32_t frame_id(Recorder *recorder, Frame frame, uint64_t code_number)
     return id;
 }
 
-RARE static uint32_t define_stack(Recorder *recorder, uint64_t key)
+static uint64_t stack_hash(const uint32_t *frame_ids, size_t length, uint32_t module)
+{
+    return hash_mix(hash_bytes(frame_ids, length), module) | 1;
+}
+
+RARE static uint32_t define_stack(Recorder *recorder, uint64_t key, uint32_t module)
 {
     static Frame frames[DEPTH_LIMIT];
     static uint32_t frame_ids[DEPTH_LIMIT + 1];
@@ -85,12 +92,14 @@ RARE static uint32_t define_stack(Recorder *recorder, uint64_t key)
 
     size_t length = (size_t)count * sizeof *frame_ids;
     if (stacks->count >= DEEP_STACK_LIMIT && count > SHALLOW_DEPTH &&
-        !table_find(stacks, hash_bytes(frame_ids, length)))
+        !table_find(stacks, stack_hash(frame_ids, length, module)))
         length = SHALLOW_DEPTH * sizeof *frame_ids;
     bool is_new;
-    uint32_t id = table_number(stacks, hash_bytes(frame_ids, length), &is_new);
+    uint32_t id = table_number(stacks, stack_hash(frame_ids, length, module), &is_new);
     if (is_new)
         recorder_emit_payload(recorder, KIND_STACK, (Fields){.id = id}, frame_ids, length);
+    if (is_new && module)
+        recorder_emit(recorder, KIND_STACK_MODULE, (Fields){.id = id, .size = module});
     cache(&recorder->state.known_stacks, key,
           (Fields){.address = code_deaths, .size = highest_number, .id = id});
     return id;
@@ -110,9 +119,11 @@ uint32_t stack_id(Recorder *recorder)
 {
     if (RARELY(!recorder->depth))
         return 0;
-    uint64_t key = frames_key(recorder->depth, RARELY(has_tasks) ? task.key : 0);
+    uint32_t module = RARELY(stacks_running_module) ? stacks_running_module(recorder) : 0;
+    uint64_t seed = (RARELY(has_tasks) ? task.key : 0) + module * HASH_FACTOR;
+    uint64_t key = frames_key(recorder->depth, seed);
     Fields *known = table_find(&recorder->state.known_stacks, key);
     if (known && (known->address == code_deaths || is_still_valid(known)))
         return known->id;
-    return define_stack(recorder, key);
+    return define_stack(recorder, key, module);
 }

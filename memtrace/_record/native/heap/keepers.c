@@ -1,5 +1,6 @@
 #include "keepers.h"
 
+#include "autograd.h"
 #include "cycles.h"
 #include "search.h"
 #include "tensors.h"
@@ -39,9 +40,14 @@ bool keepers_copy_blocks(Recorder *recorder)
     recorders_lock();
     bool has_room = RESERVE(scanned_blocks, recorder->state.blocks.count + 1);
     if (has_room)
-        EACH_ENTRY (entry, &recorder->state.blocks)
+        EACH_ENTRY (entry, &recorder->state.blocks) {
+            BlockTags tags = training_tags(recorder, entry->key);
             scanned_blocks.items[scanned_blocks.count++] =
-                (ScannedBlock){.key = entry->key, .fields = entry->value};
+                (ScannedBlock){.key = entry->key,
+                               .fields = entry->value,
+                               .first_node = (uint32_t)tags.first_node,
+                               .last_node = (uint32_t)tags.last_node};
+        }
     recorders_unlock();
     size_t qsort_buffer_bytes = 2 * scanned_blocks.count * sizeof(void *);
     if (!has_room || !sandbox_charge(qsort_buffer_bytes))
@@ -111,6 +117,28 @@ static void match_node(uint32_t index)
         match_with_blocks((Referrer){index, 0, AS_GRAD, array});
 }
 
+/* The tensors whose graphs keep a saved block. The last node to save it may have been dropped. */
+static GraphKeepers graphs_keeping(const ScannedBlock *block)
+{
+    GraphKeepers keepers = autograd_keepers(block->last_node - 1);
+    return keepers.nodes[0] ? keepers : autograd_keepers(block->first_node - 1);
+}
+
+static void match_graphs(void)
+{
+    bool has_searched = false;
+    EACH (block, scanned_blocks) {
+        if (!block->last_node)
+            continue;
+        if (!has_searched)
+            autograd_search();
+        has_searched = true;
+        GraphKeepers keepers = graphs_keeping(block);
+        for (int at = 0; at < GRAPH_KEEPERS && keepers.nodes[at]; at++)
+            routes_request(keepers.nodes[at], block->fields.id);
+    }
+}
+
 void keepers_find(void)
 {
     PUSH(referrers, (Referrer){0});
@@ -126,6 +154,7 @@ void keepers_find(void)
         if (owner)
             add_referrer(block, (Referrer){owner, 0, AS_POINTER, {.bytes = block->fields.size}});
     }
+    match_graphs();
     routes_find();
 }
 
@@ -265,6 +294,24 @@ static void find_other_keepers(const ScannedBlock *block, PathId best,
         (missing | description->others.missing) & (is_argument ? MISSING_OTHER : 0xFF);
 }
 
+/* For a saved block to which no variable leads. Compiled code may hold the graph too. */
+static void describe_graph(const ScannedBlock *block, BlockDescription *description)
+{
+    GraphKeepers keepers = graphs_keeping(block);
+    PathSet all = {0};
+    for (int at = 0; at < GRAPH_KEEPERS && keepers.nodes[at]; at++) {
+        const PathSet *paths = routes_to(keepers.nodes[at]);
+        for (int index = 0; index < paths->count; index++)
+            if (path_get(paths->paths[index]).text)
+                path_set_add(&all, paths->paths[index]);
+    }
+    description->path = all.count ? path_get(all.paths[0]) : (HeapPath){0};
+    description->path.cause = CAUSE_GRAPH;
+    for (int at = 1; at < all.count; at++)
+        path_set_add(&description->others, all.paths[at]);
+    description->has_more = true;
+}
+
 BlockDescription describe_block(const ScannedBlock *block, CurrentAllocation allocation)
 {
     BlockDescription description = {0};
@@ -287,6 +334,10 @@ BlockDescription describe_block(const ScannedBlock *block, CurrentAllocation all
     if (block->key == allocation.key && !description.array.dtype)
         description.array = array_being_allocated(allocation.bytes);
 
+    if (block->last_node && (!best || relevance_of(best) == INCIDENTAL)) {
+        describe_graph(block, &description);
+        return description;
+    }
     PathId path = best ? paths_to(best).paths[0] : 0;
     if (path)
         description.path = path_get(path);

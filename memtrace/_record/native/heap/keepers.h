@@ -2,13 +2,14 @@
 #pragma once
 
 #include "arrays.h"
-#include "core/recorder.h"
+#include "core/training.h"
 #include "routes.h"
 
 /* A copy of one of the recorder's live blocks. */
 typedef struct {
     uint64_t key;
     Fields fields;
+    uint32_t first_node, last_node;       /* the low bits of those in its BlockTags */
     uint32_t last_referrer;               /* the head of its list in keepers.c */
     uint32_t group : 31, is_left_out : 1; /* scan.c sets these */
 } ScannedBlock;

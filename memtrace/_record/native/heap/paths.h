@@ -29,6 +29,7 @@ typedef enum {
     CAUSE_EXCEPTION,
     CAUSE_CACHE,
     CAUSE_GARBAGE,
+    CAUSE_GRAPH,
 } KeeperCause;
 
 /* A path, with the state that is needed to extend it. It is hashed whole, so it has no padding. */

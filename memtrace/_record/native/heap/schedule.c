@@ -82,7 +82,7 @@ static ScanPriority priority_of_allocation(Recorder *recorder, const SpaceProgre
                                            const Fields *block, int64_t level)
 {
     /* A few bytes on the host are scalars, or CuPy's own tables. */
-    if ((block->space == HOST || block->space == CUDA_HOST_PINNED) &&
+    if (space_table.on_host >> block->space & 1 &&
         level < (library_types[CUPY_ARRAY] ? SMALL_PEAK_BYTES : SCALAR_BYTES))
         return NO_SCAN;
     bool is_peak = level > space->peak, is_small = level < SMALL_PEAK_BYTES;
@@ -269,7 +269,7 @@ static void on_allocated(uint64_t Py_UNUSED(key), const Fields *block)
     if (!is_any_due)
         return;
     /* PyTorch reports a block under its allocator's lock, which a tensor's tp_traverse may need. */
-    if (block->space != TORCH_CUDA && can_scan_here())
+    if (!is_torch_space(block->space) && can_scan_here())
         run_due_scans();
     else if (Py_IsInitialized())
         request_pending_call();

@@ -81,6 +81,16 @@ bool tensor_read(PyObject *object, ObjectKind kind, ArrayInfo *array)
                           : read_storage(pointer_at(object, offsets.storage_of_object), array);
 }
 
+const void *tensor_in(PyObject *object)
+{
+    return (const char *)object + offsets.tensor;
+}
+
+uint64_t tensor_storage(const void *tensor)
+{
+    return (uintptr_t)pointer_at(pointer_at(pointer_at(tensor, 0), offsets.storage), offsets.data);
+}
+
 bool tensor_read_grad(PyObject *object, ArrayInfo *array)
 {
     Tensor tensor = pointer_at(object, offsets.tensor);

@@ -7,6 +7,10 @@
 
 /* Reads a TENSOR or a TENSOR_STORAGE. */
 bool tensor_read(PyObject *object, ObjectKind kind, ArrayInfo *array);
+/* The at::Tensor inside a TENSOR. */
+const void *tensor_in(PyObject *object);
+/* The address of an at::Tensor's block, or 0. It needs no GIL. */
+uint64_t tensor_storage(const void *tensor);
 /* Reads a tensor's gradient, which may have no Python object. */
 bool tensor_read_grad(PyObject *object, ArrayInfo *array);
 /* Reads the tensor of which this one is a view, which may have no Python object either. */

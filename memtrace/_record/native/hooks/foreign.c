@@ -8,13 +8,14 @@
 #include "cuda/cupti.h"
 #include "cuda/driver.h"
 #include "cupy.h"
+#include "foreign.h"
 
 #define MOST_LEFT_OUT 8
 #define MOST_FRAMES 32
 
 static char left_out[MOST_LEFT_OUT][64];
 static _Atomic int left_out_count;
-static _Thread_local int open_allocator_calls;
+_Thread_local int open_allocator_calls;
 
 /* The path of the shared object that called CUDA, or "". */
 static const char *caller_of_cuda(void)

@@ -61,7 +61,7 @@ static void on_allocated(uint64_t Py_UNUSED(key), const Fields *block)
 {
     if (event_time < next_time)
         return;
-    if (block->space != HOST && block->space != TORCH_CUDA && thread_holds_gil())
+    if (block->space != HOST && !is_torch_space(block->space) && thread_holds_gil())
         poll_inside_allocator();
     else if (Py_IsInitialized() && !atomic_flag_test_and_set(&is_queued) &&
              Py_AddPendingCall(run_poller, NULL) < 0)

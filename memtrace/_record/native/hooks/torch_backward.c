@@ -10,6 +10,7 @@
 #include "base/exports.h"
 #include "core/recorder.h"
 #include "cpython/frames.h"
+#include "torch_training.h"
 
 #define MOST_TASK_BYTES 4096
 
@@ -77,7 +78,9 @@ static PyObject *on_run_backward(PyObject *self, void *first, void *second, void
     frames_waiting = waiting_frame;
     recorders_unlock();
 
+    training_backward_begins();
     PyObject *result = run_backward(self, first, second, third);
+    training_backward_ends();
 
     recorders_lock();
     Caller **link = &callers;

@@ -1,0 +1,99 @@
+#include "training.h"
+
+#include "coarse.h"
+#include "ledgers.h"
+
+static HashTable module_numbers; /* by the hash of the name */
+static HashTable module_names;   /* by number: the address is that of the text */
+
+uint32_t module_number(const char *name)
+{
+    bool is_new;
+    uint32_t number = table_number(&module_numbers, hash_bytes(name, strlen(name)), &is_new);
+    Fields *entry = is_new ? table_insert(&module_names, number) : NULL;
+    if (entry)
+        entry->address = (uintptr_t)strdup(name);
+    return number;
+}
+
+void module_define(Recorder *recorder, uint32_t module)
+{
+    static TableName defined;
+    bool is_new = false;
+    if (module)
+        table_number(recorder_table(recorder, &defined), module, &is_new);
+    const Fields *entry = is_new ? table_find(&module_names, module) : NULL;
+    if (entry && entry->address) {
+        char note[MOST_MODULE_BYTES + 32];
+        int length = sprintf(note, "module=%u %.*s", module, MOST_MODULE_BYTES,
+                             (const char *)(uintptr_t)entry->address);
+        recorder_emit_payload(recorder, KIND_NOTE, (Fields){0}, note, (size_t)length + 1);
+    }
+}
+
+/* An entry has the first node as its address, the last as its size, and the role as its id. */
+static HashTable *tags_of(Recorder *recorder)
+{
+    static TableName tags;
+    return recorder_table(recorder, &tags);
+}
+
+BlockTags training_tags(Recorder *recorder, uint64_t key)
+{
+    const Fields *tags = table_find(tags_of(recorder), key);
+    return tags ? (BlockTags){tags->address, tags->size, (uint8_t)tags->id} : (BlockTags){0};
+}
+
+/* Returns the tags of the live block at this address, and copies the block. NULL if there is none.
+ */
+static Fields *find_tags(Recorder *recorder, uint64_t address, Fields *block)
+{
+    const Fields *live = table_find(&recorder->state.blocks, block_key(TORCH_CUDA, address));
+    live = live ? live : table_find(&recorder->state.blocks, block_key(TORCH_HOST, address));
+    if (!live)
+        return NULL;
+    *block = (Fields){.address = address, .space = live->space, .device = live->device};
+    return table_insert(tags_of(recorder), block_key(live->space, address));
+}
+
+void training_record_role(uint64_t address, TensorRole role, uint32_t module)
+{
+    Fields block;
+    EACH_RECORDER (recorder) {
+        Fields *tags = find_tags(recorder, address, &block);
+        if (!tags || tags->id)
+            continue;
+        block.size = tags->id = role;
+        block.id = module;
+        if (!coarse_check(recorder)) {
+            module_define(recorder, module);
+            recorder_emit(recorder, KIND_ROLE, block);
+        }
+    }
+}
+
+void training_record_saved(uint64_t address, uint64_t node)
+{
+    Fields block;
+    EACH_RECORDER (recorder) {
+        Fields *tags = find_tags(recorder, address, &block);
+        if (!tags || tags->id) /* a parameter is there anyway */
+            continue;
+        tags->address = tags->address ? tags->address : node + 1;
+        tags->size = node + 1;
+        if (!coarse_check(recorder))
+            recorder_emit(recorder, KIND_SAVED, block);
+    }
+}
+
+static void on_freeing(Recorder *recorder, uint64_t key, const Fields *block)
+{
+    if (is_torch_space(block->space))
+        table_remove(tags_of(recorder), key, &(Fields){0});
+}
+
+void training_begin(void)
+{
+    static Listener listener = {.freeing = on_freeing};
+    listener_add(&listener);
+}

@@ -1,0 +1,25 @@
+/* Records what PyTorch's blocks are for: their roles, their modules, and whether autograd has saved
+ * them. Call these with the recorders' lock held. */
+#pragma once
+
+#include "recorder.h"
+
+/* What a recorder knows about a live block. */
+typedef struct {
+    uint64_t first_node, last_node; /* 1 + the sequence numbers of the nodes that saved it, or 0 */
+    uint8_t role;
+} BlockTags;
+
+/* The number of a module's name, from 1. Equal names have the same number. 0 if memory runs out. */
+uint32_t module_number(const char *name);
+/* Writes the name to the trace, unless that has it already. */
+void module_define(Recorder *recorder, uint32_t module);
+
+/* Notes the role of the block that starts at this address, if there is one. */
+void training_record_role(uint64_t address, TensorRole role, uint32_t module);
+/* Notes that the autograd node with this sequence number has saved the block at this address. */
+void training_record_saved(uint64_t address, uint64_t node);
+/* All zeros for a block that has no tags. */
+BlockTags training_tags(Recorder *recorder, uint64_t key);
+/* Starts to drop the tags of blocks as they are freed. Needs the GIL, and not the lock. */
+void training_begin(void);

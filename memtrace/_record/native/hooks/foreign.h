@@ -1,0 +1,6 @@
+/* Records what untraced code takes straight from the driver. */
+#pragma once
+
+/* While this is above 0, the thread is inside a traced allocator, so what it takes is not foreign.
+ */
+extern _Thread_local int open_allocator_calls;
