@@ -81,6 +81,7 @@ class Job:
         self.hosts: dict[str, dict[str, int]] = {}  # the peak of the sum, by host and space
         self.estimated_sums: set[tuple[str, str]] = set()  # host and space, for coarse traces
         self.pooled: dict[str, dict[str, Pooled]] = defaultdict(dict)  # by host and space
+        self.loader_peaks: dict[str, int] = {}  # by space: of the sum over DataLoader workers
         if self.has_sums:
             self._sum(steps, own_peaks)
 
@@ -88,6 +89,12 @@ class Job:
     def has_sums(self) -> bool:
         """True also for a single worker: the rest of its pool may have been given no task."""
         return len(self.members) > 1 or self.members[0].recording.pool_size > 1
+
+    @property
+    def trainer(self) -> Member | None:
+        """The one process that is left beside DataLoader workers, if there is just one."""
+        others = [member for member in self.members if not member.is_loader]
+        return others[0] if len(others) == 1 else None
 
     @property
     def outlier(self) -> Member:
@@ -102,6 +109,7 @@ class Job:
 
     def _spread(self, space: str) -> Spread:
         users = sorted((m for m in self.members if space in m.peaks), key=lambda m: m.peaks[space])
+        users = [member for member in users if not member.is_loader] or users
         return Spread(users[0], users[(len(users) - 1) // 2], users[-1])
 
     def _sum(self, file: StepFile, own_peaks: _OwnPeaks) -> None:
@@ -130,6 +138,9 @@ class Job:
             self.hosts.setdefault(host, {})[space] = peak
             if not is_exact:
                 self.estimated_sums.add((host, space))
+            if loaders := [s for member in series if member.is_loader for s in series[member]]:
+                most = max(file.peak_of_sum(loaders), self.loader_peaks.get(space, 0))
+                self.loader_peaks[space] = most
             if figures := pooled(series, file):
                 self.pooled[host][space] = figures
         for uuid, members in users.items():

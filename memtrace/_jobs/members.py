@@ -29,6 +29,11 @@ class Member:
         self.failed_sizes = Counter((f.space, f.bytes) for f in model.failures.latest)
         self.peaks = {name: space.peak for name, space in model.spaces.items()}
         self.gpu_peak = model.gpu_peak
+        self.is_loader = any(  # a worker of PyTorch's DataLoader
+            frame.function == "_worker_loop" and frame.package == "torch"
+            for stack in model.lines.stacks
+            for frame in stack.frames
+        )
         self._blame = blame
         self.tasks = model.tasks
         self.steps = steps

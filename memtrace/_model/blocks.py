@@ -24,10 +24,15 @@ BLOCK = np.dtype(
         ("first_use", np.int64),
         ("last_use", np.int64),  # 0 without one
         ("escaped", np.int64),  # from then on it could be used unseen, as by a CUDA graph
+        ("first_saved", np.int64),  # by PyTorch's autograd
+        ("last_saved", np.int64),  # 0 if it never was
+        ("saved_stack", np.int32),  # of that last time
+        ("module", np.int32),  # that it has its role in
         ("stack", np.int32),
         ("early_stacks", np.int32, EARLY_USES),  # -1 where there was no such use
         ("use_stack", np.int32),  # of the last use; -1 without one
         ("description", np.int32),  # from the latest heap scan that saw it; 0 if none did
+        ("role", np.uint8),  # in a PyTorch model; 0 if it has none
         ("space", np.uint8),
         ("device", np.uint8),
         ("other_queues", np.uint8),  # that have used it: ON_SIDE_STREAM and ON_OTHER_DEVICE
@@ -37,6 +42,7 @@ BLOCK = np.dtype(
 Blocks = NDArray[Any]
 
 _ABOUT_A_BLOCK = (Kind.KEPT, Kind.FIRST_USE, Kind.LAST_USE, Kind.ESCAPE)
+_OF_PYTORCH = (Kind.ROLE, Kind.SAVED)
 
 
 class Joined(NamedTuple):
@@ -54,6 +60,7 @@ class BlockTable:
         self.count = 0  # of all blocks so far
         self._taking, self._giving_back = LEDGER_KINDS[ledger]
         kinds = [self._taking, self._giving_back, *(_ABOUT_A_BLOCK if ledger == LIVE else ())]
+        kinds += _OF_PYTORCH if ledger == LIVE else ()
         self._is_kind, self._is_space = (np.isin(np.arange(256), of) for of in (kinds, spaces))
 
     def add(self, events: Events) -> Joined:
@@ -91,7 +98,7 @@ class BlockTable:
         for name in ("address", "size", "space", "device"):
             rows[name] = getattr(allocations, name)
         rows["allocated"], rows["stack"] = allocations.time, allocations.id
-        rows["freed"] = rows["first_use"] = rows["escaped"] = NEVER
+        rows["freed"] = rows["first_use"] = rows["escaped"] = rows["first_saved"] = NEVER
         rows["early_stacks"] = rows["use_stack"] = -1
         return rows
 
@@ -121,6 +128,11 @@ def _fill_in(blocks: Blocks, events: Events, row: Integers) -> None:
     """Copies uses, escapes and descriptions into the rows. Of several, the last one counts."""
     kept, first, last, escape = (events.kind == kind for kind in _ABOUT_A_BLOCK)
     blocks["description"][row[kept]] = events.id[kept]
+    role, saved = (events.kind == kind for kind in _OF_PYTORCH)
+    blocks["role"][row[role]], blocks["module"][row[role]] = events.size[role], events.id[role]
+    np.minimum.at(blocks["first_saved"], row[saved], events.time[saved])
+    blocks["saved_stack"][row[saved]] = events.id[saved]
+    blocks["last_saved"][row[saved]] = events.time[saved]
     np.minimum.at(blocks["escaped"], row[escape], events.time[escape])
     np.minimum.at(blocks["first_use"], row[first], events.time[first])
     early = first & (events.size >= 1) & (events.size <= EARLY_USES)

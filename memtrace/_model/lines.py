@@ -24,6 +24,8 @@ _ARRAY_LIBRARIES = (
 )
 
 _WRAPPER = re.compile(r"<|(^|\.)_(?!_)")
+# The files that PyTorch's compilers write: Inductor names each by its hash.
+_GENERATED = re.compile(r"^<eval_with_key>|/[a-z2-7]{2}/c[a-z2-7]{50,}\.py$")
 
 # The priority of a frame when its stack is blamed on one line, best first.
 _OWN, _APPLICATION, _SYSTEM, _SKIPPED = range(4)
@@ -148,6 +150,8 @@ def _priority_of(blame: Blame, process: Process, file: str, function: str) -> in
     if package := Frame(file).package:
         return _SYSTEM if package in _ARRAY_LIBRARIES else _APPLICATION
     if file.startswith((*(folder + "/" for folder in process.system_folders), "<frozen ")):
+        return _SYSTEM
+    if _GENERATED.search(file):
         return _SYSTEM
     if file == "<string>":  # the program of `python -c`, or else code that a library generated
         return _APPLICATION if _runs_a_string(process.command) else _SYSTEM

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from memtrace._format.layout import LIVE, Kind, Scan
-from memtrace._format.spaces import HOST_SPACES, TABLE
+from memtrace._format.spaces import HOST_SPACES, TABLE, TORCH_CUDA, TORCH_HOST
 from memtrace._model.growth import Growth, GrowthCollector
 from memtrace._model.holders import Holdings, holdings_of
 from memtrace._model.keepers import Description, KeeperCollector, Kept
@@ -14,6 +14,7 @@ from memtrace._model.lines import Lines
 from memtrace._model.peaks import DevicePeakCollector
 from memtrace._model.pools import Pool, PoolCollector
 from memtrace._model.temporaries import Temporaries
+from memtrace._model.training import Training, TrainingCollector
 from memtrace._read.events import Events, Integers
 from memtrace._read.frames import Frame
 from memtrace._units import MIB
@@ -37,6 +38,7 @@ class SpaceUsage(Holdings):
     described: dict[int, tuple[Description, int]]  # by id: what any scan saw, and its blocks' size
     has_uses: bool  # whether the trace follows what kernels and copies do with its blocks
     has_peak_scans: bool
+    training: Training | None  # None unless PyTorch has built autograd graphs in it
 
 
 class SpaceCollector:
@@ -49,6 +51,8 @@ class SpaceCollector:
             Temporaries(space, accounts, lines),
         )
         self._has_uses = False
+        trains = space in (TORCH_CUDA, TORCH_HOST) and not lines.recording.from_kokkos
+        self._training = TrainingCollector(space, accounts, lines) if trains else None
         self._pool = None
         if not lines.recording.from_kokkos and TABLE[space].memory != "host":
             self._pool = PoolCollector(space, accounts, lines, lines.recording.process)
@@ -57,6 +61,8 @@ class SpaceCollector:
         """Takes in the next batch."""
         if self._pool:
             self._pool.add(events)
+        if self._training:
+            self._training.add(events)
         self._has_uses |= bool((events.space[events.kind == Kind.FIRST_USE] == self._space).any())
         moves = self._accounts.of(LIVE, self._space).moves
         if len(self._lines.stacks) > 1:
@@ -92,6 +98,7 @@ class SpaceCollector:
             kept_at_exit=kept_last if keepers.reasons[-1:] == [Scan.EXIT] else [],
             kept_last=kept_last,
             described=keepers.described(space),
+            training=self._training.result() if self._training else None,
             has_uses=self._has_uses,
             has_peak_scans=Scan.PEAK in keepers.reasons,
         )

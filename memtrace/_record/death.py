@@ -45,4 +45,6 @@ def _is_out_of_memory(error: BaseException) -> bool:
         return bool(vars(error).get(_CUDA_STATUS_IN[name]) == _CUDA_ERROR_MEMORY_ALLOCATION)
     if name in ("JaxRuntimeError", "XlaRuntimeError"):
         return "RESOURCE_EXHAUSTED" in str(error) and "memory" in str(error)
+    if name == "RuntimeError":  # as PyTorch raises it on the host
+        return any(isinstance(a, str) and "DefaultCPUAllocator: can't" in a for a in error.args)
     return isinstance(error, MemoryError) or name == "OutOfMemoryError"

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from memtrace._errors import tell
 from memtrace._model.model import Model
 from memtrace._report.layout import as_text
-from memtrace._report.sections import findings
+from memtrace._report.sections import findings, training
 from memtrace._report.sections.holders import Detail
 from memtrace._rules import findings_of
 from memtrace._units import format_size
@@ -35,6 +35,8 @@ def _lines(model: Model) -> Iterator[str]:
         if space.at_peak and not space.is_negligible and (top := space.at_peak[0]).line.line:
             line += f", top holder {top.line.place} with {format_size(top.bytes)}"
         yield line
+        if space.training and space.training.at_peak and not space.is_negligible:
+            yield f"  {training.kinds_text(space.training.at_peak)}"
     yield from (warning.text for warning in recording.warnings)
 
     path = recording.paths[0]

@@ -13,7 +13,7 @@ from memtrace._jobs.members import Member
 from memtrace._model.usage import SpaceUsage
 from memtrace._report.layout import Section, Table
 from memtrace._report.sections import findings
-from memtrace._report.sections.holders import Detail, holder_table
+from memtrace._report.sections.holders import Detail, holder_table, source_of
 from memtrace._report.summary import command_of, summary_of
 from memtrace._rules import findings_of
 from memtrace._units import counted, format_size
@@ -38,13 +38,17 @@ def summary_of_job(job: Job, detail: Detail) -> list[Section]:
     """The summary of one run: of its only process, or of all side by side."""
     if len(job.members) == 1:
         return summary_of(job.members[0].model(), detail)
+    if trainer := job.trainer:
+        trouble = _trouble(job, detail, [member for member in job.members if member.is_loader])
+        workers = [section for section in (_loaders(job), trouble) if section.parts]
+        return [*summary_of(trainer.model(), detail), *workers]
     overview = _overview(job)
-    found = [s for s in (*_findings(job, detail), _trouble(job, detail)) if s.parts]
+    found = [s for s in (*_findings(job, detail), _trouble(job, detail, job.members)) if s.parts]
     sections = [overview]
     if found:
         sections = [Section(overview.title, []), *found, replace(overview, title="Peaks")]
     sections += [_outlier(job, space, detail) for space in job.spaces]
-    sections += [_gpus(job, detail), _hosts(job, detail), _tasks(job, detail)]
+    sections += [_loaders(job), _gpus(job, detail), _hosts(job, detail), _tasks(job, detail)]
     return [sections[0], *(section for section in sections[1:] if section.parts)]
 
 
@@ -101,7 +105,7 @@ def _ranks(ranks: list[int]) -> str:
     return ("rank " if len(ranks) == 1 else "ranks ") + ",".join(spans)
 
 
-def _trouble(job: Job, detail: Detail) -> Section:
+def _trouble(job: Job, detail: Detail, members: list[Member]) -> Section:
     parts: list[str | Table] = []
     shared = [gpu for gpu in job.gpus if gpu.is_shared]
     for gpu in shared[: detail.top]:
@@ -113,11 +117,11 @@ def _trouble(job: Job, detail: Detail) -> Section:
             "If each should have its own, select one by local rank or CUDA_VISIBLE_DEVICES."
         )
     groups = {
-        "Did not finish": [m for m in job.members if m.recording.was_cut_short],
-        "Still running": [m for m in job.members if m.recording.running],
-        "Had failed allocations": [m for m in job.members if m.failures],
+        "Did not finish": [m for m in members if m.recording.was_cut_short],
+        "Still running": [m for m in members if m.recording.running],
+        "Had failed allocations": [m for m in members if m.failures],
     }
-    for member in job.members:
+    for member in members:
         if member.process.raised and not member.process.died_of_memory:
             groups.setdefault(f"Ended by {member.process.raised}", []).append(member)
         for warning in member.recording.warnings:
@@ -136,6 +140,22 @@ def _outlier(job: Job, space: str, detail: Detail) -> Section:
     title = f"{space}: who holds the {format_size(held.peak)} of {member.process.name}"
     table = holder_table({"At peak": held.at_peak}, detail)
     return Section(title, [table] if held.names_lines else [])
+
+
+def _loaders(job: Job) -> Section:
+    table = Table(
+        ["Space", ">Peak of their sum", ">Largest worker", "Its top holder", "Source"], []
+    )
+    loaders = [member for member in job.members if member.is_loader]
+    for space, peak in job.loader_peaks.items():
+        largest = max(loaders, key=lambda member: member.peaks.get(space, 0))
+        line = largest.model().spaces[space].at_peak[0].line
+        sizes = map(format_size, (peak, largest.peaks[space]))
+        table.rows.append([space, *sizes, line.place, source_of(line)])
+    unseen = "The batches that they hand over are in shared memory, which is not traced."
+    return Section(
+        counted(len(loaders), "DataLoader worker"), [table, unseen] if table.rows else []
+    )
 
 
 def _sum(peak: int, is_exact: bool) -> str:

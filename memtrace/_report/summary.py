@@ -6,7 +6,7 @@ import shlex
 
 from memtrace._model.model import Model
 from memtrace._report.layout import Section, Table
-from memtrace._report.sections import activity, card, findings, holders
+from memtrace._report.sections import activity, card, findings, holders, training
 from memtrace._report.sections.holders import Detail, end_of
 from memtrace._rules import findings_of
 from memtrace._units import format_seconds, format_size, shortened
@@ -21,6 +21,7 @@ def summary_of(model: Model, detail: Detail) -> list[Section]:
     sections[-1].parts.append(_peaks(model))
     return [
         *sections,
+        *training.sections(model, detail),
         *holders.sections(model, detail, [finding.kept for finding in found if finding.kept]),
         *card.sections(model, detail),
         *activity.sections(model, detail),

@@ -18,6 +18,7 @@ from memtrace._model.keepers import Kept
 from memtrace._model.lines import Blame
 from memtrace._model.model import Model
 from memtrace._model.regions import Region
+from memtrace._model.training import Moment
 from memtrace._model.usage import SpaceUsage
 from memtrace._read.frames import Frame
 from memtrace._rules import findings_of
@@ -71,7 +72,9 @@ def process_json(model: Model, stacks: bool = False) -> Json:
         "warning_spaces": [list(warning.spaces) for warning in recording.warnings],
         "findings": [_finding(finding) for finding in findings],
         "spaces": {name: _space(space, stacks) for name, space in model.spaces.items()},
-        "failures": sorted(map(_failure, model.failures.latest), key=lambda f: -f["bytes"]),
+        "failures": sorted(
+            (_failure(f, model) for f in model.failures.latest), key=lambda f: -f["bytes"]
+        ),
         "copies": [_copies(copies) for copies in model.copies],
         "migrations": _migrations(model),
         "driver": [
@@ -175,12 +178,21 @@ def _space(space: SpaceUsage, stacks: bool) -> Json:
         "kept_at_peak": kept_json(space.kept_at_peak),
         "kept_at_exit": kept_json(space.kept_at_exit),
     }
+    if space.training and space.training.at_peak:
+        figures |= _split(space.training.at_peak, "_at_peak")
     if space.devices:
         figures["devices"] = {str(n): _holdings(held, stacks) for n, held in space.devices.items()}
     return figures
 
 
-def _failure(failure: Failure) -> Json:
+def _split(moment: Moment, suffix: str = "") -> Json:
+    modules = [{"name": name, "bytes": kinds.total()} for name, kinds in moment.modules.items()]
+    return {f"kinds{suffix}": moment.kinds, f"modules{suffix}": modules}
+
+
+def _failure(failure: Failure, model: Model) -> Json:
+    training = space.training if (space := model.spaces.get(failure.space)) else None
+    moment = training and training.at_failures.get(failure.time)
     return {
         **_place(failure.line),
         "bytes": failure.bytes,
@@ -192,6 +204,7 @@ def _failure(failure: Failure) -> Json:
         "shape": None if failure.shape is None else list(failure.shape),
         "dtype": failure.dtype,
         "kept": kept_json(failure.kept),
+        **(_split(moment) if moment else {}),
     }
 
 

@@ -8,13 +8,26 @@ from itertools import groupby
 
 from memtrace._model.model import Model
 from memtrace._read.events import NANOSECOND
-from memtrace._rules import copies, cupy, driver, failures, keepers, pools, precision, savings
+from memtrace._rules import (
+    activations,
+    copies,
+    cupy,
+    driver,
+    failures,
+    graphs,
+    keepers,
+    pools,
+    precision,
+    savings,
+)
 from memtrace._rules.finding import Finding
 
 _MIN_SHARE_OF_TIME = 0.02
 
 _RULES: tuple[Callable[[Model], Iterable[Finding]], ...] = (
     savings.findings,
+    graphs.findings,
+    activations.findings,
     keepers.findings,
     pools.findings,
     cupy.findings,
@@ -60,4 +73,5 @@ def _rank(group: list[Finding], model: Model) -> tuple[bool, bool, int, float]:
     first, at_stake = group[0], group[0].bytes
     if peaks := [finding.peak_after for finding in group if finding.peak_after is not None]:
         at_stake = model.spaces[str(first.space)].peak - peaks[-1]
-    return not first.answers_failure, bool(first.seconds), -at_stake, -first.seconds
+    is_last_resort = bool(first.seconds) or first.code == "activations"
+    return not first.answers_failure, is_last_resort, -at_stake, -first.seconds

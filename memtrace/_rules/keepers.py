@@ -15,6 +15,7 @@ from memtrace._model.model import Model
 from memtrace._model.usage import SpaceUsage
 from memtrace._read.frames import Frame
 from memtrace._rules.finding import Finding
+from memtrace._rules.graphs import explained_stacks
 from memtrace._units import MIB, format_size, shortened
 
 _MIN_SHARE = 0.02  # of the peak, or of what was live at the failure
@@ -40,6 +41,7 @@ _REMEDIES = {
 def findings(model: Model) -> Iterator[Finding]:
     """One for each keeper. A growing call path whose keeper is not known gets `growing`."""
     for space in model.spaces.values():
+        in_graphs = explained_stacks(model, space)
         leaks: dict[tuple[Frame, str, Growth | None], tuple[Kept, int]] = {}
         for kept in _at_failure(model, space):
             key = kept.line, kept.cause, _growth_of(kept, space)
@@ -47,6 +49,8 @@ def findings(model: Model) -> Iterator[Finding]:
             leaks[key] = first, freed + kept.bytes - kept.view_bytes * (kept.cause == "view")
         for kept in _at_peak_or_exit(model, space):
             leaks.setdefault((kept.line, kept.cause, _growth_of(kept, space)), (kept, 0))
+
+        leaks = {key: leak for key, leak in leaks.items() if not leak[0].stacks <= in_graphs}
 
         # Lines that share a keeper, such as the locals of one traceback, need only one remedy.
         alike: dict[object, list[tuple[Kept, int]]] = {}
@@ -57,6 +61,7 @@ def findings(model: Model) -> Iterator[Finding]:
         yield from (_leak(model, space, group) for group in alike.values())
 
         explained = {stack for kept, _ in leaks.values() for stack in kept.stacks}
+        explained |= in_graphs
         yield from (_growing(model, space, g) for g in space.growing if not g.stacks & explained)
 
 

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 MODULES: tuple[str, ...] = ("gc",)
 
 _WORD = 8
+_GENERATED = ("/torchinductor_", "<eval_with_key>")  # in the file names of PyTorch's compilers
 # TensorImpl::grad, TensorBase::is_view and TensorBase::_base
 _TORCH_FUNCTIONS = (
     "_ZNK3c1010TensorImpl4gradEv",
@@ -64,7 +65,7 @@ def _register(name: str) -> None:
 
 def _register_python(_gc: object) -> None:
     folders = (folder + "/" for folder in library_folders())
-    marks = ("/site-packages/", "/dist-packages/", "<frozen ", *folders)
+    marks = ("/site-packages/", "/dist-packages/", "<frozen ", *_GENERATED, *folders)
     _core.heap_prepare(gc.callbacks, marks, MemtraceError)
 
 

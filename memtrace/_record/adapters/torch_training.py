@@ -118,9 +118,13 @@ def _sampling(torch: Any) -> Iterator[None]:
     compiled = torch._C
     _core.pause_thread()
     try:
-        with compiled.DisableTorchFunction(), compiled._DisableTorchDispatch():
-            with torch.inference_mode(False), torch.enable_grad():
-                yield
+        with (
+            compiled.DisableTorchFunction(),
+            compiled._DisableTorchDispatch(),
+            torch.inference_mode(False),
+            torch.enable_grad(),
+        ):
+            yield
     finally:
         _core.resume_thread()
 

@@ -7,6 +7,7 @@ from itertools import groupby
 
 from memtrace._model.model import Model
 from memtrace._report.layout import Section, Table
+from memtrace._report.sections import training
 from memtrace._report.sections.holders import Detail, holder_table, not_scanned
 from memtrace._rules import grouped
 from memtrace._rules.failures import describe
@@ -60,6 +61,7 @@ def _failure(model: Model, answer: list[Finding], detail: Detail) -> Section:
     last = failures.latest[-1]
     section.title += f": {counted(failures.count, 'failed allocation')}"
     section.title += "; the last ended the program" * failures.last_was_fatal
+    section.parts += training.at_failure(model, detail)
     if failures.holders:
         named = [finding.kept for finding in answer]
         unnamed = [kept for kept in last.kept if kept not in named]

@@ -12,7 +12,8 @@ from memtrace._model.history import MAX_BLOCKS
 from memtrace._model.model import Model
 from memtrace._model.usage import SpaceUsage
 from memtrace._rules.finding import Finding
-from memtrace._rules.savings import dead, early, idle, leftovers, slices
+from memtrace._rules.graphs import unused_graphs
+from memtrace._rules.savings import dead, early, graphs, idle, leftovers, slices
 from memtrace._rules.savings.context import Context, Proposal
 
 
@@ -21,8 +22,10 @@ def findings(model: Model) -> Iterator[Finding]:
     if model.may_reread and not model.recording.running:
         for space in model.spaces.values():
             causes = {about.cause for about, _ in space.described.values()}
-            if space.has_uses or (
-                space.has_peak_scans and causes & {"temporary", *leftovers.CAUSES}
+            if (
+                space.has_uses
+                or unused_graphs(model, space)
+                or (space.has_peak_scans and causes & {"temporary", *leftovers.CAUSES})
             ):
                 yield from _plan(model, space)
 
@@ -41,6 +44,8 @@ def _plan(model: Model, space: SpaceUsage) -> Iterator[Finding]:
     if not space.peak:
         return
     proposals = {p.change: p for rule in (early, dead, leftovers) for p in rule.proposals(context)}
+    graphs.protect(context, proposals)
+    proposals |= {p.change: p for p in graphs.proposals(model, context)}
     _find_conflicts(list(proposals.values()))
     plan = context.replay.plan(list(proposals), context.min_gain)
     for change, peak in plan:

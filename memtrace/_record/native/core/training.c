@@ -2,6 +2,7 @@
 
 #include "coarse.h"
 #include "ledgers.h"
+#include "stacks.h"
 
 static HashTable module_numbers; /* by the hash of the name */
 static HashTable module_names;   /* by number: the address is that of the text */
@@ -31,7 +32,8 @@ void module_define(Recorder *recorder, uint32_t module)
     }
 }
 
-/* An entry has the first node as its address, the last as its size, and the role as its id. */
+/* An entry has the first node as its address, the last as its size, the role as its id, and
+ * as its device whether the role was recorded with a module. */
 static HashTable *tags_of(Recorder *recorder)
 {
     static TableName tags;
@@ -61,9 +63,10 @@ void training_record_role(uint64_t address, TensorRole role, uint32_t module)
     Fields block;
     EACH_RECORDER (recorder) {
         Fields *tags = find_tags(recorder, address, &block);
-        if (!tags || tags->id)
+        if (!tags || (tags->id && (tags->device || !module)))
             continue;
-        block.size = tags->id = role;
+        tags->device = module > 0; /* an optimizer may be met before the model that names it */
+        block.size = tags->id = tags->id ? tags->id : role;
         block.id = module;
         if (!coarse_check(recorder)) {
             module_define(recorder, module);
@@ -81,8 +84,10 @@ void training_record_saved(uint64_t address, uint64_t node)
             continue;
         tags->address = tags->address ? tags->address : node + 1;
         tags->size = node + 1;
-        if (!coarse_check(recorder))
+        if (!coarse_check(recorder)) {
+            block.id = stack_id(recorder);
             recorder_emit(recorder, KIND_SAVED, block);
+        }
     }
 }
 

@@ -207,13 +207,14 @@ static void drop_dead_owners(void)
 
 /* Passes */
 
-static void record_pass(Kind kind, bool begins)
+/* The flag says that a module is in training mode, or that a backward pass begins. */
+static void record_pass(Kind kind, bool flag)
 {
     recorders_begin_event();
     EACH_RECORDER (recorder)
         if (recorder->state.used && !coarse_check(recorder) &&
             (recorder_traces(recorder, TORCH_CUDA) || recorder_traces(recorder, TORCH_HOST)))
-            recorder_emit(recorder, kind, (Fields){.id = stack_id(recorder), .size = begins});
+            recorder_emit(recorder, kind, (Fields){.id = stack_id(recorder), .size = flag});
     recorders_unlock();
 }
 
@@ -232,7 +233,7 @@ static PyObject *on_get_tracing_state(PyObject *self, void *first, void *second,
         if (!is_named && !is_owner(module))
             add_owner(module, false);
         if (!open_backward_passes) /* in which checkpointing runs modules again */
-            record_pass(KIND_FORWARD, true);
+            record_pass(KIND_FORWARD, stored_attribute(module, "training") != Py_False);
     }
     return get_tracing_state(self, first, second, third);
 }

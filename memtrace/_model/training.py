@@ -1,0 +1,229 @@
+"""What PyTorch's blocks are for, at the peak and at failures, and the passes that made them."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, deque
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from memtrace._format.layout import LIVE, Kind, Role
+from memtrace._model.blocks import NEVER, Blocks, BlockTable, join_rows
+from memtrace._model.levels import Accounts
+from memtrace._model.lines import Lines, Stack
+from memtrace._read.events import Events, Integers, Mask
+
+KINDS = ("parameters", "gradients", "optimizer", "activations", "other")
+PARAMETERS, GRADIENTS, OPTIMIZER, ACTIVATIONS, OTHER = range(len(KINDS))
+
+_MAX_FAILURES = 100  # the latest ones are split
+_KIND_OF_ROLE = {Role.PARAMETER: PARAMETERS, Role.GRADIENT: GRADIENTS, Role.OPTIMIZER: OPTIMIZER}
+_BELOW_A_LAYER = re.compile(r"(\[\*\]\.[^.\[]+)\.[^\[]*$")
+
+
+class Passes:
+    """The calls of outermost modules, and the backward passes.
+
+    A call's site is its stack. Call 0 stands for the time before any, and has site 0.
+    """
+
+    def __init__(self, events: Events) -> None:
+        forward = events[events.kind == Kind.FORWARD]
+        self.times, self.sites = np.append(-1, forward.time), np.append(0, forward.id)
+        self.is_training: Mask = np.append(True, forward.size > 0)
+        backward = events[events.kind == Kind.BACKWARD]
+        self.backward_begins = backward.time[backward.size > 0]
+        self.backward_ends = backward.time[backward.size == 0]
+
+    def call_at(self, times: Integers) -> Integers:
+        """The latest call at each time."""
+        return np.searchsorted(self.times, times, "right") - 1
+
+    def repeated(self, calls: Integers, count: int) -> Integers:
+        """The time at which each call's site has been called so many times more, or NEVER."""
+        order = np.argsort(self.sites, kind="stable")
+        is_same = self.sites[order[count:]] == self.sites[order[:-count]]
+        times = np.full(len(order), NEVER)
+        times[order[:-count][is_same]] = self.times[order[count:][is_same]]
+        return times[calls]
+
+    def next_backward(self, times: Integers) -> Integers:
+        """When the first backward pass after each time begins, or NEVER."""
+        return np.append(self.backward_begins, NEVER)[np.searchsorted(self.backward_begins, times)]
+
+    def is_in_backward(self, times: Integers) -> Mask:
+        """Whether a backward pass runs at each time."""
+        begun, ended = (
+            np.searchsorted(t, times) for t in (self.backward_begins, self.backward_ends)
+        )
+        is_inside: Mask = (begun > ended) & (times != NEVER)
+        return is_inside
+
+    def is_for_one_pass(self, blocks: Blocks) -> Mask:
+        """Whether autograd saved each block, and not again and again like a data set."""
+        first = blocks["first_saved"]
+        again = np.minimum(self.repeated(self.call_at(first), 2), self.next_backward(first))
+        is_saved: Mask = (first != NEVER) & (blocks["role"] == 0) & (blocks["last_saved"] < again)
+        return is_saved
+
+
+@dataclass(frozen=True)
+class Moment:
+    """The blocks that were live at one time, with all that became known of them later."""
+
+    blocks: Blocks
+    kind: Integers  # of each block, as an index of KINDS
+    module: list[str]  # of each block; empty if it has none
+
+    @cached_property
+    def kinds(self) -> dict[str, int]:
+        """The bytes of each kind."""
+        return {
+            name: int(self.blocks["size"][self.kind == n].sum()) for n, name in enumerate(KINDS)
+        }
+
+    @cached_property
+    def modules(self) -> dict[str, Counter[str]]:
+        """The bytes of each module by kind, largest first. The parts of a layer count as wholes."""
+        found: dict[str, Counter[str]] = {}
+        for name, kind, size in zip(
+            self.module, self.kind, self.blocks["size"].tolist(), strict=True
+        ):
+            if name:
+                found.setdefault(_BELOW_A_LAYER.sub(r"\1", name), Counter())[KINDS[kind]] += size
+        return dict(sorted(found.items(), key=lambda item: -item[1].total()))
+
+
+@dataclass(frozen=True)
+class Training:
+    """The facts of a space in which PyTorch has built autograd graphs."""
+
+    passes: Passes
+    at_peak: Moment | None  # None if the trace was coarse by then
+    at_failures: dict[int, Moment]  # by time: the failed device's blocks
+    module_of: Integers  # by stack: the number of the module that was running, or 0
+    used_sites: set[int]  # a backward pass has freed blocks that their calls saved
+    dropped_sites: set[int]  # such blocks were freed with no backward pass or failure in between
+
+
+class TrainingCollector:
+    """Keeps the blocks of those moments, since roles are often recorded only afterwards."""
+
+    def __init__(self, space: int, accounts: Accounts, lines: Lines) -> None:
+        self._space, self._accounts, self._lines = space, accounts, lines
+        self._table = BlockTable([space])
+        self._passes = Events.of([])
+        self._modules: dict[int, int] = {}  # by stack
+        self._at_peak: Blocks | None = None
+        self._at_failures: deque[tuple[int, Blocks]] = deque(maxlen=_MAX_FAILURES)
+        self._used_sites: set[int] = set()
+        self._dropped_sites: set[int] = set()
+        self._has_graphs = self._is_coarse = False
+
+    def add(self, events: Events) -> None:
+        """Takes in the next batch."""
+        moves = self._accounts.of(LIVE, self._space).moves
+        if self._is_coarse:
+            self._at_peak = None if moves.to_peak else self._at_peak
+            return
+        self._is_coarse = bool((events.kind == Kind.COARSE).any())
+        is_here, named = events.space == self._space, events[events.kind == Kind.STACK_MODULE]
+        self._modules.update(zip(named.id.tolist(), named.size.tolist(), strict=True))
+        self._has_graphs |= bool((is_here & np.isin(events.kind, (Kind.SAVED, Kind.ROLE))).any())
+        is_pass = np.isin(events.kind, (Kind.FORWARD, Kind.BACKWARD))
+        self._passes = Events.joined([self._passes, events[is_pass]])
+
+        first = self._table.count
+        numbers, freed = self._table.add(events)
+        blocks = join_rows(self._table.live, freed)
+        blocks = blocks.take(np.argsort(blocks["number"]))
+        for earlier in (self._at_peak, *(rows for _, rows in self._at_failures)):
+            if earlier is not None and len(blocks):
+                at = np.searchsorted(blocks["number"], earlier["number"]) % len(blocks)
+                is_there = blocks["number"][at] == earlier["number"]
+                earlier[is_there] = blocks[at[is_there]]
+
+        def live_after(position: int) -> Blocks:
+            kind, number = events.kind[: position + 1], numbers[: position + 1]
+            newest = number[kind == Kind.ALLOCATE].max(initial=first - 1)
+            is_gone = np.isin(blocks["number"], number[kind == Kind.FREE])
+            return blocks.compress((blocks["number"] <= newest) & ~is_gone)
+
+        if moves.to_peak:
+            self._at_peak = live_after(moves.positions[moves.to_peak - 1])
+        for position in np.flatnonzero(is_here & (events.kind == Kind.FAILURE))[-_MAX_FAILURES:]:
+            live = live_after(position)
+            live = live.compress(live["device"] == events.device[position])
+            self._at_failures.append((int(events.time[position]), live))
+        self._note_sites(freed.compress(freed["last_saved"] > 0))
+
+    def _note_sites(self, freed: Blocks) -> None:
+        if not len(freed):
+            return
+        passes, saved = Passes(self._passes), freed["last_saved"]
+        sites = passes.sites[passes.call_at(saved)]
+        failures = np.array([*(time for time, _ in self._at_failures), NEVER])
+        next_event = np.minimum(passes.next_backward(saved), failures[failures.searchsorted(saved)])
+        is_forward = ~passes.is_in_backward(saved)
+        self._used_sites.update(sites[is_forward & passes.is_in_backward(freed["freed"])].tolist())
+        self._dropped_sites.update(sites[is_forward & (freed["freed"] < next_event)].tolist())
+
+    def result(self) -> Training | None:
+        """None unless a graph has saved a block, or a backward pass has run."""
+        passes = Passes(self._passes)
+        is_saved = self._used_sites or self._dropped_sites or self._table.live["last_saved"].any()
+        if not (self._has_graphs and (is_saved or len(passes.backward_begins))):
+            return None
+        module_of = np.zeros(len(self._lines.stacks), np.int64)
+        module_of[list(self._modules)] = list(self._modules.values())
+        names = _short_names(self._lines.recording.process.modules)
+
+        def moment(blocks: Blocks) -> Moment:
+            modules = np.where(blocks["role"], blocks["module"], module_of[blocks["stack"]])
+            kind = kinds_of(blocks, passes, module_of, self._lines)
+            return Moment(blocks, kind, [names.get(module, "") for module in modules.tolist()])
+
+        return Training(
+            passes,
+            None if self._at_peak is None else moment(self._at_peak),
+            {time: moment(blocks) for time, blocks in self._at_failures},
+            module_of,
+            self._used_sites,
+            self._dropped_sites,
+        )
+
+
+def kinds_of(blocks: Blocks, passes: Passes, module_of: Integers, lines: Lines) -> Integers:
+    """The kind of each block. docs/reference/training.md has the rules."""
+    stacks, which = np.unique(blocks["stack"], return_inverse=True)
+    by_optimizer = np.array([_is_in_optimizer(lines.stacks[stack]) for stack in stacks], bool)
+    kind = np.where(by_optimizer[which], OPTIMIZER, OTHER)
+    # What a module leaves behind for good, such as cuBLAS's workspace, is no activation.
+    is_passing = blocks["freed"] <= passes.repeated(passes.call_at(blocks["allocated"]), 2)
+    kind[(module_of[blocks["stack"]] > 0) & is_passing | passes.is_for_one_pass(blocks)] = (
+        ACTIVATIONS
+    )
+    for role, of_role in _KIND_OF_ROLE.items():
+        kind[blocks["role"] == role] = of_role
+    return kind
+
+
+def _is_in_optimizer(stack: Stack) -> bool:
+    """Whether an optimizer's own code is running, and not a closure that it has called."""
+    for frame in stack.frames:
+        if frame.expression.startswith("closure("):
+            break
+        if frame.file.endswith("/torch/optim/optimizer.py") and frame.function.endswith(
+            ("profile_hook_step.<locals>.wrapper", "Optimizer.load_state_dict")
+        ):
+            return True
+    return False
+
+
+def _short_names(names: dict[int, str]) -> dict[int, str]:
+    """Names begin with the class of the outermost module. That is left out if it says nothing."""
+    if len({name.partition(".")[0] for name in names.values() if "." in name}) > 1:
+        return names
+    return {number: re.sub(r"^\w+\.", "", name) for number, name in names.items()}

@@ -1,0 +1,199 @@
+"""A training step that ran out of memory: how much of its batch would fit, and what else helps."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+
+from memtrace._format.layout import Role
+from memtrace._model.blocks import NEVER
+from memtrace._model.failures import Failure
+from memtrace._model.history import History
+from memtrace._model.model import Model
+from memtrace._model.training import (
+    ACTIVATIONS,
+    GRADIENTS,
+    OPTIMIZER,
+    PARAMETERS,
+    Moment,
+    Training,
+    kinds_of,
+)
+from memtrace._read.events import Integers
+from memtrace._rules.finding import Finding
+from memtrace._rules.graphs import unused_graphs
+from memtrace._units import format_size
+
+_MIN_SHARE = 0.1  # of what was live, for a remedy to be named
+_SAME_SIZE = 0.15  # PyTorch's blocks may be this much larger than was asked for
+_STEPS = 20  # shares of the batch are rounded down to 5%
+
+
+def findings(model: Model) -> Iterator[Finding]:
+    """For the failure that ended the program, unless unused graphs explain it."""
+    if not model.failures.last_was_fatal:
+        return
+    failure = model.failures.latest[-1]
+    space = model.spaces.get(failure.space)
+    if not (space and (training := space.training)) or unused_graphs(model, space):
+        return
+    if not (moment := training.at_failures.get(failure.time)):
+        return
+    kinds, least = moment.kinds, _MIN_SHARE * failure.live
+    remedies, frees = [], 0
+    if kinds["activations"] >= least:
+        text, share = _smaller_batch(model, training, moment, failure)
+        remedies += [text, *_checkpointing(model, moment, least)]
+        frees = int(kinds["activations"] * (1 - share))
+    is_state = moment.blocks["role"] > 0
+    passing = int(moment.blocks["size"][(moment.kind == OPTIMIZER) & ~is_state].sum())
+    if passing >= least:
+        remedies.append(
+            f"The optimizer's step needs {format_size(passing)} of temporaries, which fused=True or"
+            " foreach=False avoids."
+        )
+    if (state := kinds["optimizer"] - passing) >= least:
+        remedies.append(
+            f"The optimizer's state takes {format_size(state)}: an 8-bit or sharded optimizer, or"
+            " fewer trained parameters, would shrink it."
+        )
+    if remedies:
+        condition = "the training works as well with this change, and the time is acceptable"
+        size, text = kinds["activations"], " ".join(remedies)
+        frees = max(frees, passing) or state // 2
+        yield Finding("activations", space.name, failure.line, size, text, condition, frees=frees)
+
+
+def _smaller_batch(
+    model: Model, training: Training, moment: Moment, failure: Failure
+) -> tuple[str, float]:
+    """The sentence, and the share of the batch that it names."""
+    room = failure.live + max(failure.bytes - (failure.short_by or failure.bytes), 0)
+    held = moment.kinds["activations"]
+    text = f"Activations took {format_size(held)}"
+    history = model.history_of(model.spaces[failure.space]) if model.may_reread else None
+    share = _share_by_earlier_step(model, training, history, failure, room) if history else None
+    if share is not None:
+        text += ". Judged by the step before, about {} of this batch would fit"
+    else:
+        share = (room - failure.live + held) / (_when_complete(moment) + failure.bytes)
+        text += " before the step was complete. At most {} of this batch would fit"
+        text += ", and less once the optimizer has its state" * (not moment.kinds["optimizer"])
+    share = min(int(share * _STEPS), _STEPS - 1) / _STEPS
+    if share <= 0:
+        return f"Activations took {format_size(held)}, but not even 5% of this batch would fit.", 0
+    return text.format(f"{share:.0%}") + ": split it, and accumulate the gradients.", share
+
+
+def _share_by_earlier_step(
+    model: Model, training: Training, history: History, failure: Failure, room: int
+) -> float | None:
+    """Replays the last whole step from the level at which the failed one began.
+
+    Its blocks are matched with the failed step's by stack and order, which tells how much larger
+    the batch has become, and which blocks do not depend on it.
+    """
+    passes, blocks, replay = training.passes, history.blocks, history.replay
+    ended = passes.backward_ends[passes.backward_ends < failure.time]
+    call = int(passes.times.searchsorted(ended[-1])) if len(ended) else len(passes.times)
+    if call == len(passes.times) or passes.times[call] > failure.time:
+        return None
+    earlier = np.flatnonzero(passes.sites[:call] == passes.sites[call])
+    if not len(earlier):
+        return None
+    call = int(
+        np.flatnonzero((passes.sites == passes.sites[call]) & (passes.times < failure.time))[-1]
+    )
+    begin, middle, end = history.times.searchsorted(
+        [*passes.times[[earlier[-1], call]], failure.time]
+    )
+    after = history.times.searchsorted(passes.repeated(earlier[-1:], 1)[0])
+    old, new = (
+        np.flatnonzero(
+            (first <= replay.start) & (replay.start < last) & (blocks["device"] == failure.device)
+        )
+        for first, last in ((begin, after), (middle, end))
+    )
+    _, in_old, in_new = np.intersect1d(
+        _labels(blocks["stack"][old]), _labels(blocks["stack"][new]), return_indices=True
+    )
+    if not len(in_old):
+        return None
+    was, now = replay.size[old[in_old]], replay.size[new[in_new]]
+    differs = np.abs(now - was) > _SAME_SIZE * was
+    is_fixed = np.isin(
+        kinds_of(blocks[old], passes, training.module_of, model.lines), (GRADIENTS, OPTIMIZER)
+    )
+    growth = now.sum() / was.sum()
+    if 2 * now[differs].sum() > now.sum():
+        growth = now[differs].sum() / was[differs].sum()
+        keys = blocks["stack"][old].astype(np.int64) << 42 | replay.size[old]
+        is_fixed |= np.isin(keys, keys[in_old[~differs]])
+
+    def level(which: Integers) -> Integers:
+        steps = np.zeros(len(replay.levels) + 1, np.int64)
+        np.add.at(steps, replay.start[which], replay.size[which])
+        np.subtract.at(steps, replay.end[which], replay.size[which])
+        return np.cumsum(steps)[begin:after]
+
+    def live_before(point: int) -> Integers:
+        is_live = (replay.start < point) & (point < replay.end)
+        return np.flatnonzero(is_live & (blocks["device"] == failure.device))
+
+    # What that step made for good, such as the optimizer's state, is in the later level already.
+    stays = (replay.end[old] >= end) & (blocks["role"][old] != Role.GRADIENT)
+    before = live_before(begin)
+    fixed = replay.size[live_before(middle)].sum() - replay.size[before].sum() + level(before)
+    fixed += level(old[is_fixed & ~stays])
+    scaled = growth * level(old[~is_fixed & ~stays])
+    return float(((room - fixed) / np.maximum(scaled, 1)).min())
+
+
+def _labels(stacks: Integers) -> Integers:
+    """Each block's stack, together with its number among the blocks of that stack."""
+    order = np.argsort(stacks, kind="stable")
+    labels = np.empty(len(stacks), np.int64)
+    labels[order] = np.arange(len(stacks)) - np.searchsorted(stacks[order], stacks[order])
+    return labels << 32 | stacks
+
+
+def _layers_of(moment: Moment) -> dict[str, Integers]:
+    """The blocks of each group of like layers, such as model.layers[*]."""
+    groups = np.array(
+        [name.partition("[*]")[0] + "[*]" * ("[*]" in name) for name in moment.module]
+    )
+    return {str(g): np.flatnonzero(groups == g) for g in np.unique(groups) if g.endswith("[*]")}
+
+
+def _when_complete(moment: Moment) -> int:
+    """The least that the activations come to once each group of layers has run to its end."""
+    total, blocks = moment.kinds["activations"], moment.blocks
+    for at in _layers_of(moment).values():
+        weights, held = (blocks[at[moment.kind[at] == kind]] for kind in (PARAMETERS, ACTIVATIONS))
+        held = held[held["first_saved"] != NEVER]
+        if len(weights) and len(held):
+            largest = weights[weights["size"].argmax()]
+            is_alike = (weights["module"] == largest["module"]) & (
+                2 * weights["size"] > largest["size"]
+            )
+            done = max(Counter(held[["stack", "size"]].tolist()).values())
+            total += int(held["size"].sum() * max(is_alike.sum() / done - 1, 0))
+    return total
+
+
+def _checkpointing(model: Model, moment: Moment, least: float) -> Iterator[str]:
+    """For the layers that hold most, and that are not checkpointed yet."""
+    sizes: Counter[str] = Counter()
+    for name, at in _layers_of(moment).items():
+        for stack, size in moment.blocks[at[moment.kind[at] == ACTIVATIONS]][
+            ["stack", "size"]
+        ].tolist():
+            frames = model.lines.stacks[stack].frames
+            if not any(frame.file.endswith("/torch/utils/checkpoint.py") for frame in frames):
+                sizes[name] += size
+    if worth := [
+        f"{name} ({format_size(size)})" for name, size in sizes.most_common(3) if size >= least
+    ]:
+        yield f"Checkpointing would free most of the activations of {' and '.join(worth)}."

@@ -1,0 +1,191 @@
+"""Prices detach() and no_grad(), and keeps other changes off the blocks that a graph holds."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+
+from memtrace._format.spaces import TABLE
+from memtrace._model.blocks import NEVER
+from memtrace._model.model import Model
+from memtrace._model.replay import Change
+from memtrace._model.training import Training
+from memtrace._read.events import Integers, Mask
+from memtrace._read.frames import Frame
+from memtrace._rules.graphs import CODE, Graphs, causes_of, finding_for, unused_graphs
+from memtrace._rules.savings.context import Context, Proposal
+from memtrace._units import format_size
+
+_STORES_AT_ONCE = re.compile(r"[^\s=(]+( *\+=|\.append\()")  # with no variable in between
+
+
+def proposals(model: Model, context: Context) -> Iterator[Proposal]:
+    """The remedy for the graphs that no backward pass uses, if there are any."""
+    space, training = context.space, context.space.training
+    if not training or not (graphs := unused_graphs(model, space)):
+        return
+    passes, saved = training.passes, context.blocks["last_saved"]
+    is_theirs = np.isin(passes.sites[passes.call_at(saved)], graphs.sites)
+    is_theirs &= passes.is_for_one_pass(context.blocks)
+    blocks = np.flatnonzero(is_theirs & ~passes.is_in_backward(context.blocks["freed"]))
+    remark = ""
+    if graphs.need_no_grad:
+        change = _without_graphs(context, training, graphs, blocks)
+    elif graphs.site:
+        change = _detached(context, training, graphs, blocks)
+        if graphs.is_certain and not graphs.is_ever_used:
+            peak = context.replay.peak_with([_without_graphs(context, training, graphs, blocks)])
+            remark = f". As no backward pass uses them, torch.no_grad() reaches {format_size(peak)}"
+    else:
+        return
+    finding = finding_for(model, space, graphs, remark)
+    yield Proposal(change, replace(finding, text=finding.text.removesuffix(".")))
+
+
+def protect(context: Context, changes: Iterable[Change]) -> None:
+    """A saved block stays until the next backward pass has ended, whatever else lets it go."""
+    if training := context.space.training:
+        saved, ends = context.blocks["last_saved"], training.passes.backward_ends
+        released = np.append(ends, NEVER)[np.searchsorted(ends, saved)]
+        held_until = np.where(saved > 0, np.searchsorted(context.history.times, released), 0)
+        for change in changes:
+            change.end = np.maximum(change.end, held_until[change.blocks])
+
+
+def _detached(context: Context, training: Training, graphs: Graphs, blocks: Integers) -> Change:
+    """Each graph goes with its pass, or with the next one if a variable such as `loss` has it."""
+    passes, line = training.passes, graphs.line
+    blocks = blocks[~_is_named(context, graphs, blocks)]
+    saved = context.blocks["last_saved"][blocks]
+    calls = passes.call_at(saved)
+    savers, which = np.unique(context.blocks["saved_stack"][blocks], return_inverse=True)
+    is_direct = [
+        any(
+            f.function == line.function and _STORES_AT_ONCE.match(f.source)
+            for f in context.frames(s)
+        )
+        for s in savers
+    ]
+    next_call = passes.repeated(calls, 1)
+    until = np.where(
+        np.array(is_direct, bool)[which],
+        np.minimum(next_call, passes.next_backward(saved)),
+        np.minimum(passes.repeated(calls, 2), passes.next_backward(next_call)),
+    )
+    return Change(blocks, context.replay.start[blocks], context.history.times.searchsorted(until))
+
+
+def _without_graphs(
+    context: Context, training: Training, graphs: Graphs, blocks: Integers
+) -> Change:
+    """Each block goes when Python lets it go. Views are replaced by copies."""
+    replay, stack = context.replay, context.blocks["stack"]
+    described = causes_of(context.blocks[blocks], context.space)
+    views = np.array([a.view_bytes if a and a.cause == "view" else 0 for a in described], np.int64)
+    is_named = _is_named(context, graphs, blocks)
+    # Inputs and results are in variables, which the next block from the same stack replaces.
+    order = np.argsort(stack, kind="stable")
+    replaced = np.full(len(stack), len(replay.levels))
+    is_same = stack[order[1:]] == stack[order[:-1]]
+    replaced[order[:-1][is_same]] = replay.start[order[1:][is_same]] + 1
+    is_outer = (training.module_of[stack[blocks]] == 0) | np.isin(
+        stack[blocks], stack[blocks[is_named]]
+    )
+    calls = training.passes.call_at(context.blocks["last_saved"][blocks])
+    limits = context.history.times.searchsorted(training.passes.repeated(calls, 1))
+    lifetimes = _Lifetimes(context)
+    pairs = zip(blocks.tolist(), np.minimum(limits, replay.end[blocks]).tolist(), strict=True)
+    end = np.maximum([lifetimes.end_of(*pair) for pair in pairs], replaced[blocks] * is_outer)
+    is_changed = ~is_named | (views > 0) & graphs.has_views
+    rounding = TABLE[context.space.number].alignment
+    copies = -(-views[is_changed] // rounding) * rounding
+    return Change(blocks[is_changed], replay.start[blocks[is_changed]], end[is_changed], copies)
+
+
+def _is_named(context: Context, graphs: Graphs, blocks: Integers) -> Mask:
+    """Whether a scan saw a keeper other than a graph and the running calls of the model."""
+    inside = {
+        (frame.file, frame.function)
+        for stack in np.unique(context.blocks["stack"][blocks])
+        for frame in context.frames(stack)[: -len(context.frames(graphs.site)) or None]
+        if graphs.site
+    }
+    return np.array(
+        [
+            about is not None
+            and about.cause not in (CODE, "temporary", "unknown")
+            and (about.file, about.function) not in inside
+            for about in causes_of(context.blocks[blocks], context.space)
+        ],
+        bool,
+    )
+
+
+class _Lifetimes:
+    """Estimates from the stacks when Python itself lets a saved block go."""
+
+    def __init__(self, context: Context) -> None:
+        self._context, self._stacks = context, context.history.stacks.tolist()
+        self._frames = cache(lambda stack: context.frames(stack)[::-1])  # outermost first
+        self._shared = cache(self._count_shared)
+
+    def end_of(self, block: int, limit: int) -> int:
+        """The first point without the block, and at most `limit`."""
+        limit = min(limit, len(self._stacks))
+        return max(self._as_argument(block, limit), self._as_variable(block, limit))
+
+    def _count_shared(self, one: int, other: int) -> int:
+        """How many outer frames 2 stacks have in common."""
+        pairs = list(zip(self._frames(one), self._frames(other), strict=False))
+        differ = (at for at, (a, b) in enumerate(pairs) if a != b or a.expression != b.expression)
+        return next(differ, len(pairs))
+
+    def _as_argument(self, block: int, limit: int) -> int:
+        """It lasts as long as the outermost call that was given it, and that saved it."""
+        row = self._context.blocks[block]
+        saver = int(row["saved_stack"])
+        depth = min(self._shared(int(row["stack"]), saver) + 1, len(self._frames(saver)))
+        end = int(self._context.history.times.searchsorted(row["last_saved"]))
+        while end < limit and self._shared(self._stacks[end], saver) >= depth:
+            end += 1
+        return end
+
+    def _as_variable(self, block: int, limit: int) -> int:
+        """The last block of an assignment lasts until its name is rebound, or its call returns."""
+        end = int(self._context.replay.start[block]) + 1
+        if end >= limit:
+            return end
+        born = self._stacks[end - 1]
+        depth = self._shared(born, self._stacks[end])
+        ours, next_one = (self._frames(stack)[depth:] for stack in (born, self._stacks[end]))
+        if not ours or not next_one or ours[0].function != next_one[0].function:
+            return end
+        made = ours[0]
+        if next_one[0].line < made.line or made.source == f"return {made.expression}":
+            # It is the argument of the function's next call, as from one layer to the next.
+            while end < limit and self._shared(self._stacks[end], born) >= depth:
+                end += 1
+                if self._stacks[end - 1] == born:
+                    break
+            return end
+        if made == next_one[0] or not (name := _target(made)):
+            return end
+        rebinding = None
+        while end < limit and self._shared(self._stacks[end], born) >= depth:
+            frame = next(iter(self._frames(self._stacks[end])[depth:]), None)
+            if not frame or frame.function != made.function or rebinding not in (None, frame):
+                break
+            rebinding = frame if _target(frame) == name else None
+            end += 1
+        return end
+
+
+@cache
+def _target(frame: Frame) -> str:
+    """The name that the frame's line assigns to, if any."""
+    match = re.match(r"(\w+) *=[^=]", frame.source)
+    return match[1] if match else ""
