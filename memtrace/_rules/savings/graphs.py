@@ -58,63 +58,69 @@ def protect(context: Context, changes: Iterable[Change]) -> None:
 
 def _detached(context: Context, training: Training, graphs: Graphs, blocks: Integers) -> Change:
     """Each graph goes with its pass, or with the next one if a variable such as `loss` has it."""
-    passes, line = training.passes, graphs.line
-    blocks = blocks[~_is_named(context, graphs, blocks)]
-    saved = context.blocks["last_saved"][blocks]
-    calls = passes.call_at(saved)
+    passes, saved = training.passes, context.blocks["last_saved"][blocks]
     savers, which = np.unique(context.blocks["saved_stack"][blocks], return_inverse=True)
     is_direct = [
-        any(
-            f.function == line.function and _STORES_AT_ONCE.match(f.source)
-            for f in context.frames(s)
-        )
-        for s in savers
+        any(f.function == graphs.line.function and _STORES_AT_ONCE.match(f.source) for f in frames)
+        for frames in map(context.frames, savers)
     ]
+    calls = passes.call_at(saved)
     next_call = passes.repeated(calls, 1)
     until = np.where(
         np.array(is_direct, bool)[which],
         np.minimum(next_call, passes.next_backward(saved)),
         np.minimum(passes.repeated(calls, 2), passes.next_backward(next_call)),
     )
-    return Change(blocks, context.replay.start[blocks], context.history.times.searchsorted(until))
+    end = context.history.times.searchsorted(until)
+    end = np.maximum(end, _in_variables(context, training, graphs, blocks))
+    return Change(blocks, context.replay.start[blocks], end)
 
 
 def _without_graphs(
     context: Context, training: Training, graphs: Graphs, blocks: Integers
 ) -> Change:
     """Each block goes when Python lets it go. Views are replaced by copies."""
-    replay, stack = context.replay, context.blocks["stack"]
+    replay, passes = context.replay, training.passes
     described = causes_of(context.blocks[blocks], context.space)
     views = np.array([a.view_bytes if a and a.cause == "view" else 0 for a in described], np.int64)
-    is_named = _is_named(context, graphs, blocks)
-    # Inputs and results are in variables, which the next block from the same stack replaces.
-    order = np.argsort(stack, kind="stable")
-    replaced = np.full(len(stack), len(replay.levels))
-    is_same = stack[order[1:]] == stack[order[:-1]]
-    replaced[order[:-1][is_same]] = replay.start[order[1:][is_same]] + 1
-    is_outer = (training.module_of[stack[blocks]] == 0) | np.isin(
-        stack[blocks], stack[blocks[is_named]]
-    )
-    calls = training.passes.call_at(context.blocks["last_saved"][blocks])
-    limits = context.history.times.searchsorted(training.passes.repeated(calls, 1))
-    lifetimes = _Lifetimes(context)
+    views *= graphs.has_views
+    calls = passes.call_at(context.blocks["last_saved"][blocks])
+    limits = context.history.times.searchsorted(passes.repeated(calls, 1))
     pairs = zip(blocks.tolist(), np.minimum(limits, replay.end[blocks]).tolist(), strict=True)
-    end = np.maximum([lifetimes.end_of(*pair) for pair in pairs], replaced[blocks] * is_outer)
-    is_changed = ~is_named | (views > 0) & graphs.has_views
+    lifetimes = _Lifetimes(context)
+    end = np.array([lifetimes.end_of(*pair) for pair in pairs], np.int64)
+    end = np.maximum(end, _in_variables(context, training, graphs, blocks, views > 0))
     rounding = TABLE[context.space.number].alignment
-    copies = -(-views[is_changed] // rounding) * rounding
-    return Change(blocks[is_changed], replay.start[blocks[is_changed]], end[is_changed], copies)
+    return Change(blocks, replay.start[blocks], end, -(-views // rounding) * rounding)
 
 
-def _is_named(context: Context, graphs: Graphs, blocks: Integers) -> Mask:
-    """Whether a scan saw a keeper other than a graph and the running calls of the model."""
+def _in_variables(
+    context: Context,
+    training: Training,
+    graphs: Graphs,
+    blocks: Integers,
+    is_copied: Mask | bool = False,
+) -> Integers:
+    """Until when the loop around the model holds each block; 0 if it does not.
+
+    An input or a result lasts until the next block from its stack replaces it, unless a scan saw
+    it in a variable even after that.
+    """
+    replay, stacks = context.replay, context.blocks["stack"]
+    order = np.argsort(stacks, kind="stable")
+    is_same = stacks[order[1:]] == stacks[order[:-1]]
+    replaced, last_seen = np.full(len(stacks), len(replay.levels)), np.full(len(stacks), -1)
+    replaced[order[:-1][is_same]] = replay.start[order[1:][is_same]] + 1
+    seen = context.observations[context.observations["block"] >= 0]
+    last_seen[seen["block"]] = seen["previous"]
+
+    outer = len(context.frames(graphs.site))
     inside = {
         (frame.file, frame.function)
-        for stack in np.unique(context.blocks["stack"][blocks])
-        for frame in context.frames(stack)[: -len(context.frames(graphs.site)) or None]
-        if graphs.site
+        for stack in np.unique(stacks[blocks])
+        for frame in context.frames(stack)[:-outer]
     }
-    return np.array(
+    is_named = np.array(
         [
             about is not None
             and about.cause not in (CODE, "temporary", "unknown")
@@ -123,6 +129,10 @@ def _is_named(context: Context, graphs: Graphs, blocks: Integers) -> Mask:
         ],
         bool,
     )
+    own = stacks[blocks]
+    is_outer = (training.module_of[own] == 0) | np.isin(own, own[is_named])
+    is_stored = is_named & (last_seen[blocks] >= replaced[blocks]) & np.logical_not(is_copied)
+    return np.where(is_stored, replay.end[blocks], replaced[blocks] * is_outer)
 
 
 class _Lifetimes:
