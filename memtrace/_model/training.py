@@ -19,7 +19,9 @@ KINDS = ("parameters", "gradients", "optimizer", "activations", "other")
 PARAMETERS, GRADIENTS, OPTIMIZER, ACTIVATIONS, OTHER = range(len(KINDS))
 
 _MAX_FAILURES = 100  # the latest ones are split
+_SCALAR_BYTES = 16
 _KIND_OF_ROLE = {Role.PARAMETER: PARAMETERS, Role.GRADIENT: GRADIENTS, Role.OPTIMIZER: OPTIMIZER}
+_WRAPPED = re.compile(r"\._orig_mod\b|^(DistributedDataParallel)\.module\b")
 _BELOW_A_LAYER = re.compile(r"(\[\*\]\.[^.\[]+)\.[^\[]*$")
 
 
@@ -120,6 +122,7 @@ class TrainingCollector:
         self._at_failures: deque[tuple[int, Blocks]] = deque(maxlen=_MAX_FAILURES)
         self._used_sites: set[int] = set()
         self._dropped_sites: set[int] = set()
+        self.model_stacks: set[int] = set()  # that made blocks with a role
         self._has_graphs = self._is_coarse = False
 
     def add(self, events: Events) -> None:
@@ -131,7 +134,6 @@ class TrainingCollector:
         self._is_coarse = bool((events.kind == Kind.COARSE).any())
         is_here, named = events.space == self._space, events[events.kind == Kind.STACK_MODULE]
         self._modules.update(zip(named.id.tolist(), named.size.tolist(), strict=True))
-        self._has_graphs |= bool((is_here & np.isin(events.kind, (Kind.SAVED, Kind.ROLE))).any())
         is_pass = np.isin(events.kind, (Kind.FORWARD, Kind.BACKWARD))
         self._passes = Events.joined([self._passes, events[is_pass]])
 
@@ -139,6 +141,8 @@ class TrainingCollector:
         numbers, freed = self._table.add(events)
         blocks = join_rows(self._table.live, freed)
         blocks = blocks.take(np.argsort(blocks["number"]))
+        self._has_graphs |= bool((blocks["size"][blocks["last_saved"] > 0] > _SCALAR_BYTES).any())
+        self.model_stacks.update(blocks["stack"][blocks["role"] > 0].tolist())
         for earlier in (self._at_peak, *(rows for _, rows in self._at_failures)):
             if earlier is not None and len(blocks):
                 at = np.searchsorted(blocks["number"], earlier["number"]) % len(blocks)
@@ -171,11 +175,10 @@ class TrainingCollector:
         self._dropped_sites.update(sites[is_forward & (freed["freed"] < next_event)].tolist())
 
     def result(self) -> Training | None:
-        """None unless a graph has saved a block, or a backward pass has run."""
-        passes = Passes(self._passes)
-        is_saved = self._used_sites or self._dropped_sites or self._table.live["last_saved"].any()
-        if not (self._has_graphs and (is_saved or len(passes.backward_begins))):
+        """None unless a graph has saved more than scalars here."""
+        if not self._has_graphs:
             return None
+        passes = Passes(self._passes)
         module_of = np.zeros(len(self._lines.stacks), np.int64)
         module_of[list(self._modules)] = list(self._modules.values())
         names = _short_names(self._lines.recording.process.modules)
@@ -200,14 +203,21 @@ def kinds_of(blocks: Blocks, passes: Passes, module_of: Integers, lines: Lines) 
     stacks, which = np.unique(blocks["stack"], return_inverse=True)
     by_optimizer = np.array([_is_in_optimizer(lines.stacks[stack]) for stack in stacks], bool)
     kind = np.where(by_optimizer[which], OPTIMIZER, OTHER)
+    by_wrapper = np.array([_is_in_ddp(lines.stacks[stack]) for stack in stacks], bool)
     # What a module leaves behind for good, such as cuBLAS's workspace, is no activation.
     is_passing = blocks["freed"] <= passes.repeated(passes.call_at(blocks["allocated"]), 2)
+    is_passing &= ~by_wrapper[which]
     kind[(module_of[blocks["stack"]] > 0) & is_passing | passes.is_for_one_pass(blocks)] = (
         ACTIVATIONS
     )
     for role, of_role in _KIND_OF_ROLE.items():
         kind[blocks["role"] == role] = of_role
     return kind
+
+
+def layers_of(module: str) -> str:
+    """The group of like layers that a module is in, such as model.layers[*]; empty if none."""
+    return "".join(module.partition("[*]")[:2]) * ("[*]" in module)
 
 
 def _is_in_optimizer(stack: Stack) -> bool:
@@ -222,8 +232,16 @@ def _is_in_optimizer(stack: Stack) -> bool:
     return False
 
 
+def _is_in_ddp(stack: Stack) -> bool:
+    """DistributedDataParallel makes its buckets inside a call of the model."""
+    return any(
+        frame.file.endswith("/torch/nn/parallel/distributed.py") for frame in stack.frames[:1]
+    )
+
+
 def _short_names(names: dict[int, str]) -> dict[int, str]:
     """Names begin with the class of the outermost module. That is left out if it says nothing."""
+    names = {number: _WRAPPED.sub(r"\1", name) for number, name in names.items()}
     if len({name.partition(".")[0] for name in names.values() if "." in name}) > 1:
         return names
     return {number: re.sub(r"^\w+\.", "", name) for number, name in names.items()}

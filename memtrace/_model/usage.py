@@ -78,6 +78,9 @@ class SpaceCollector:
         live = accounts.of(LIVE, space)
         holdings = holdings_of(lines, live)
         growing = self._growth.result(live.peak)
+        training = self._training.result() if self._training else None
+        if self._training and not training:  # a model that is moved here, as Lightning's at its end
+            growing = [g for g in growing if not g.stacks & self._training.model_stacks]
         grows = {lines.number(growth.line) for growth in growing}
         at_peak = lines.by_line(live.held_at_peak)
         temporary = self._temporaries.result(at_peak, lines.by_line(self._growth.allocations))
@@ -98,7 +101,7 @@ class SpaceCollector:
             kept_at_exit=kept_last if keepers.reasons[-1:] == [Scan.EXIT] else [],
             kept_last=kept_last,
             described=keepers.described(space),
-            training=self._training.result() if self._training else None,
+            training=training,
             has_uses=self._has_uses,
             has_peak_scans=Scan.PEAK in keepers.reasons,
         )

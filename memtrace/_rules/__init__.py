@@ -16,9 +16,11 @@ from memtrace._rules import (
     failures,
     graphs,
     keepers,
+    pinned,
     pools,
     precision,
     savings,
+    trainer,
 )
 from memtrace._rules.finding import Finding
 
@@ -28,9 +30,11 @@ _RULES: tuple[Callable[[Model], Iterable[Finding]], ...] = (
     savings.findings,
     graphs.findings,
     activations.findings,
+    trainer.findings,
     keepers.findings,
     pools.findings,
     cupy.findings,
+    pinned.findings,
     driver.findings,
     precision.findings,
     copies.findings,

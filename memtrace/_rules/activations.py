@@ -20,6 +20,7 @@ from memtrace._model.training import (
     Moment,
     Training,
     kinds_of,
+    layers_of,
 )
 from memtrace._read.events import Integers
 from memtrace._rules.finding import Finding
@@ -159,18 +160,16 @@ def _labels(stacks: Integers) -> Integers:
     return labels << 32 | stacks
 
 
-def _layers_of(moment: Moment) -> dict[str, Integers]:
+def _by_layers(moment: Moment) -> dict[str, Integers]:
     """The blocks of each group of like layers, such as model.layers[*]."""
-    groups = np.array(
-        [name.partition("[*]")[0] + "[*]" * ("[*]" in name) for name in moment.module]
-    )
-    return {str(g): np.flatnonzero(groups == g) for g in np.unique(groups) if g.endswith("[*]")}
+    groups = np.array([layers_of(name) for name in moment.module], str)
+    return {str(name): np.flatnonzero(groups == name) for name in np.unique(groups) if name}
 
 
 def _when_complete(moment: Moment) -> int:
     """The least that the activations come to once each group of layers has run to its end."""
     total, blocks = moment.kinds["activations"], moment.blocks
-    for at in _layers_of(moment).values():
+    for at in _by_layers(moment).values():
         weights, held = (blocks[at[moment.kind[at] == kind]] for kind in (PARAMETERS, ACTIVATIONS))
         held = held[held["first_saved"] != NEVER]
         if len(weights) and len(held):
@@ -186,7 +185,7 @@ def _when_complete(moment: Moment) -> int:
 def _checkpointing(model: Model, moment: Moment, least: float) -> Iterator[str]:
     """For the layers that hold most, and that are not checkpointed yet."""
     sizes: Counter[str] = Counter()
-    for name, at in _layers_of(moment).items():
+    for name, at in _by_layers(moment).items():
         for stack, size in moment.blocks[at[moment.kind[at] == ACTIVATIONS]][
             ["stack", "size"]
         ].tolist():

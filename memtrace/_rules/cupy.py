@@ -20,7 +20,6 @@ def findings(model: Model) -> Iterator[Finding]:
         yield from _fft_plans(device)
     if pinned := model.spaces.get("CudaHostPinned"):
         yield from _pinned_staging(pinned)
-        yield from _pinned_rounding(pinned)
 
 
 def _held_through(holders: list[HoldingLine], is_cause: Callable[[Frame], bool]) -> list[Share]:
@@ -65,17 +64,3 @@ def _pinned_staging(space: SpaceUsage) -> Iterator[Finding]:
         f" {remedy}, or keep the data in a cupyx.empty_pinned() array."
     )
     yield Finding("pinned_staging", space.name, stack.line, total, text, covers=("growing",))
-
-
-def _pinned_rounding(space: SpaceUsage) -> Iterator[Finding]:
-    if pool := space.pool:
-        block = pool.largest_block
-        rounded = 1 << (block - 1).bit_length()
-        if pool.peak >= max(rounded, space.peak + _MIN_BYTES) and 8 * rounded >= 9 * block:
-            text = (
-                f"Pinned rounding: the pinned pool rounds each block up to a power of two, so"
-                f" {format_size(block)} takes {format_size(rounded)}. With"
-                " cupy.cuda.set_pinned_memory_allocator(None), blocks have their exact size."
-            )
-            line = space.at_peak[0].line if space.at_peak else None
-            yield Finding("pinned_rounding", space.name, line, rounded - block, text)

@@ -4,7 +4,7 @@ import json
 import os
 import sys
 
-import torch._dynamo  # which each optimizer imports
+import torch
 
 torch.set_num_threads(1)
 children = {}

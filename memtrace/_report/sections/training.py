@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from memtrace._model.model import Model
-from memtrace._model.training import KINDS, Moment
+from memtrace._model.training import KINDS, Moment, layers_of
 from memtrace._report.layout import Section, Table
 from memtrace._report.sections.holders import Detail
 from memtrace._units import counted, format_size
@@ -38,8 +38,13 @@ def kinds_text(moment: Moment) -> str:
 
 
 def module_table(moment: Moment, detail: Detail) -> Iterator[Table]:
-    """The largest modules, with a column for each kind."""
+    """The largest modules, with a column for each kind. If they say little, whole layers instead."""
     rows = list(moment.modules.items())
+    if 2 * sum(k.total() for _, k in rows[: detail.top]) < sum(k.total() for _, k in rows):
+        layers: dict[str, Counter[str]] = {}
+        for name, kinds in rows:
+            layers.setdefault(layers_of(name) or name, Counter()).update(kinds)
+        rows = sorted(layers.items(), key=lambda row: -row[1].total())
     if len(rest := rows[detail.top :]) > 1:
         total = sum((kinds for _, kinds in rest), Counter[str]())
         rows[detail.top :] = [(counted(len(rest), "other module"), total)]

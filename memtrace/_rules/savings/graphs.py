@@ -72,7 +72,7 @@ def _detached(context: Context, training: Training, graphs: Graphs, blocks: Inte
         np.minimum(passes.repeated(calls, 2), passes.next_backward(next_call)),
     )
     end = context.history.times.searchsorted(until)
-    end = np.maximum(end, _in_variables(context, training, graphs, blocks))
+    end = np.maximum(end, _in_variables(context, graphs, blocks))
     return Change(blocks, context.replay.start[blocks], end)
 
 
@@ -89,22 +89,23 @@ def _without_graphs(
     pairs = zip(blocks.tolist(), np.minimum(limits, replay.end[blocks]).tolist(), strict=True)
     lifetimes = _Lifetimes(context)
     end = np.array([lifetimes.end_of(*pair) for pair in pairs], np.int64)
-    end = np.maximum(end, _in_variables(context, training, graphs, blocks, views > 0))
+    is_outer = training.module_of[context.blocks["stack"][blocks]] == 0
+    end = np.maximum(end, _in_variables(context, graphs, blocks, is_outer, views > 0))
     rounding = TABLE[context.space.number].alignment
     return Change(blocks, replay.start[blocks], end, -(-views // rounding) * rounding)
 
 
 def _in_variables(
     context: Context,
-    training: Training,
     graphs: Graphs,
     blocks: Integers,
+    is_outer: Mask | bool = False,
     is_copied: Mask | bool = False,
 ) -> Integers:
     """Until when the loop around the model holds each block; 0 if it does not.
 
     An input or a result lasts until the next block from its stack replaces it, unless a scan saw
-    it in a variable even after that.
+    it in a variable even after that. Those that `is_outer` marks count as such with no scan.
     """
     replay, stacks = context.replay, context.blocks["stack"]
     order = np.argsort(stacks, kind="stable")
@@ -130,9 +131,10 @@ def _in_variables(
         bool,
     )
     own = stacks[blocks]
-    is_outer = (training.module_of[own] == 0) | np.isin(own, own[is_named])
     is_stored = is_named & (last_seen[blocks] >= replaced[blocks]) & np.logical_not(is_copied)
-    return np.where(is_stored, replay.end[blocks], replaced[blocks] * is_outer)
+    return np.where(
+        is_stored, replay.end[blocks], replaced[blocks] * (is_outer | np.isin(own, own[is_named]))
+    )
 
 
 class _Lifetimes:
