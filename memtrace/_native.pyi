@@ -1,4 +1,4 @@
-"""The C that reads traces, writes text files, and ends a job. It records nothing."""
+"""The C that reads traces, replays pools, writes text files, and ends a job. It records nothing."""
 
 from collections.abc import Callable
 
@@ -29,6 +29,30 @@ def masked(text: bytes, is_source: bool, /) -> bytes:
 
 def looks_like_secret(text: bytes, /) -> bool:
     """Whether a short text, such as a dict key, contains something in the form of a token."""
+
+# _model/native
+
+class Pool:
+    """A model of a caching allocator. pool.h describes its figures."""
+
+    reserved: int
+    most_reserved: int
+    most_live: int
+    most_held: int
+    least_refused: int
+    steps: int
+    deviation: int
+    forced_trims: int
+
+    def __new__(cls, rules: int, limit: int, checks: bool, /) -> Pool: ...
+    def serve(self, requests: object, /) -> bool:
+        """Replays a contiguous array of requests. Stops at one that does not fit, with False."""
+
+    def digest(self) -> int:
+        """A hash of everything that later requests depend on."""
+
+    def chunks(self) -> bytes:
+        """The rows of its table of chunks."""
 
 # _export/native
 

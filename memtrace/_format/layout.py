@@ -12,6 +12,7 @@ MOST_SPACES = 1 << SPACE_BITS
 TIME_UNIT = 4  # nanoseconds
 SIZE_BITS = 42
 ADDRESS_BITS = 48
+STREAM_BITS = 16  # of the id of a TRIM or a SEGMENT; the number of the pool is above them
 FATE_OFFSET = 16  # of the header's last word, which another process writes
 
 DIRECTIONS = ("HtoD", "DtoH", "DtoD", "PtoP")
@@ -57,6 +58,8 @@ class Kind:
     GAUGE = 34
     GPU_PEAK = 35
     DEVICE_PEAK = 36
+    TRIM = 37
+    SEGMENT = 38
 
 
 COARSE_WITH_DEVICE_PEAKS = 1  # the id of Kind.COARSE in a trace that has Kind.DEVICE_PEAK
@@ -83,7 +86,7 @@ class Scan:
 class Gauge:
     """What a gauge of a device measures."""
 
-    PAGES, KERNEL_STACKS, CONTEXT, JAX_IN_USE, JAX_ARENA, FREE, UNPOOLED = range(1, 8)
+    PAGES, KERNEL_STACKS, CONTEXT, JAX_IN_USE, JAX_ARENA, FREE, UNPOOLED, TOTAL = range(1, 9)
 
 
 # Bytes are counted in three ledgers: what the program holds, what its libraries have taken from

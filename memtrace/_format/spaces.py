@@ -19,6 +19,7 @@ class Space:
         packages: tuple[str, ...],
         release: str = "",
         limit: str = "the library's own setting",
+        pool_model: str = "",
         reuses: bool = True,
         alignment: int = 512,
         copy: str = ".copy()",
@@ -30,6 +31,7 @@ class Space:
         self.packages = packages  # the top-level modules of the library
         self.release = release  # the call that gives the pool's cache back
         self.limit = limit  # what sets the pool's limit
+        self.pool_model = pool_model  # whose rules the replay of its pool follows: cupy or torch
         self.reuses = reuses  # or else its cache is only a queue of frees
         self.alignment = alignment  # block sizes are rounded up to a multiple of this
         self.copy = copy  # the method that gives a view its own memory
@@ -51,6 +53,7 @@ TABLE = (
         packages=_CUPY,
         release="cupy.get_default_memory_pool().free_all_blocks()",
         limit="pool.set_limit() or CUPY_GPU_MEMORY_LIMIT",
+        pool_model="cupy",
         pinned=("cupyx.empty_pinned()", "set(buffer)", "get(out=buffer)"),
     ),
     Space(
@@ -60,6 +63,7 @@ TABLE = (
         packages=_CUPY,
         release="free_all_blocks() on the pool",
         limit="pool.set_limit()",
+        pool_model="cupy",
     ),
     Space("CudaHostPinned", "CuPy", "pinned", packages=_CUPY),
     Space("Host", "NumPy", "host", packages=("numpy",), alignment=1),
@@ -70,6 +74,7 @@ TABLE = (
         packages=("torch",),
         release="torch.cuda.empty_cache()",
         limit="torch.cuda.set_per_process_memory_fraction()",
+        pool_model="torch",
         copy=".clone()",
         pinned=(
             "torch.empty(..., pin_memory=True)",

@@ -19,6 +19,7 @@ from memtrace._model.keepers import KeeperCollector
 from memtrace._model.levels import Accounts
 from memtrace._model.lines import Blame, Lines
 from memtrace._model.model import Model
+from memtrace._model.needs import NeedCollector
 from memtrace._model.peaks import DevicePeakCollector, GpuCollector
 from memtrace._model.regions import RegionCollector, TaskCollector
 from memtrace._model.usage import SpaceCollector
@@ -45,6 +46,7 @@ class Analysis:
         self._device_peaks = DevicePeakCollector(self.accounts, self.lines)
         self._keepers = KeeperCollector(reader, self.accounts, self.lines)
         self._failures = FailureCollector(reader, self.accounts, self.lines, self._keepers)
+        self._needs = NeedCollector(self.accounts, self.recording)
         self._regions = RegionCollector(reader)
         self._tasks = TaskCollector(self.accounts, self.lines)
         self._copies = CopyCollector(self.lines)
@@ -72,6 +74,7 @@ class Analysis:
             self._keepers,
             self._failures,
             self._cards,
+            self._needs,
             self._regions,
             self._tasks,
             self._copies,
@@ -97,7 +100,9 @@ class Analysis:
             lines=self.lines,
             max_rss=self._max_rss,
             spaces={
-                names[space]: self._spaces[space].result(self._keepers, self._device_peaks)
+                names[space]: self._spaces[space].result(
+                    self._keepers, self._device_peaks, self._needs
+                )
                 for space in accounts.spaces()
             },
             gpu=gpu,

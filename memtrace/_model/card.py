@@ -72,6 +72,15 @@ class DriverSample:
         named = {name: size for name, size in parts.items() if size}
         return {**named, "other": self.bytes - sum(named.values())}
 
+    @property
+    def card_size(self) -> int | None:
+        """All memory that programs can have on this GPU. Older traces do not say."""
+        return self._gauge(Gauge.TOTAL) or None
+
+    def beside(self, space: int) -> int:
+        """What the card held beside this space's pool: the context, and all other parts."""
+        return max(self.bytes - self.reserved[space], 0)
+
     def _gauge(self, gauge: int) -> int:
         return self.gauges.get(gauge, 0)
 

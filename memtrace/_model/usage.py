@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from memtrace._format.layout import LIVE, Kind, Scan
 from memtrace._format.spaces import HOST_SPACES, TABLE
@@ -11,6 +12,7 @@ from memtrace._model.holders import Holdings, holdings_of
 from memtrace._model.keepers import Description, KeeperCollector, Kept
 from memtrace._model.levels import Accounts
 from memtrace._model.lines import Lines
+from memtrace._model.needs import DeviceNeed, Need, NeedCollector, largest_need
 from memtrace._model.peaks import DevicePeakCollector
 from memtrace._model.pools import Pool, PoolCollector
 from memtrace._model.temporaries import Temporaries
@@ -37,6 +39,15 @@ class SpaceUsage(Holdings):
     described: dict[int, tuple[Description, int]]  # by id: what any scan saw, and its blocks' size
     has_uses: bool  # whether the trace follows what kernels and copies do with its blocks
     has_peak_scans: bool
+    needs: dict[int, DeviceNeed]  # by device; empty where there is no model of the pool
+
+    @cached_property
+    def need(self) -> Need:
+        """The least limit of the pool for this run. The first use replays the pool."""
+        if not self.needs:
+            return Need()
+        peak = max((held.peak for held in self.devices.values()), default=0)
+        return largest_need([device.need for device in self.needs.values()], peak)
 
 
 class SpaceCollector:
@@ -66,7 +77,9 @@ class SpaceCollector:
             if len(stack):
                 self._growth.add(stack, moves.change, events.time[moves.positions])
 
-    def result(self, keepers: KeeperCollector, device_peaks: DevicePeakCollector) -> SpaceUsage:
+    def result(
+        self, keepers: KeeperCollector, device_peaks: DevicePeakCollector, needs: NeedCollector
+    ) -> SpaceUsage:
         """The facts of the space so far."""
         lines, accounts, space = self._lines, self._accounts, self._space
         live = accounts.of(LIVE, space)
@@ -94,4 +107,5 @@ class SpaceCollector:
             described=keepers.described(space),
             has_uses=self._has_uses,
             has_peak_scans=Scan.PEAK in keepers.reasons,
+            needs=needs.result(space),
         )

@@ -156,6 +156,9 @@ def torch_follow_reserves(
 ) -> None:
     """Counts what PyTorch has reserved so far, and asks again whenever its cache is emptied."""
 
+def torch_follow_streams(current_stream: int, /) -> None:
+    """Takes the address of the C function that gives the stream of each new segment."""
+
 def torch_ask() -> None:
     """Updates the reserves, and records a warning if a tensor went unreported."""
 

@@ -15,6 +15,7 @@
 #define SPACE_BITS 4
 #define SIZE_BITS 42
 #define ADDRESS_FIELD_BITS 48
+#define STREAM_BITS 16
 #define TIME_UNIT 4                   /* nanoseconds */
 #define KIND_COUNT (1 << KIND_BITS)   /* the length of an array that kinds index */
 #define SPACE_COUNT (1 << SPACE_BITS) /* the same for spaces; the table may have fewer rows */
@@ -70,6 +71,8 @@ typedef enum {
     KIND_GAUGE = 34,
     KIND_GPU_PEAK = 35,
     KIND_DEVICE_PEAK = 36,
+    KIND_TRIM = 37,
+    KIND_SEGMENT = 38,
 } Kind;
 
 /* The id of KIND_COARSE in a trace that has KIND_DEVICE_PEAK. */
@@ -89,6 +92,7 @@ typedef enum {
     GAUGE_JAX_ARENA,
     GAUGE_FREE,
     GAUGE_UNPOOLED,
+    GAUGE_TOTAL,
 } Gauge;
 
 typedef enum { HOST_TO_DEVICE, DEVICE_TO_HOST, DEVICE_TO_DEVICE, PEER_TO_PEER } Direction;

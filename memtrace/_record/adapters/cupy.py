@@ -77,6 +77,8 @@ def _parts(cuda: Any) -> dict[str, object]:
         "PooledPinnedMemory": pinned.PooledPinnedMemory,
         "pool_malloc": memory.MemoryPool.malloc,
         "device_pool_malloc": memory.SingleDeviceMemoryPool.malloc,
+        "pool_trim": memory.MemoryPool.free_all_blocks,
+        "device_pool_trim": memory.SingleDeviceMemoryPool.free_all_blocks,
         "async_pool_malloc": memory.MemoryAsyncPool.malloc,
         "async_pool_trim": memory.MemoryAsyncPool.free_all_blocks,
         "pooled_free": memory.PooledMemory.free,

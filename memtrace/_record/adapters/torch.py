@@ -24,6 +24,7 @@ _COMPUTE_DEPENDENCIES = (
     "_ZN5torch8autograd6Engine20compute_dependenciesEPNS0_4NodeERNS0_9GraphTaskEm"
 )
 _CURRENT_TASK_INFO = "_ZN5torch8autograd32get_current_graph_task_exec_infoEv"
+_CURRENT_STREAM = "aoti_torch_get_current_cuda_stream"
 
 _torch: Any = None
 _is_patched = False
@@ -86,6 +87,16 @@ def _follow_backward(run_backward: object) -> None:
     engine.patch({_COMPUTE_DEPENDENCIES: hook})
 
 
+def _follow_streams() -> None:
+    """Without them, the replay fails its check for a program that uses several."""
+    from contextlib import suppress
+
+    from memtrace._record.got import Library
+
+    with suppress(LookupError):
+        _core.torch_follow_streams(Library("libtorch_cuda.so").function(_CURRENT_STREAM))
+
+
 def _on_cuda_started() -> None:
     """The allocator is final only now. A program that stays on the CPU gets no warning."""
     global _is_fully_known
@@ -100,6 +111,7 @@ def _on_cuda_started() -> None:
                 getattr(compiled, "_accelerator_emptyCache", None),
                 getattr(compiled, "_cuda_cudaCachingAllocator_enable", None),
             )
+            _follow_streams()
             _follow_backward(compiled._ImperativeEngine.run_backward)
     except Exception:
         _is_fully_known = False

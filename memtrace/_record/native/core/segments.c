@@ -1,10 +1,9 @@
 #include "segments.h"
 
+#include "coarse.h"
 #include "ledgers.h"
 
-#define STREAM_NUMBERS 65536
-
-static HashTable owned, borrowed, totals, streams;
+static HashTable owned, borrowed, totals, streams, pools;
 static uint64_t on_device[DEVICE_COUNT], in_space[SPACE_COUNT];
 /* Programs that borrow nothing need not take the lock at each free of a pool's block. */
 static _Atomic bool has_borrowed;
@@ -89,7 +88,19 @@ uint32_t segment_stream_number(uint64_t stream)
     recorders_lock();
     uint32_t number = table_number(&streams, stream + 1, &is_new);
     recorders_unlock();
-    return number % STREAM_NUMBERS;
+    return number % (1 << STREAM_BITS);
+}
+
+void record_pool_event(Kind kind, uint64_t pool, Fields fields)
+{
+    bool is_new;
+    recorders_begin_event();
+    fields.id |= table_number(&pools, pool, &is_new) << STREAM_BITS & ID_LIMIT;
+    EACH_RECORDER (recorder)
+        if (recorder->state.opened && recorder_traces(recorder, fields.space) &&
+            !coarse_check(recorder))
+            recorder_emit(recorder, kind, fields);
+    recorders_unlock();
 }
 
 const HashTable *segments_owned(void)

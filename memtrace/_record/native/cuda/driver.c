@@ -29,6 +29,7 @@ typedef struct {
     void *handle;
     _Atomic uint64_t next_time, next_reserved; /* at which a sample is due */
     _Atomic uint64_t highest_reserved;         /* of all samples */
+    uint64_t total;                            /* the size of the card; 0 until it is known */
     int64_t context;                           /* as measured at the first sample */
     int64_t unexplained, unpooled;             /* as they were at the last search */
 } Device;
@@ -129,7 +130,8 @@ static bool read_sample(Device *device, int number, TimeBudget *budget, Sample *
     bool sampled = nvml_read(device->handle, &sample->reading);
     if (sampled) {
         read_gauges(device, number, sample);
-        sample->has_free = sample->has_free && nvml_read_free(device->handle, &sample->free);
+        if (sample->has_free || !device->total)
+            sample->has_free &= nvml_read_free(device->handle, &sample->free, &device->total);
     } else {
         warn_of_nvml_error(number);
     }
@@ -172,6 +174,7 @@ static void emit_sample(Recorder *recorder, int number, const Sample *sample)
     emit_gauge(recorder, number, GAUGE_KERNEL_STACKS, sample->stacks);
     emit_gauge(recorder, number, GAUGE_CONTEXT, sample->context);
     emit_gauge(recorder, number, GAUGE_UNPOOLED, sample->unpooled);
+    emit_gauge(recorder, number, GAUGE_TOTAL, devices[number].total);
     if (sample->has_free)
         emit_gauge(recorder, number, GAUGE_FREE, sample->free);
     NvmlReading reading = sample->reading;

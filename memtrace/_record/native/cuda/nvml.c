@@ -99,11 +99,12 @@ bool nvml_read(void *handle, NvmlReading *reading)
     return is_read;
 }
 
-bool nvml_read_free(void *handle, uint64_t *bytes)
+bool nvml_read_free(void *handle, uint64_t *bytes, uint64_t *total)
 {
     NvmlMemory memory;
     bool is_read = read_memory(handle, &memory);
     *bytes = memory.free;
+    *total = memory.free + memory.used;
     return is_read;
 }
 

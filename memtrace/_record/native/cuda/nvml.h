@@ -17,8 +17,8 @@ bool nvml_is_installed(void);
 void *nvml_find(const char *uuid);
 /* Reads the memory that this process uses on the GPU. Returns false on an error. */
 bool nvml_read(void *handle, NvmlReading *reading);
-/* Reads the GPU's free memory. Returns false on an error. */
-bool nvml_read_free(void *handle, uint64_t *bytes);
+/* Reads the GPU's free memory, and all that programs can have. Returns false on an error. */
+bool nvml_read_free(void *handle, uint64_t *bytes, uint64_t *total);
 /* Why the last of these failed. */
 const char *nvml_error(void);
 /* Disables NVML in a forked child if it has been started, since it does not survive a fork. */

@@ -11,6 +11,7 @@
 
 typedef struct {
     int pools;          /* the calls of pools that this thread is inside */
+    uintptr_t pool;     /* the latest of them */
     int other_calls;    /* the same for other allocators */
     bool in_async_pool; /* whose reserves CUDA reports as a total */
     bool refused;       /* by CUDA, during the outermost pool's call */
@@ -91,6 +92,7 @@ static PyObject *pool_malloc(Call call, Space space, bool is_async)
     Thread *own = this_thread();
     bool outermost = !own->pools++;
     own->refused &= !outermost;
+    own->pool = (uintptr_t)call.self;
     own->in_async_pool = is_async;
     PyObject *pointer = call_original(call);
     own->in_async_pool = false;
@@ -133,6 +135,18 @@ PyObject *on_pinned_pool_malloc(Call call)
 PyObject *on_async_pool_malloc(Call call)
 {
     return pool_malloc(call, CUDA, true);
+}
+
+PyObject *on_pool_trim(Call call)
+{
+    PyObject *result = call_original(call), *stream = argument(call, 0);
+    if (result && recorders && !thread.pools) {
+        Fields trim = {.space = cupy_space_of_pool(call.self), .device = cupy_current_device()};
+        if (stream && stream != Py_None)
+            trim.id = segment_stream_number(cupy_stream_key(stream));
+        record_pool_event(KIND_TRIM, (uintptr_t)call.self, trim);
+    }
+    return result;
 }
 
 PyObject *on_async_pool_trim(Call call)
@@ -233,6 +247,8 @@ static void took_from_cuda(PyObject *memory, Space space)
     if (thread.pools && segment.space != CUDA_HOST_PINNED)
         segment.id = segment_stream_number(cupy_current_stream());
     (space == ASK_CUDA ? segment_borrow : segment_reserve)((uintptr_t)memory, segment);
+    if (segment.id)
+        record_pool_event(KIND_SEGMENT, thread.pool, segment);
     if (!thread.pools)
         allocated(&thread, memory, &block, NULL);
 }

@@ -34,6 +34,7 @@ static inline PyObject *call_original(Call call)
 PyObject *on_pool_malloc(Call call);
 PyObject *on_pinned_pool_malloc(Call call);
 PyObject *on_async_pool_malloc(Call call);
+PyObject *on_pool_trim(Call call);
 PyObject *on_async_pool_trim(Call call);
 PyObject *on_pooled_free(Call call);
 PyObject *on_pinned_init(Call call);

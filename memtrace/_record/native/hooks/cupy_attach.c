@@ -62,6 +62,8 @@ static PyObject *unwrapped(PyObject *allocator)
 #define FUNCTIONS(METHOD, GETTER)                                                                  \
     METHOD(pool_malloc, on_pool_malloc)                                                            \
     METHOD(device_pool_malloc, on_pool_malloc)                                                     \
+    METHOD(pool_trim, on_pool_trim)                                                                \
+    METHOD(device_pool_trim, on_pool_trim)                                                         \
     METHOD(async_pool_malloc, on_async_pool_malloc)                                                \
     METHOD(async_pool_trim, on_async_pool_trim)                                                    \
     METHOD(pooled_free, on_pooled_free)                                                            \

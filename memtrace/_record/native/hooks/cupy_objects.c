@@ -145,12 +145,18 @@ int cupy_current_device(void)
     return (int)(take_number(PyObject_CallNoArgs(cupy.current_device)) % DEVICE_COUNT);
 }
 
+uint64_t cupy_stream_key(PyObject *stream)
+{
+    uint64_t handle = number_attribute(stream, "ptr");
+    return handle == CUDA_STREAM_PER_THREAD ? (uint64_t)pthread_self() : handle;
+}
+
 uint64_t cupy_current_stream(void)
 {
     PyObject *stream = PyObject_CallNoArgs(cupy.current_stream);
-    uint64_t handle = number_attribute(stream, "ptr");
+    uint64_t key = cupy_stream_key(stream);
     Py_XDECREF(stream);
-    return handle == CUDA_STREAM_PER_THREAD ? (uint64_t)pthread_self() : handle;
+    return key;
 }
 
 bool cupy_is_out_of_memory(uint64_t *pool_limit)

@@ -38,7 +38,8 @@ Space cupy_pooled_space(PyObject *memory, bool *borrowed);
 Space cupy_space_of_pool(PyObject *pool);
 /* The number of this thread's current device. */
 int cupy_current_device(void);
-/* A number that identifies this thread's current stream. */
+/* A number that identifies a stream object's stream, and this thread's current stream. */
+uint64_t cupy_stream_key(PyObject *stream);
 uint64_t cupy_current_stream(void);
 /* Whether the exception being raised means that memory ran out. Sets the pool's limit, or 0. */
 bool cupy_is_out_of_memory(uint64_t *pool_limit);

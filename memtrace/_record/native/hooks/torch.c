@@ -10,6 +10,7 @@
 
 #include "base/exports.h"
 #include "core/ledgers.h"
+#include "core/segments.h"
 #include "cuda/driver.h"
 #include "heap/schedule.h"
 #include "torch_pool.h"
@@ -53,8 +54,8 @@ static void on_usage(void *address, int64_t size, size_t allocated, size_t reser
 
     uint64_t key = block_key(TORCH_CUDA, block.address);
     if (size < 0) {
+        torch_pool_freed(&block, reserved); /* first, since any release came before this free */
         record_free(LIVE, key);
-        torch_pool_freed(&block, reserved);
     } else if (torch_pool_allocated(&block, reserved)) {
         record_allocation(LIVE, key, &block);
         driver_observe(block.device);
@@ -154,6 +155,14 @@ static void ask_devices(bool is_first_time)
     PyErr_Restore(type, value, traceback);
 }
 
+static void record_trims(void)
+{
+    for (int device = 0; device < device_count; device++)
+        if (reports[device].count)
+            record_pool_event(KIND_TRIM, TORCH_POOL,
+                              (Fields){.space = TORCH_CUDA, .device = device});
+}
+
 #define FOLLOWED_BY_ASKING(name)                                                                   \
     static Builtin name;                                                                           \
     static PyObject *on_##name(PyObject *self, void *first, void *second, void *third)             \
@@ -162,6 +171,7 @@ static void ask_devices(bool is_first_time)
             driver_before_release(device);                                                         \
         PyObject *result = name(self, first, second, third);                                       \
         ask_devices(false);                                                                        \
+        record_trims();                                                                            \
         return result;                                                                             \
     }
 FOLLOWED_BY_ASKING(empty_cuda_cache)
@@ -214,6 +224,12 @@ static PyObject *torch_follow_reserves(PyObject *Py_UNUSED(module), PyObject *ar
     Py_RETURN_NONE;
 }
 
+static PyObject *torch_follow_streams(PyObject *Py_UNUSED(module), PyObject *address)
+{
+    torch_current_stream = PyLong_AsVoidPtr(address);
+    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+}
+
 static PyObject *torch_ask(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
 {
     ask_devices(false);
@@ -223,4 +239,5 @@ static PyObject *torch_ask(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(noth
 PYTHON_FUNCTIONS({"torch_ask", torch_ask, METH_NOARGS, NULL},
                  {"torch_hooks", torch_hooks, METH_NOARGS, NULL},
                  {"torch_follow_reserves", torch_follow_reserves, METH_VARARGS, NULL},
+                 {"torch_follow_streams", torch_follow_streams, METH_O, NULL},
                  {"torch_observe_failure", torch_observe_failure, METH_VARARGS, NULL})

@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include "core/segments.h"
+#include "cuda/libcuda.h"
 #include "cupy.h"
 
 /* Taken after PyTorch's lock and before the recorders'. An ordinary event does without it. */
@@ -80,6 +81,19 @@ static void update(int device, uint64_t reserved)
     publish(device);
 }
 
+int32_t (*torch_current_stream)(int32_t device, void **stream);
+
+/* While a stream is captured into a graph, PyTorch allocates from a private pool. */
+static void record_segment(Fields segment)
+{
+    void *stream = NULL;
+    if (torch_current_stream)
+        torch_current_stream(segment.device, &stream);
+    segment.id = segment_stream_number((uintptr_t)stream);
+    bool is_private = driver_is_capturing((uintptr_t)stream);
+    record_pool_event(KIND_SEGMENT, is_private ? TORCH_PRIVATE_POOL : TORCH_POOL, segment);
+}
+
 RARE static bool update_for_allocation(const Fields *block, uint64_t reserved)
 {
     pthread_mutex_lock(&lock);
@@ -94,6 +108,10 @@ RARE static bool update_for_allocation(const Fields *block, uint64_t reserved)
     }
     update(block->device, reserved);
     pthread_mutex_unlock(&lock);
+    if (growth.size && is_own) {
+        growth.size = Py_MAX((int64_t)growth.size, (int64_t)block->size);
+        record_segment(growth);
+    }
     return is_own;
 }
 
