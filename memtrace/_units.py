@@ -49,6 +49,11 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun if count == 1 else plural}"
 
 
+def listed(words: list[str]) -> str:
+    """Such as a, b and c."""
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
 def shortened(code: str, length: int = 56) -> str:
     """Source code, cut to fit a sentence or a table."""
     return code if len(code) <= length else code[: length - 3] + "..."

@@ -39,7 +39,7 @@ def _print_exit_lines(trace: str) -> None:
     from memtrace._read.trace_file import TraceFile
     from memtrace._report.exit_lines import print_exit_lines
 
-    print_exit_lines(Analysis(TraceFile(trace)).read().model())
+    print_exit_lines(Analysis(TraceFile(trace)).read().model(is_quick=True))
 
 
 def _write_text_file(trace: str, is_events: bool) -> None:

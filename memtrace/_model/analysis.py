@@ -84,8 +84,8 @@ class Analysis:
             collector.add(events)
         self._max_rss = int(events.address[events.kind == Kind.RSS].max(initial=self._max_rss))
 
-    def model(self, may_reread: bool = True) -> Model:
-        """The facts so far."""
+    def model(self, may_reread: bool = True, is_quick: bool = False) -> Model:
+        """The facts so far. A quick model gives up sooner on a need that takes many replays."""
         accounts, names = self.accounts, self.recording.space_names
         failures = self._failures.result()
         devices = {failure.device for failure in failures.latest if failure.cause != "host"}
@@ -101,7 +101,7 @@ class Analysis:
             max_rss=self._max_rss,
             spaces={
                 names[space]: self._spaces[space].result(
-                    self._keepers, self._device_peaks, self._needs
+                    self._keepers, self._device_peaks, self._needs.result(space, is_quick)
                 )
                 for space in accounts.spaces()
             },

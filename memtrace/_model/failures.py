@@ -39,6 +39,11 @@ class Failure:
     dtype: str | None = None
     kept: list[Kept] = field(default_factory=list)  # in all spaces that share its memory
 
+    @property
+    def room(self) -> int | None:
+        """The most that its pool could have reserved, where that is known."""
+        return self.pool_limit or (self.short_by and self.reserved + self.bytes - self.short_by)
+
 
 class Neighbour(NamedTuple):
     """Another library on the card of a failure."""

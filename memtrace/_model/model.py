@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from memtrace._format.spaces import GPU, GPU_NAMES
+from memtrace._format.spaces import GPU, GPU_NAMES, SPACES
 from memtrace._model.card import Card
 from memtrace._model.copies import Copies, Migrations, RoundTrip
 from memtrace._model.failures import Failures
@@ -12,7 +12,6 @@ from memtrace._model.history import History
 from memtrace._model.holders import Holdings
 from memtrace._model.lines import Lines
 from memtrace._model.peaks import Gpu, GpuPeak
-from memtrace._model.pools import Split, find_split
 from memtrace._model.regions import Region, Task
 from memtrace._model.usage import SpaceUsage
 from memtrace._read.reader import Reader, Recording
@@ -53,6 +52,19 @@ class Model:
         """Those of a space or of Gpu; None if it was not used."""
         return (self.gpu if name == GPU else None) or next(iter(self.spaces_in(name)), None)
 
+    def card_need(self, card: Card) -> tuple[int, int, bool] | None:
+        """The need of the card's largest pool, all else on it, and whether the need is exact.
+
+        Other pools count with all that they had reserved, since one pool cannot trim another.
+        """
+        sample = card.highest
+        number = max(sample.reserved, key=sample.reserved.__getitem__)
+        space = self.spaces.get(SPACES[number])
+        pool = space and space.needs.get(card.device)
+        if not pool or pool.need.at_least is None or not sample.knows_context:
+            return None
+        return pool.need.at_least, sample.beside(number), pool.need.bytes is not None
+
     def history_of(self, space: SpaceUsage) -> History | None:
         """Each block of the space, by a second pass. None if the trace is coarse or too long."""
         if self.recording.coarse_from is not None:
@@ -64,9 +76,3 @@ class Model:
                 return None
         history.close()
         return history
-
-    def split_of(self, space: SpaceUsage, at_failure: bool = False) -> Split | None:
-        """The cache that live blocks pin at the end or at the last failure, by a second pass."""
-        if not self.may_reread or self.recording.coarse_from is not None:
-            return None
-        return find_split(self.reader, self.lines, space.number, self.failures.count * at_failure)

@@ -11,12 +11,18 @@ import numpy as np
 from memtrace._format.layout import LIVE, RESERVED, Kind
 from memtrace._format.spaces import TABLE
 from memtrace._model.levels import Accounts
+from memtrace._model.passes import rise_after_last_visit
 from memtrace._model.pool_log import POOL_KINDS, PoolLog, Run, joined
 from memtrace._model.pool_replay import Replayer, Search
+from memtrace._native import Pool
 from memtrace._read.events import Events, distinct
 from memtrace._read.reader import Recording
 
-STEPS = 12_000_000  # for one search; a step is about one request
+# What one search may take. A step is about one request, and takes about 0.1 microseconds.
+STEPS = 24_000_000
+QUICK_STEPS = 3_000_000  # at a job's exit, and for a long trace, whose reading is slow enough
+_LONG_TRACE = 4_000_000  # events
+_CHECK_STEPS = 4_000_000
 _TOLERANCE = 200  # the model's reserves may be off by this part of their peak
 _TOO_LONG = "the run is too long to replay under every limit"
 _IS_POOL_KIND = np.isin(np.arange(256), POOL_KINDS)
@@ -34,8 +40,12 @@ class Need:
 class DeviceNeed:
     """The replays of one space's pool on one device. Each is made when it is first asked for."""
 
-    def __init__(self, rules: str, log: PoolLog, recording: Recording) -> None:
-        self.rules, self._log, self._recording = rules, log, recording
+    def __init__(self, rules: str, steps: int, log: PoolLog, recording: Recording) -> None:
+        self.rules, self.steps, self._log, self._recording = rules, steps, log, recording
+
+    def recorded(self, runs: list[Run]) -> Pool:
+        """The pool as it really was after these, the first of its requests."""
+        return Replayer(self.rules, _CHECK_STEPS).replay(runs, checks=True)[0]
 
     @cached_property
     def why_unknown(self) -> str:
@@ -44,12 +54,14 @@ class DeviceNeed:
             return "the trace is coarse"
         if len(self._log.pools) > 1:
             return "several pools share the space"
-        pool, fits = Replayer(self.rules, STEPS).replay(self._log.runs(), checks=True)
+        pool, fits = Replayer(self.rules, _CHECK_STEPS).replay(self._log.runs(), checks=True)
         if not pool.most_reserved:
             return "its blocks do not come from the library's own pool"
-        if not fits or pool.deviation * _TOLERANCE > pool.most_reserved:
+        if not fits:
+            return _TOO_LONG
+        if pool.deviation * _TOLERANCE > pool.most_reserved:
             return "a replay of the pool does not give the reserves that were recorded"
-        if pool.forced_trims and not self._log.pools:
+        if pool.forced_trims and not self._log.pools and not self.has_failed:
             return "this older trace does not say why the pool released memory"
         return ""
 
@@ -67,7 +79,12 @@ class DeviceNeed:
     @cached_property
     def search(self) -> Search | None:
         """The least limit for `runs`, or None if replays cannot be trusted."""
-        return None if self.why_unknown else Replayer(self.rules, STEPS).least_limit(self.runs)
+        return None if self.why_unknown else Replayer(self.rules, self.steps).least_limit(self.runs)
+
+    @cached_property
+    def still_to_come(self) -> int:
+        """How much higher the level went, the last time that the program was where it failed."""
+        return rise_after_last_visit(self.runs) if self.has_failed else 0
 
     @property
     def has_failed(self) -> bool:
@@ -96,20 +113,24 @@ class NeedCollector:
 
     def __init__(self, accounts: Accounts, recording: Recording) -> None:
         self._accounts, self._recording = accounts, recording
+        self._events = 0
         self._logs: defaultdict[tuple[int, int], PoolLog] = defaultdict(PoolLog)
 
     def add(self, events: Events) -> None:
         """Takes in the next batch."""
+        self._events += len(events)
         if self._recording.coarse_from is None:
             for space in {*self._accounts.spaces(), *self._accounts.spaces(RESERVED)}:
                 for device, own in _by_device(space, events) if self._rules(space) else ():
                     self._logs[space, device].add(own)
 
-    def result(self, space: int) -> dict[int, DeviceNeed]:
+    def result(self, space: int, is_quick: bool) -> dict[int, DeviceNeed]:
         """For each device that the space has used."""
         rules = self._rules(space)
+        steps = QUICK_STEPS if is_quick or self._events > _LONG_TRACE else STEPS
+        steps //= max(len(self._logs), 1)
         return {
-            device: DeviceNeed(rules, self._logs[space, device], self._recording)
+            device: DeviceNeed(rules, steps, self._logs[space, device], self._recording)
             for device in (self._accounts.devices(LIVE, space) if rules else ())
         }
 

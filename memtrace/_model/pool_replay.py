@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from memtrace._model.pool_log import Run
 from memtrace._native import Pool
@@ -16,13 +15,14 @@ NO_LIMIT = (1 << 64) - 1
 # Chunk in native/pool.h has the same layout.
 CHUNK = np.dtype(
     [
-        *((name, np.int64) for name in ("address", "size", "block")),
+        *((name, np.int64) for name in ("address", "size", "block", "asked")),
         *((name, np.int32) for name in ("stack", "segment", "maker", "arena")),
-        ("links", np.int32, 6),
+        ("links", np.int32, 12),
     ]
 )
 
 _STEPS_OF_A_CALL = 20
+_MOST_SPLITS = 100
 
 
 class Search(NamedTuple):
@@ -30,7 +30,18 @@ class Search(NamedTuple):
 
     bytes: int
     is_exact: bool
+    most_live: int  # the peak, with each block rounded as the pool rounds it
     failed: Pool | None  # as it was when it failed just below that
+
+
+class Split(NamedTuple):
+    """A segment that has free memory, but cannot be released."""
+
+    free: int
+    segment: int  # its size
+    maker: int  # the stack that it was reserved for
+    stacks: list[int]  # of its live blocks, largest first
+    asked: int  # the size of the first of those
 
 
 class Replayer:
@@ -67,23 +78,35 @@ class Replayer:
         """
         kept_for_bound = self.steps // 4
         pool, fits = self.replay(runs)
-        low, high, failed = pool.most_live, pool.most_reserved, None
+        low = most_live = pool.most_live
+        high, failed = pool.most_reserved, None
         while fits and low < high:
             is_next_below = self.steps > kept_for_bound
             pool, fits = self.replay(runs, high - 1 if is_next_below else (low + high) // 2)
             if fits is False:
                 low, failed = pool.least_refused, pool
                 if is_next_below:
-                    return Search(high, True, failed)
+                    return Search(high, True, most_live, failed)
                 fits = True
             elif fits:
                 high = pool.most_reserved
             if not is_next_below and low >= high:
                 fits = None
-        return Search(low, bool(fits), failed)
+        return Search(low, bool(fits), most_live, failed)
 
 
-def chunks_of(pool: Pool) -> NDArray[Any]:
-    """The pool's chunks. A free one has 0 as its block."""
+def splits_of(pool: Pool) -> list[Split]:
+    """The pool's split segments that have the most free memory, in that order."""
     chunks = np.frombuffer(pool.chunks(), CHUNK)
-    return chunks[chunks["size"] > 0]
+    chunks = chunks[chunks["size"] > 0]
+    _, segment = np.unique(chunks["segment"], return_inverse=True)
+    is_live = chunks["block"] != 0
+    size, live = (np.bincount(segment, chunks["size"] * of).astype(int) for of in (1, is_live))
+    free = (size - live) * (live > 0)
+    splits = []
+    for at in np.argsort(-free, kind="stable")[: min(np.count_nonzero(free), _MOST_SPLITS)]:
+        blocks = chunks[(segment == at) & is_live]
+        blocks = blocks[np.argsort(-blocks["size"], kind="stable")]
+        maker, asked = int(blocks["maker"][0]), int(blocks["asked"][0])
+        splits.append(Split(int(free[at]), int(size[at]), maker, blocks["stack"].tolist(), asked))
+    return splits

@@ -12,7 +12,7 @@ from memtrace._model.holders import Holdings, holdings_of
 from memtrace._model.keepers import Description, KeeperCollector, Kept
 from memtrace._model.levels import Accounts
 from memtrace._model.lines import Lines
-from memtrace._model.needs import DeviceNeed, Need, NeedCollector, largest_need
+from memtrace._model.needs import DeviceNeed, Need, largest_need
 from memtrace._model.peaks import DevicePeakCollector
 from memtrace._model.pools import Pool, PoolCollector
 from memtrace._model.temporaries import Temporaries
@@ -78,7 +78,10 @@ class SpaceCollector:
                 self._growth.add(stack, moves.change, events.time[moves.positions])
 
     def result(
-        self, keepers: KeeperCollector, device_peaks: DevicePeakCollector, needs: NeedCollector
+        self,
+        keepers: KeeperCollector,
+        device_peaks: DevicePeakCollector,
+        needs: dict[int, DeviceNeed],
     ) -> SpaceUsage:
         """The facts of the space so far."""
         lines, accounts, space = self._lines, self._accounts, self._space
@@ -107,5 +110,5 @@ class SpaceCollector:
             described=keepers.described(space),
             has_uses=self._has_uses,
             has_peak_scans=Scan.PEAK in keepers.reasons,
-            needs=needs.result(space),
+            needs=needs,
         )

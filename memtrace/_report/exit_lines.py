@@ -32,6 +32,8 @@ def _lines(model: Model) -> Iterator[str]:
         yield f"Gpu peak {format_size(model.gpu.peak)}"
     for name, space in model.spaces.items():
         line = f"{name} peak {format_size(space.peak)}"
+        if space.need.bytes and not space.is_negligible:
+            line += f", needs {format_size(space.need.bytes)}"
         if space.at_peak and not space.is_negligible and (top := space.at_peak[0]).line.line:
             line += f", top holder {top.line.place} with {format_size(top.bytes)}"
         yield line

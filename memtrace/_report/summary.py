@@ -6,7 +6,7 @@ import shlex
 
 from memtrace._model.model import Model
 from memtrace._report.layout import Section, Table
-from memtrace._report.sections import activity, card, findings, holders
+from memtrace._report.sections import activity, card, findings, holders, needs
 from memtrace._report.sections.holders import Detail, end_of
 from memtrace._rules import findings_of
 from memtrace._units import format_seconds, format_size, shortened
@@ -18,7 +18,7 @@ def summary_of(model: Model, detail: Detail) -> list[Section]:
     sections = [_heading(model), *findings.sections(model, found, detail, 2 * detail.top)]
     if found:
         sections.append(Section("Peaks", []))
-    sections[-1].parts.append(_peaks(model))
+    sections[-1].parts += [_peaks(model), *needs.remarks(model)]
     return [
         *sections,
         *holders.sections(model, detail, [finding.kept for finding in found if finding.kept]),
@@ -56,4 +56,8 @@ def _peaks(model: Model) -> str | Table:
     rows = [[name, *map(format_size, row), "", ""][:5] for name, row in sizes.items()]
     end = end_of(model)
     columns = ["Space", ">Peak", f">Live {end}", ">Reserved peak", f">Reserved {end}"]
+    if any(cells := [needs.cell(model.spaces.get(name)) for name in sizes]):
+        columns.insert(2, ">Needs")
+        for row, cell in zip(rows, cells, strict=True):
+            row.insert(2, cell)
     return Table(columns, rows) if rows else "Nothing was allocated."

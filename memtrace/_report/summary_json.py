@@ -25,11 +25,14 @@ from memtrace._rules.finding import Finding
 
 Json = dict[str, Any]
 
-# The codes that the key `advice` lists. New codes go to `findings` alone.
-_ADVICE = {
-    *("pool_cache", "split_block", "stream_caches", "fft_plan_cache", "pinned_staging"),
-    *("pinned_rounding", "driver_pages", "kernel_stacks", "jax_arena", "managed_ping_pong"),
-    *("round_trip", "pageable_copy", "tiny_reads"),
+# The codes that the key `advice` lists, with their causes. New codes go to `findings` alone.
+_ADVICE = {"fragmentation": "split_block"} | {
+    code: code
+    for code in (
+        *("pool_cache", "split_block", "stream_caches", "fft_plan_cache", "pinned_staging"),
+        *("pinned_rounding", "driver_pages", "kernel_stacks", "jax_arena", "managed_ping_pong"),
+        *("round_trip", "pageable_copy", "tiny_reads"),
+    )
 }
 
 
@@ -85,7 +88,9 @@ def process_json(model: Model, stacks: bool = False) -> Json:
             for t in model.tasks
         ],
         "savings": [_saving(finding) for finding in findings if finding.peak_after is not None],
-        "advice": [{"cause": f.code, "text": f.text} for f in findings if f.code in _ADVICE],
+        "advice": [
+            {"cause": _ADVICE[f.code], "text": f.text} for f in findings if f.code in _ADVICE
+        ],
     }
 
 
@@ -106,7 +111,7 @@ def _finding(finding: Finding) -> Json:
         "text": finding.text,
         "condition": finding.condition,
         "peak_after_bytes": finding.peak_after,
-        "needs_after_bytes": None,  # the replay has no model of the pool
+        "needs_after_bytes": finding.needs_after,
         "edits": [edit._asdict() for edit in finding.edits],
     }
 
@@ -170,6 +175,8 @@ def _space(space: SpaceUsage, stacks: bool) -> Json:
         **_holdings(space, stacks),
         "reserved_peak_bytes": space.pool.peak if space.pool else space.peak,
         "reserved_bytes": space.pool.at_exit if space.pool else space.live,
+        "needs_bytes": space.need.bytes,
+        "needs_at_least_bytes": space.need.at_least,
         "temporary": _places(space.temporary),
         "growing": _places(by_line(space.growing)),
         "kept_at_peak": kept_json(space.kept_at_peak),

@@ -8,7 +8,17 @@ from itertools import groupby
 
 from memtrace._model.model import Model
 from memtrace._read.events import NANOSECOND
-from memtrace._rules import copies, cupy, driver, failures, keepers, pools, precision, savings
+from memtrace._rules import (
+    copies,
+    cupy,
+    driver,
+    failures,
+    fragmentation,
+    keepers,
+    pools,
+    precision,
+    savings,
+)
 from memtrace._rules.finding import Finding
 
 _MIN_SHARE_OF_TIME = 0.02
@@ -16,6 +26,7 @@ _MIN_SHARE_OF_TIME = 0.02
 _RULES: tuple[Callable[[Model], Iterable[Finding]], ...] = (
     savings.findings,
     keepers.findings,
+    fragmentation.findings,
     pools.findings,
     cupy.findings,
     driver.findings,
@@ -30,7 +41,7 @@ def findings_of(model: Model) -> list[Finding]:
     found = [f for rule in _RULES for f in rule(model) if not 0 < f.seconds < min_seconds]
     found = _without_repeats(found)
     groups = sorted(grouped(found), key=lambda group: _rank(group, model))
-    answer = failures.findings(model, sum(finding.frees for finding in found))
+    answer = failures.findings(model, found)
     return [*answer, *(finding for group in groups for finding in group)]
 
 

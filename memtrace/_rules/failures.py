@@ -12,8 +12,8 @@ from memtrace._rules.finding import Finding
 from memtrace._units import MIB, format_size, shortened
 
 
-def findings(model: Model, freed: int) -> Iterator[Finding]:
-    """`freed` is what the other findings would have freed at the last failure."""
+def findings(model: Model, others: list[Finding]) -> Iterator[Finding]:
+    """The other findings say what they would have done for the last failure."""
     failures = model.failures
     is_untraced = model.recording.process.died_of_memory and not failures.last_was_fatal
     if is_untraced:
@@ -23,7 +23,7 @@ def findings(model: Model, freed: int) -> Iterator[Finding]:
         text = (
             "Earlier, " * is_untraced
             + describe(last, failures.repeats[-1][1])
-            + _verdict(last, freed)
+            + _verdict(model, last, others)
         )
         yield Finding("out_of_memory", last.space, last.line, last.bytes, text)
 
@@ -50,12 +50,26 @@ def describe(failure: Failure, count: int) -> str:
     )
 
 
-def _verdict(failure: Failure, freed: int) -> str:
+def _verdict(model: Model, failure: Failure, others: list[Finding]) -> str:
+    """The trace ends at a fatal failure, so it cannot show that the rest of the run would fit."""
+    verdict, to_come, space = "", 0, model.spaces.get(failure.space)
+    pool = space.needs.get(failure.device) if space and model.may_reread else None
+    if pool and pool.has_failed and pool.search:
+        more = " or more" * (not pool.search.is_exact)
+        verdict = (
+            f" To get past it as it is, the pool needs {format_size(pool.search.bytes)}{more}."
+        )
+        if (to_come := pool.still_to_come) > pool.search.bytes // 100:
+            verdict += f" From here, an earlier pass went on to hold {format_size(to_come)} more."
+    later = " Later ones may need more."
+    if any(finding.gets_past for finding in others):
+        return f"{verdict} The remedy below gets past this allocation.{later}"
+    freed = sum(finding.frees for finding in others if finding.gets_past is None)
     below = f" The changes below free up to {format_size(freed)}"
-    if failure.short_by and freed >= failure.short_by:
-        limit = ": the limit need not rise" if failure.pool_limit else ""
-        return f"{below}, which is enough for this allocation{limit}."
-    verdict = f"{below}, which is not enough." if failure.short_by and freed else ""
+    if failure.short_by and freed >= failure.short_by + to_come:
+        return f"{verdict}{below}, which is enough for this allocation.{later}"
+    if failure.short_by and freed:
+        verdict += f"{below}, which is not enough."
     if failure.pool_limit:
         verdict += (
             f" If all that was held is needed, {BY_NAME[failure.space].limit} raises the limit."

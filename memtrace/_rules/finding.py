@@ -32,12 +32,14 @@ class Finding:
     condition: str | None = None  # what the user must check first; None if the change is safe
     edits: tuple[Edit, ...] = ()
     peak_after: int | None = None  # by the replay, with this change and those before it
+    needs_after: int | None = None  # likewise, the need
     used_at: Frame | None = None  # the last use of a dead block, or the first of an early one
     kept: Kept | None = None  # the blocks whose keeper the text names
 
     # For the ranking:
     seconds: float = 0  # the time at stake, where it is about speed
     frees: int = 0  # the bytes that the remedy would have freed at the last failed allocation
+    gets_past: bool | None = None  # whether a replay with the remedy got past that allocation
     in_plan: bool = False  # those of a space build on each other, so they keep their order
     covers: tuple[str, ...] = ()  # codes that would only repeat this one on its line
     stacks: frozenset[int] = frozenset()  # if it is about only these stacks of that line

@@ -6,9 +6,13 @@ from collections.abc import Iterator
 
 from memtrace._format.spaces import BY_NAME
 from memtrace._model.model import Model
-from memtrace._model.pools import Pool, Split
+from memtrace._model.pool_changes import a_trim
+from memtrace._model.pool_log import Run
+from memtrace._model.pool_replay import splits_of
+from memtrace._model.pools import Pool
 from memtrace._model.usage import SpaceUsage
 from memtrace._rules.finding import Finding
+from memtrace._rules.fragmentation import pinned_cache
 from memtrace._units import MIB, format_size
 
 _MIN_STREAM_CACHES = 64 * MIB
@@ -25,8 +29,7 @@ def findings(model: Model) -> Iterator[Finding]:
             continue
         found = _idle_beside_failure(model, space)
         if 8 * pool.older <= pool.peak:  # or else much of what looks like cache may be in use
-            found = found or _split_at_failure(model, space) or _stream_caches(space, pool)
-            found = found or _cache_at_exit(model, space, pool)
+            found = found or _stream_caches(space, pool) or _cache_at_exit(model, space, pool)
         if found:
             yield found
 
@@ -42,24 +45,6 @@ def _idle_beside_failure(model: Model, space: SpaceUsage) -> Finding | None:
         f" {row.release} leaves it to the other libraries."
     )
     return Finding("pool_cache", space.name, None, cache, text, frees=cache)
-
-
-def _split_at_failure(model: Model, space: SpaceUsage) -> Finding | None:
-    if not model.failures.latest or (failure := model.failures.latest[-1]).space != space.name:
-        return None
-    enough = max(MIB, min(failure.bytes, failure.reserved) // 4)
-    split = model.split_of(space, True) if failure.reserved - failure.live >= enough else None
-    return _split_block(space, split, split.trapped) if split and split.trapped >= enough else None
-
-
-def _split_block(space: SpaceUsage, split: Split, frees: int = 0) -> Finding:
-    text = (
-        f"Fragmentation: the {format_size(split.block)} from {split.line.place} was cut from a"
-        f" cached block of {format_size(split.segment)}, which the pool cannot release while any of"
-        f" it is live. Allocate long-lived arrays first, or call {BY_NAME[space.name].release}"
-        " right after freeing a large array."
-    )
-    return Finding("split_block", space.name, split.line, split.trapped, text, frees=frees)
 
 
 def _stream_caches(space: SpaceUsage, pool: Pool) -> Finding | None:
@@ -89,8 +74,11 @@ def _cache_at_exit(model: Model, space: SpaceUsage, pool: Pool) -> Finding | Non
         return Finding("pool_cache", space.name, pool.maker, cache, text)
     if not _was_in_the_way(model, pool, cache):
         return None
-    if (split := model.split_of(space)) and 2 * split.trapped >= cache:
-        return _split_block(space, split)
+    for need in space.needs.values() if model.may_reread else ():
+        if need.why_unknown or need.has_failed:
+            continue
+        if 2 * sum(split.free for split in splits_of(need.recorded(need.runs))) >= cache:
+            return pinned_cache(model, space, need, [*need.runs, Run(a_trim())])
     title, where = "Pool cache", "keeps for reuse"
     if not row.reuses:
         title, where = "Pending frees", "holds in its queue of frees"

@@ -5,6 +5,7 @@
 
 #define MIB (UINT64_C(1) << 20)
 #define ALIGNMENT 512
+#define MOST_BYTES (UINT64_C(1) << 45)    /* of a request */
 #define ADDRESS_RANGE (UINT64_C(1) << 46) /* of an expandable segment */
 
 static uint64_t round_up(uint64_t size, uint64_t unit)
@@ -48,13 +49,11 @@ static uint64_t releasable(const Pool *pool, const Chunk *chunk)
 
 /* The free chunks are a treap, ordered by arena, size and address. */
 
-static bool precedes(const Chunk *one, const Chunk *other)
+/* One number for the order, so that a walk down the tree needs no branches. The index makes it
+ * unique: there are under 2^24 chunks, and addresses have 48 bits, of which the lowest 8 are 0. */
+static __uint128_t key_of(uint32_t arena, uint64_t size, uint64_t address, uint32_t index)
 {
-    if (one->arena != other->arena)
-        return one->arena < other->arena;
-    if (one->size != other->size)
-        return one->size < other->size;
-    return one->address != other->address ? one->address < other->address : one < other;
+    return (__uint128_t)((uint64_t)arena << 47 | size) << 64 | address >> 8 << 24 | index;
 }
 
 static uint32_t joined(Chunk *chunks, uint32_t low, uint32_t high)
@@ -62,30 +61,28 @@ static uint32_t joined(Chunk *chunks, uint32_t low, uint32_t high)
     if (!low || !high)
         return low | high;
     if (chunks[low].priority > chunks[high].priority) {
-        chunks[low].right = joined(chunks, chunks[low].right, high);
+        chunks[low].child[1] = joined(chunks, chunks[low].child[1], high);
         return low;
     }
-    chunks[high].left = joined(chunks, low, chunks[high].left);
+    chunks[high].child[0] = joined(chunks, low, chunks[high].child[0]);
     return high;
 }
 
 static void add_free(Pool *pool, uint32_t index)
 {
     Chunk *chunks = pool->chunks, *chunk = &chunks[index];
-    uint32_t *link = &pool->root, *low = &chunk->left, *high = &chunk->right;
-    chunk->priority = hash_mix(1, hash_mix(0, index));
-    while (*link && chunks[*link].priority > chunk->priority)
-        link = precedes(chunk, &chunks[*link]) ? &chunks[*link].left : &chunks[*link].right;
-    for (uint32_t rest = *link; rest;) {
-        if (precedes(&chunks[rest], chunk)) {
-            *low = rest;
-            rest = *(low = &chunks[rest].right);
-        } else {
-            *high = rest;
-            rest = *(high = &chunks[rest].left);
-        }
+    __uint128_t key = chunk->key = key_of(chunk->arena, chunk->size, chunk->address, index);
+    uint32_t priority = chunk->priority = (uint32_t)hash_mix(1, hash_mix(0, index));
+    uint32_t *link = &pool->root, *ends[2] = {&chunk->child[0], &chunk->child[1]};
+    while (*link && chunks[*link].priority > priority)
+        link = &chunks[*link].child[chunks[*link].key < key];
+    for (uint32_t rest = *link; rest;) { /* splits that subtree into its two children */
+        bool is_above = chunks[rest].key > key;
+        *ends[is_above] = rest;
+        ends[is_above] = &chunks[rest].child[!is_above];
+        rest = *ends[is_above];
     }
-    *low = *high = 0;
+    *ends[0] = *ends[1] = 0;
     *link = index;
     pool->releasable += releasable(pool, chunk);
 }
@@ -95,22 +92,20 @@ static void remove_free(Pool *pool, uint32_t index)
     Chunk *chunks = pool->chunks, *chunk = &chunks[index];
     uint32_t *link = &pool->root;
     while (*link != index)
-        link = precedes(chunk, &chunks[*link]) ? &chunks[*link].left : &chunks[*link].right;
-    *link = joined(chunks, chunk->left, chunk->right);
+        link = &chunks[*link].child[chunks[*link].key < chunk->key];
+    *link = joined(chunks, chunk->child[0], chunk->child[1]);
     pool->releasable -= releasable(pool, chunk);
 }
 
 /* The first free chunk of the arena that is not below this size and address. */
 static uint32_t first_from(const Pool *pool, uint32_t arena, uint64_t size, uint64_t address)
 {
+    __uint128_t key = key_of(arena, size, address, 0);
     uint32_t found = 0;
     for (uint32_t index = pool->root; index;) {
-        const Chunk *at = &pool->chunks[index];
-        bool is_below = at->arena != arena ? at->arena < arena
-                        : at->size != size ? at->size < size
-                                           : at->address < address;
+        bool is_below = pool->chunks[index].key < key;
         found = is_below ? found : index;
-        index = is_below ? at->right : at->left;
+        index = pool->chunks[index].child[is_below];
     }
     return found && pool->chunks[found].arena == arena ? found : 0;
 }
@@ -119,7 +114,7 @@ static uint32_t first_from(const Pool *pool, uint32_t arena, uint64_t size, uint
 static uint32_t best_fit(const Pool *pool, uint32_t arena, uint64_t size, uint64_t recorded)
 {
     uint32_t lowest = first_from(pool, arena, size, 0);
-    if (!lowest || pool->chunks[lowest].address >= recorded)
+    if (!lowest || pool->rules != CUPY_RULES || pool->chunks[lowest].address >= recorded)
         return lowest;
     uint64_t fitting = pool->chunks[lowest].size;
     uint32_t other = first_from(pool, arena, fitting, recorded);
@@ -181,8 +176,8 @@ static uint32_t trimmed(Pool *pool, uint32_t index, uint16_t stream)
         return 0;
     pool->steps++;
     Chunk *chunk = &pool->chunks[index];
-    uint32_t low = chunk->left = trimmed(pool, chunk->left, stream);
-    uint32_t high = chunk->right = trimmed(pool, chunk->right, stream);
+    uint32_t low = chunk->child[0] = trimmed(pool, chunk->child[0], stream);
+    uint32_t high = chunk->child[1] = trimmed(pool, chunk->child[1], stream);
     if (chunk->before || chunk->after || (stream && chunk->arena >> 1 != stream))
         return index;
     pool->reserved -= chunk->size;
@@ -275,7 +270,8 @@ static void compare_with_recorded(Pool *pool)
 
 static Outcome allocate(Pool *pool, Request *request)
 {
-    uint64_t size = round_up(request->size, ALIGNMENT), segment = segment_size(pool, size);
+    uint64_t size = round_up(request->size < MOST_BYTES ? request->size : MOST_BYTES, ALIGNMENT);
+    uint64_t segment = segment_size(pool, size);
     uint32_t arena = 2u * request->stream + is_small(pool, size);
     if (pool->checks)
         follow_release(pool, request, first_from(pool, arena, size, 0), segment);
@@ -298,7 +294,7 @@ static Outcome allocate(Pool *pool, Request *request)
     Chunk *chunk = &pool->chunks[index];
     if (should_split(pool, size, chunk->size - size))
         split(pool, index, size);
-    chunk->block = request->address, chunk->stack = request->stack;
+    chunk->block = request->address, chunk->asked = request->size, chunk->stack = request->stack;
     raise_to(&pool->most_live, pool->live += size);
     raise_to(&pool->most_held, pool->reserved - pool->releasable);
 

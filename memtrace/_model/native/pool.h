@@ -23,13 +23,16 @@ typedef struct {
 typedef struct {
     uint64_t address, size; /* the size is 0 if this row is unused */
     uint64_t block;         /* the recorded address of the block that is in it; 0 if it is free */
+    uint64_t asked;         /* the size of that block, before rounding */
     uint32_t stack;         /* of that block */
     uint32_t segment;       /* numbered as they were reserved */
     uint32_t maker;         /* the stack of the request that the segment was reserved for */
     uint32_t arena;         /* twice the stream, plus 1 in PyTorch's pool of small blocks */
     uint32_t before, after; /* its neighbours in the segment */
-    uint32_t left, right;   /* its children in the tree of free chunks */
-    uint64_t priority;      /* above those of its children */
+    /* While it is free: */
+    uint32_t child[2]; /* below and above it in the tree */
+    uint32_t priority; /* not less than its children's */
+    __uint128_t key;
 } Chunk;
 
 /* Where a recorded segment began, and whose it was. */

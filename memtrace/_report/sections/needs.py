@@ -1,0 +1,35 @@
+"""What each pool needs, and the card that this takes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from memtrace._model.model import Model
+from memtrace._model.usage import SpaceUsage
+from memtrace._units import format_size
+
+
+def cell(space: SpaceUsage | None) -> str:
+    """The need for a table. Empty for a space whose pool has no model."""
+    if not space or not space.needs:
+        return ""
+    if space.need.at_least is None:
+        return "unknown"
+    return "at least " * (space.need.bytes is None) + format_size(space.need.at_least)
+
+
+def remarks(model: Model) -> Iterator[str]:
+    """Why a need is not known, and the size of the card for each GPU."""
+    for space in model.spaces.values():
+        if space.need.why_not and not space.is_negligible:
+            state = "unknown" if space.need.at_least is None else "a lower bound"
+            yield f"The need of {space.name} is {state}: {space.need.why_not}."
+    for card in model.cards:
+        if need := model.card_need(card):
+            pool, beside, is_exact = need
+            size = card.highest.card_size
+            yield (
+                f"With {format_size(beside)} for the context and all else, this run takes a card of"
+                f" {'' if is_exact else 'at least '}{format_size(pool + beside)}."
+                + (f" GPU {card.device} has {format_size(size)}." if size else "")
+            )
