@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from memtrace._format.layout import LIVE, RESERVED, Kind
+from memtrace._format.layout import LIVE, Kind
 from memtrace._format.spaces import TABLE
 from memtrace._model.levels import Accounts
 from memtrace._model.passes import rise_after_last_visit
@@ -60,6 +60,8 @@ class DeviceNeed:
         if not fits:
             return _TOO_LONG
         if pool.deviation * _TOLERANCE > pool.most_reserved:
+            if self._recording.process.scope is not None:
+                return "the pool was in use before the trace began"
             return "a replay of the pool does not give the reserves that were recorded"
         if pool.forced_trims and not self._log.pools and not self.has_failed:
             return "this older trace does not say why the pool released memory"
@@ -120,7 +122,7 @@ class NeedCollector:
         """Takes in the next batch."""
         self._events += len(events)
         if self._recording.coarse_from is None:
-            for space in {*self._accounts.spaces(), *self._accounts.spaces(RESERVED)}:
+            for space in distinct(events.space):
                 for device, own in _by_device(space, events) if self._rules(space) else ():
                     self._logs[space, device].add(own)
 

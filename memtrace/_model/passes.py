@@ -25,16 +25,20 @@ def rise_after_last_visit(runs: list[Run]) -> int:
     requests = unfolded(recent)[-_RECENT:]
     requests = requests[requests["kind"] <= Kind.FREE]
     allocates = requests["kind"] == Kind.ALLOCATE
-    levels = np.cumsum(np.where(allocates, requests["size"], -requests["size"]))[allocates]
+    levels = np.cumsum(np.where(allocates, requests["size"], -requests["size"]))
+    positions = np.flatnonzero(allocates)
     backwards = requests["stack"][allocates][::-1].copy()
 
     def length_of_match(distance: int) -> int:
         earlier = backwards[distance : distance + _LONGEST_MATCH]
         return int(np.append(earlier != backwards[: len(earlier)], True).argmax())
 
+    def rise_from(distance: int) -> int:
+        since = levels[positions[-1 - distance] : -1]
+        is_over = np.append(since < (since[0] + since.min()) // 2, True)
+        return int(since[: is_over.argmax()].max() - since[0])
+
     distances = np.flatnonzero(backwards == backwards[0])[1 : _VISITS_TRIED + 1].tolist()
-    if not distances or not backwards[0]:
-        return 0
-    since = levels[-1 - max(distances, key=length_of_match) : -1]
-    is_over = np.append(since < (since[0] + since.min()) // 2, True)
-    return int(since[: is_over.argmax()].max() - since[0])
+    lengths = {distance: length_of_match(distance) for distance in distances if backwards[0]}
+    longest = max(lengths.values(), default=0)
+    return max((rise_from(at) for at in lengths if lengths[at] == longest), default=0)

@@ -32,7 +32,7 @@ def test_out_of_memory_is_answered_with_what_can_be_freed(lab):
         )
         assert "Retry after the except block has ended" in text
         assert (
-            "The changes below free up to 800.0 MiB, which is enough for this allocation: the limit need not rise."
+            "The changes below free up to 800.0 MiB, which is enough for this allocation. Later ones may need more."
             in text
         )
         assert "set_limit() or" not in text

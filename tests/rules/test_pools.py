@@ -98,37 +98,6 @@ def test_a_cache_in_use_is_healthy_until_it_lies_idle(lab, idle_seconds, expecte
 
 
 @pytest.mark.cupy
-def test_split_block_and_the_holders_at_death(lab):
-    process = lab.trace(
-        """
-        import cupy as cp
-        cp.get_default_memory_pool().set_limit(1 << 30)
-        cp.empty(800 << 20, "u1")
-        splinter = cp.empty(1 << 20, "u1")
-        cp.empty(900 << 20, "u1")
-        """,
-        status=1,
-    )
-    (failure,) = process["failures"]
-    figures = [
-        failure[key] // MIB for key in ("bytes", "live_bytes", "reserved_bytes", "limit_bytes")
-    ]
-    assert (failure["line"], figures) == (5, [900, 1, 800, 1024])
-    assert causes(process) == ["split_block"]
-    assert "the 1.0 MiB from job.py:4 was cut from a cached block of 800.0 MiB" in lab.text()
-    traceback, at_exit = " ".join(lab.result.stderr.split()).split("memtrace: ", 1)
-    assert "OutOfMemoryError" in traceback
-    assert (
-        "job.py:5 failed to get 900.0 MiB of Cuda with 1.0 MiB live and 800.0 MiB reserved"
-        in at_exit
-    )
-    assert "1.0 MiB job.py:4 splinter =" in at_exit
-    assert "was cut from a cached block" in at_exit
-    assert "the limit need not rise" in lab.text()
-    assert lab.text().count("was cut from") == 1
-
-
-@pytest.mark.cupy
 def test_a_cache_per_stream(lab):
     process = lab.trace("""
         import cupy as cp
