@@ -41,10 +41,11 @@ class Pool:
     most_held: int
     least_refused: int
     steps: int
+    ties: int
     deviation: int
     forced_trims: int
 
-    def __new__(cls, rules: int, limit: int, checks: bool, /) -> Pool: ...
+    def __new__(cls, rules: int, limit: int, order: int, checks: bool, /) -> Pool: ...
     def serve(self, requests: object, /) -> bool:
         """Replays a contiguous array of requests. Stops at one that does not fit, with False."""
 

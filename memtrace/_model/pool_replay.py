@@ -23,6 +23,8 @@ CHUNK = np.dtype(
 
 _STEPS_OF_A_CALL = 20
 _MOST_SPLITS = 100
+_MOST_ORDERS = 32
+_STEPS_FOR_ORDERS = 700_000
 
 
 class Search(NamedTuple):
@@ -48,13 +50,13 @@ class Replayer:
     """Replays under one library's rules. Its budget of steps makes results independent of speed."""
 
     def __init__(self, rules: str, steps: int) -> None:
-        self.rules, self.steps = rules, steps
+        self.rules, self.steps, self._ties = rules, steps, 0
 
     def replay(
-        self, runs: list[Run], limit: int = NO_LIMIT, checks: bool = False
+        self, runs: list[Run], limit: int = NO_LIMIT, checks: bool = False, order: int = 0
     ) -> tuple[Pool, bool | None]:
         """The pool afterwards, and whether all requests fit. None if the steps ran out."""
-        pool, calls = Pool(RULES[self.rules], limit, checks), 0
+        pool, calls = Pool(RULES[self.rules], limit, order, checks), 0
         fits: bool | None = True
         for requests, repeats in runs:
             seen: dict[int, int] = {}  # how many repeats were left when the pool was in that state
@@ -68,21 +70,37 @@ class Replayer:
                 elif repeats:
                     seen[digest] = repeats
         self.steps -= pool.steps + calls * _STEPS_OF_A_CALL
+        self._ties += pool.ties
         return pool, fits
 
     def least_limit(self, runs: list[Run]) -> Search:
         """The least limit under which, and under every higher one, all requests fit.
 
-        A lower limit can fit where a higher one fails, so each behaviour is tried from the top: all
-        limits down to a replay's highest reserve give that same replay.
+        Which of several equal free chunks CuPy takes depends on the addresses of Python objects,
+        and can differ in the next run. So other orders are tried, and the highest need counts.
+        """
+        before, self._ties = self.steps, 0
+        found = self.search(runs)
+        orders = min(_MOST_ORDERS, _STEPS_FOR_ORDERS // (before - self.steps + 1))
+        for order in range(1, orders if self._ties and found.is_exact else 0):
+            other = Replayer(self.rules, _STEPS_FOR_ORDERS).search(runs, order)
+            found = other if other.is_exact and other.bytes > found.bytes else found
+        return found
+
+    def search(self, runs: list[Run], order: int = 0) -> Search:
+        """The least limit for one order of equal chunks.
+
+        A lower limit can fit where a higher one fails, so each behaviour is tried from the top.
+        All limits down to a replay's highest reserve give that same replay.
         """
         kept_for_bound = self.steps // 4
-        pool, fits = self.replay(runs)
+        pool, fits = self.replay(runs, order=order)
         low = most_live = pool.most_live
         high, failed = pool.most_reserved, None
         while fits and low < high:
             is_next_below = self.steps > kept_for_bound
-            pool, fits = self.replay(runs, high - 1 if is_next_below else (low + high) // 2)
+            limit = high - 1 if is_next_below else (low + high) // 2
+            pool, fits = self.replay(runs, limit, order=order)
             if fits is False:
                 low, failed = pool.least_refused, pool
                 if is_next_below:

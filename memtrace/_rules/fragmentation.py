@@ -35,8 +35,8 @@ class _Outcome(NamedTuple):
 class _Remedy(NamedTuple):
     bytes: int
     text: str
+    runs: list[Run] | None  # the requests with it; None if `bytes` is only an estimate
     condition: str | None = None
-    is_estimate: bool = False
 
 
 _Measure = Callable[[list[Run]], _Outcome | None]
@@ -75,6 +75,9 @@ def _of_need(model: Model, space: SpaceUsage, pool: DeviceNeed) -> Finding | Non
     remedy = _expandable(pool)
     if not remedy or not is_worthwhile(remedy.bytes) or (is_cause and remedy.bytes > (room or 0)):
         tried = _best_remedy(model, space, pool.runs, partial(_need_of, replayer), now)
+        if tried and tried.runs:  # in every order of equal chunks, as the need itself
+            after = Replayer(pool.rules, pool.steps // 2).least_limit(tried.runs)
+            tried = tried._replace(bytes=max(after.bytes, tried.bytes))
         remedy = min(filter(None, [remedy, tried]), key=lambda one: one.bytes, default=None)
     if not remedy or not is_worthwhile(remedy.bytes):
         if not is_cause and (pool.rules == "torch" or 4 * need < 5 * peak):
@@ -92,7 +95,7 @@ def _of_need(model: Model, space: SpaceUsage, pool: DeviceNeed) -> Finding | Non
         f" {_cause(model, splits[0])} "
     )
     if remedy:
-        after = "about " * remedy.is_estimate + format_size(remedy.bytes)
+        after = "about " * (not remedy.runs) + format_size(remedy.bytes)
         text += f"{remedy.text} The need then falls to {after}."
     else:
         text += f"Calling {BY_NAME[space.name].release} before the lines that pin the most does not"
@@ -151,7 +154,7 @@ def _cause(model: Model, split: Split) -> str:
 
 
 def _need_of(replayer: Replayer, runs: list[Run]) -> _Outcome | None:
-    found = replayer.least_limit(runs)
+    found = replayer.search(runs)
     splits = splits_of(found.failed) if found.failed else []
     return _Outcome(found.bytes, splits) if found.is_exact else None
 
@@ -166,7 +169,7 @@ def _expandable(pool: DeviceNeed) -> _Remedy | None:
         return None
     replayed, fits = Replayer("expandable", pool.steps // 2).replay(pool.runs)
     text = "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True."
-    return _Remedy(replayed.most_held + _PAGE, text, is_estimate=True) if fits else None
+    return _Remedy(replayed.most_held + _PAGE, text, None) if fits else None
 
 
 def _best_remedy(
@@ -211,10 +214,11 @@ def _trims(
         return None
     frames = sorted((model.lines.frames[line] for line in chosen[:count]), key=lambda f: f.line)
     text = f"Call {BY_NAME[space.name].release} before {listed([f.place for f in frames])}."
-    calls = _trim_count(with_trims(runs, line_of, chosen[:count])) - _trim_count(runs)
+    changed = with_trims(runs, line_of, chosen[:count])
+    calls = _trim_count(changed) - _trim_count(runs)
     if calls >= _OFTEN:
         text += f" That makes {calls:,} calls, each of which waits for the GPU."
-    return _Remedy(outcomes[count].bytes, text)
+    return _Remedy(outcomes[count].bytes, text, changed)
 
 
 def _trim_count(runs: list[Run]) -> int:
@@ -230,4 +234,4 @@ def _allocating_first(
         return None
     maker = lines.stacks[split.maker].line.place
     condition = f"Its shape is known before {maker}, and it can be filled in later."
-    return _Remedy(outcome.bytes, f"Allocate it first, before {maker}.", condition)
+    return _Remedy(outcome.bytes, f"Allocate it first, before {maker}.", moved, condition)

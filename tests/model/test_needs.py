@@ -28,7 +28,7 @@ RANDOM = """
                     pool.free_all_blocks(stream=draw.choice([None, *used]))
                 elif what < 0.55 and len(live) < 12:
                     with draw.choice(used):
-                        live.append(cp.empty(int(2 ** draw.uniform(18, 24)), "u1"))
+                        live.append(cp.empty(SIZE, "u1"))
                 elif live:
                     del live[draw.randrange(len(live))]
 
@@ -53,14 +53,27 @@ def need(process, space="Cuda"):
     return process["spaces"][space]["needs_bytes"], process["spaces"][space]["needs_at_least_bytes"]
 
 
-@pytest.mark.cupy
-def test_random_programs_run_under_their_need_and_fail_just_below_it(lab):
-    lab.python(lab.write(RANDOM))
+def random_programs(lab, size):
+    """Each one's space, and whether it ran just below its need, and at 4 limits from there up."""
+    lab.python(lab.write(RANDOM.replace("SIZE", size)))
     found = lab.summary(*(f"out/{seed}" for seed in range(60)))["processes"]
     spaces = [process["spaces"]["Cuda"] for process in sorted(found, key=lambda p: p["start_time"])]
     needs = {seed: space["needs_bytes"] for seed, space in enumerate(spaces)}
     outcomes = json.loads(lab.python("job.py", json.dumps(needs)).stdout)
-    assert outcomes == {str(seed): [False, True, True, True, True] for seed in range(60)}
+    return spaces, list(outcomes.values())
+
+
+@pytest.mark.cupy
+def test_the_need_allows_for_cupys_choice_among_equal_blocks(lab):
+    _, outcomes = random_programs(lab, "draw.choice([1, 2, 3, 4, 8, 16]) << 20")
+    assert sum(all(fits[1:]) for fits in outcomes) >= 57  # that choice is not seeded
+    assert sum(not fits[0] for fits in outcomes) >= 36
+
+
+@pytest.mark.cupy
+def test_random_programs_run_under_their_need_and_fail_just_below_it(lab):
+    spaces, outcomes = random_programs(lab, "int(2 ** draw.uniform(18, 24))")
+    assert outcomes == [[False, True, True, True, True]] * 60
     between = [s["peak_bytes"] * 1.05 < s["needs_bytes"] < s["reserved_peak_bytes"] for s in spaces]
     assert sum(between) > 15
 

@@ -51,8 +51,11 @@ static uint64_t releasable(const Pool *pool, const Chunk *chunk)
 
 /* One number for the order, so that a walk down the tree needs no branches. The index makes it
  * unique: there are under 2^24 chunks, and addresses have 48 bits, of which the lowest 8 are 0. */
-static __uint128_t key_of(uint32_t arena, uint64_t size, uint64_t address, uint32_t index)
+static __uint128_t key_of(const Pool *pool, uint32_t arena, uint64_t size, uint64_t address,
+                          uint32_t index)
 {
+    if (pool->order && address)
+        address = hash_mix(pool->order, hash_mix(0, address));
     return (__uint128_t)((uint64_t)arena << 47 | size) << 64 | address >> 8 << 24 | index;
 }
 
@@ -71,7 +74,7 @@ static uint32_t joined(Chunk *chunks, uint32_t low, uint32_t high)
 static void add_free(Pool *pool, uint32_t index)
 {
     Chunk *chunks = pool->chunks, *chunk = &chunks[index];
-    __uint128_t key = chunk->key = key_of(chunk->arena, chunk->size, chunk->address, index);
+    __uint128_t key = chunk->key = key_of(pool, chunk->arena, chunk->size, chunk->address, index);
     uint32_t priority = chunk->priority = (uint32_t)hash_mix(1, hash_mix(0, index));
     uint32_t *link = &pool->root, *ends[2] = {&chunk->child[0], &chunk->child[1]};
     while (*link && chunks[*link].priority > priority)
@@ -100,7 +103,7 @@ static void remove_free(Pool *pool, uint32_t index)
 /* The first free chunk of the arena that is not below this size and address. */
 static uint32_t first_from(const Pool *pool, uint32_t arena, uint64_t size, uint64_t address)
 {
-    __uint128_t key = key_of(arena, size, address, 0);
+    __uint128_t key = key_of(pool, arena, size, address, 0);
     uint32_t found = 0;
     for (uint32_t index = pool->root; index;) {
         bool is_below = pool->chunks[index].key < key;
@@ -111,15 +114,20 @@ static uint32_t first_from(const Pool *pool, uint32_t arena, uint64_t size, uint
 }
 
 /* CuPy's choice among equal chunks cannot be predicted, so the recorded one is preferred. */
-static uint32_t best_fit(const Pool *pool, uint32_t arena, uint64_t size, uint64_t recorded)
+static uint32_t best_fit(Pool *pool, uint32_t arena, uint64_t size, uint64_t recorded)
 {
     uint32_t lowest = first_from(pool, arena, size, 0);
-    if (!lowest || pool->rules != CUPY_RULES || pool->chunks[lowest].address >= recorded)
+    if (!lowest || pool->order || pool->rules != CUPY_RULES)
         return lowest;
-    uint64_t fitting = pool->chunks[lowest].size;
-    uint32_t other = first_from(pool, arena, fitting, recorded);
-    const Chunk *chunk = &pool->chunks[other];
-    return other && chunk->size == fitting && chunk->address == recorded ? other : lowest;
+    const Chunk *chunks = pool->chunks, *first = &chunks[lowest];
+    uint32_t other = first_from(pool, arena, first->size, first->address + ALIGNMENT);
+    if (!other || chunks[other].size != first->size)
+        return lowest;
+    pool->ties++;
+    other = first_from(pool, arena, first->size, recorded);
+    bool is_recorded =
+        other && chunks[other].size == first->size && chunks[other].address == recorded;
+    return is_recorded ? other : lowest;
 }
 
 /* Chunks and segments */

@@ -43,16 +43,18 @@ typedef struct {
 
 typedef enum { CUPY_RULES, TORCH_RULES, EXPANDABLE_RULES } Rules;
 
-/* All zeros, with the first three fields set, is an empty pool. */
+/* All zeros, with the first four fields set, is an empty pool. */
 typedef struct {
     Rules rules;
     uint64_t limit;
-    bool checks; /* compare with the recorded reserves, and follow their releases */
+    unsigned order; /* among equal free chunks: 0 takes the lowest, and others shuffle them */
+    bool checks;    /* compare with the recorded reserves, and follow their releases */
 
     uint64_t reserved, live, releasable;
     uint64_t most_reserved, most_live;
     uint64_t most_held;     /* the highest reserve that a trim could not have released */
     uint64_t least_refused; /* the lowest limit under which the replay would have differed */
+    uint64_t ties;          /* the requests that several equal chunks fitted best */
     uint64_t steps;         /* a measure of the time spent */
 
     uint64_t recorded, recorded_outside; /* the trace's reserves: the pool's, and those of none */

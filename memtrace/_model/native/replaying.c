@@ -17,12 +17,14 @@ static Pool *pool_of(PyObject *self)
 static PyObject *pool_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords))
 {
     int rules, checks;
+    unsigned order;
     unsigned long long limit;
-    if (!PyArg_ParseTuple(args, "iKp", &rules, &limit, &checks))
+    if (!PyArg_ParseTuple(args, "iKIp", &rules, &limit, &order, &checks))
         return NULL;
     PyObject *self = type->tp_alloc(type, 0);
     if (self)
-        *pool_of(self) = (Pool){.rules = (Rules)rules, .limit = limit, .checks = checks};
+        *pool_of(self) =
+            (Pool){.rules = (Rules)rules, .limit = limit, .order = order, .checks = checks};
     return self;
 }
 
@@ -67,9 +69,11 @@ static PyMethodDef methods[] = {
 #define FIGURE(name) {#name, T_ULONGLONG, offsetof(PoolObject, pool.name), READONLY, NULL}
 
 static PyMemberDef figures[] = {
-    FIGURE(reserved),  FIGURE(most_reserved), FIGURE(most_live),
-    FIGURE(most_held), FIGURE(least_refused), FIGURE(steps),
-    FIGURE(deviation), FIGURE(forced_trims),  {0},
+    FIGURE(reserved),      FIGURE(most_reserved),
+    FIGURE(most_live),     FIGURE(most_held),
+    FIGURE(least_refused), FIGURE(steps),
+    FIGURE(ties),          FIGURE(deviation),
+    FIGURE(forced_trims),  {0},
 };
 
 static PyTypeObject PoolType = {
