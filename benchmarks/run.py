@@ -10,6 +10,7 @@ from pathlib import Path
 import ending
 import explain
 import kokkos
+import needs
 import overhead
 import page
 import scale
@@ -23,6 +24,7 @@ def main():
     parts = {"gpu": overhead.gpu, "cpu": overhead.cpu, "solver": solver.run, "scale": scale.run}
     parts |= {"explain": explain.run, "stacks": stacks.run, "kokkos": kokkos.run}
     parts |= {"ending": ending.run, "watch": watching.run, "page": page.run, "scans": scans.run}
+    parts |= {"needs": needs.run}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(parts)}")
     chosen = parser.parse_args().parts or list(parts)

@@ -76,8 +76,8 @@ def _of_need(model: Model, space: SpaceUsage, pool: DeviceNeed) -> Finding | Non
     if not remedy or not is_worthwhile(remedy.bytes) or (is_cause and remedy.bytes > (room or 0)):
         tried = _best_remedy(model, space, pool.runs, partial(_need_of, replayer), now)
         if tried and tried.runs:  # in every order of equal chunks, as the need itself
-            after = Replayer(pool.rules, pool.steps // 2).least_limit(tried.runs)
-            tried = tried._replace(bytes=max(after.bytes, tried.bytes))
+            checked = Replayer(pool.rules, pool.steps // 2).least_limit(tried.runs)
+            tried = tried._replace(bytes=max(checked.bytes, tried.bytes))
         remedy = min(filter(None, [remedy, tried]), key=lambda one: one.bytes, default=None)
     if not remedy or not is_worthwhile(remedy.bytes):
         if not is_cause and (pool.rules == "torch" or 4 * need < 5 * peak):
