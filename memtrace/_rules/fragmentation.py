@@ -110,7 +110,7 @@ def _of_need(model: Model, space: SpaceUsage, pool: DeviceNeed) -> Finding | Non
         gain,
         text,
         remedy and remedy.condition,
-        covers=("split_block",),
+        covers=("split_block", "pool_cache"),
         needs_after=remedy.bytes if remedy and space.need.bytes and len(space.needs) == 1 else None,
         frees=gain * is_answer,
         gets_past=bool(remedy and remedy.bytes <= (room or 0)) if is_answer else None,

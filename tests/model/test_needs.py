@@ -266,6 +266,6 @@ def test_the_card_that_a_need_takes(lab):
             cp.empty(size << 20, "u1")
         print(cp.cuda.Device().mem_info[1])
     """)
-    beside = process["driver"][0]["highest"]["bytes"] / MIB - 300
+    beside = process["driver"][0]["highest"]["driver_bytes"] / MIB - 300
     said = f"With {beside:.1f} MiB for the context and all else, this run takes a card of {beside + 200:.1f} MiB."
     assert f"{said} GPU 0 has {int(lab.result.stdout) / 1024 / MIB:.1f} GiB." in lab.text()

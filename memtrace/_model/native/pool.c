@@ -5,8 +5,8 @@
 
 #define MIB (UINT64_C(1) << 20)
 #define ALIGNMENT 512
-#define MOST_BYTES (UINT64_C(1) << 45)    /* of a request */
-#define ADDRESS_RANGE (UINT64_C(1) << 46) /* of an expandable segment */
+#define MOST_BYTES (UINT64_C(1) << 45) /* of a request */
+#define ADDRESS_RANGE (20 * MIB << 21) /* of an expandable segment */
 
 static uint64_t round_up(uint64_t size, uint64_t unit)
 {
