@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
 from scale import COMMAND, ROUNDS, python
@@ -38,7 +39,7 @@ print(peak())
 
 def run(folder):
     shim = folder / "shim.so"
-    flags = ["-shared", "-fPIC", "-Wl,-soname,libcuda.so.1"]
+    flags = ["-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-I" + sysconfig.get_path("include")]
     subprocess.run(["cc", *flags, HOSTCUDA / "shim.c", "-o", shim, "-ldl"], check=True)
     environment = {**os.environ, "PYTHONPATH": str(HOSTCUDA), "HOSTCUDA_SHIM": str(shim)}
     rows = []
