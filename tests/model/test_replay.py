@@ -8,7 +8,7 @@ from memtrace._format.layout import Kind
 from memtrace._format.spaces import CUDA, HOST
 from memtrace._model.blocks import NEVER
 from memtrace._model.history import History
-from memtrace._model.replay import Change, Replay
+from memtrace._model.replay import Change, Replay, Span
 from memtrace._read.events import Events
 
 POINTS = 12
@@ -50,21 +50,31 @@ def test_the_levels_after_any_changes(case):
 
 
 @given(cases(), st.integers(1, 30))
-def test_each_peak_of_a_plan_is_the_models_and_the_plan_pays(case, least):
+def test_a_plan_pays(case, least):
     blocks, plain = case
     replay, changes = built(*case)
     plan = replay.plan(changes, least)
-    taken = [plain[changes.index(change)] for change, _ in plan]
-    peaks = [max(plain_levels(blocks, taken[:count])) for count in range(len(taken) + 1)]
-    assert [peak for _, peak in plan] == peaks[1:]
-    assert not plan or peaks[-1] < peaks[0]
+    taken = [plain[changes.index(change)] for change in plan]
+    assert not plan or max(plain_levels(blocks, taken)) < max(plain_levels(blocks, []))
+
+
+def test_blocks_that_shrink_or_are_held_and_new_ones():
+    replay, (sooner,) = built([(80, 0, 4), (64, 1, 3), (32, 2, 9)], [({0: (0, 2)}, 0)])
+    whole = np.array([0, 2])
+    pieces = Change(*np.array([[1], [1], [3]]), scale=1 / 4, extra_scale=1 / 4)
+    pieces.held = Span(whole, np.array([1, 1]), np.array([3, 3]))
+    pieces.extra = Span(*np.array([[2], [2], [3]]))
+    halved = Change(*np.array([[1, 2], [1, 2], [3, 9]]), scale=1 / 2)
+    blocks = np.transpose(replay.blocks_with([sooner, pieces, halved])).tolist()
+    assert blocks == [[80, 0, 3], [8, 1, 3], [16, 1, 9], [4, 2, 3]]
+    assert replay.levels_with([sooner, pieces, halved]).tolist() == plain_levels(blocks, [])
 
 
 @given(cases())
 def test_a_plan_that_takes_any_gain_reaches_the_lowest_peak(case):
     blocks, plain = case[0], [(moves, 0) for moves, _ in case[1]]
     replay, changes = built(blocks, plain)
-    chosen = [change for change, _ in replay.plan(changes, 1)]
+    chosen = replay.plan(changes, 1)
     assert replay.peak_with(chosen) == max(plain_levels(blocks, plain))
 
 
@@ -73,7 +83,7 @@ def test_changes_that_exclude_each_other_are_not_both_taken():
         [(50, 0, 9), (40, 0, 9), (99, 5, 6)], [({0: (0, 1)}, 0), ({1: (0, 1)}, 0)]
     )
     changes[1].excludes.add(changes[0])
-    assert replay.plan(changes, 1) == [(changes[0], 139)]
+    assert replay.plan(changes, 1) == [changes[0]]
 
 
 steps = st.lists(st.tuples(st.sampled_from(["toggle", "use", "escape", "host"]), st.integers(1, 4)))

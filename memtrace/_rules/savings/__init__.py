@@ -42,13 +42,17 @@ def _plan(model: Model, space: SpaceUsage) -> Iterator[Finding]:
         return
     proposals = {p.change: p for rule in (early, dead, leftovers) for p in rule.proposals(context)}
     _find_conflicts(list(proposals.values()))
-    plan = context.replay.plan(list(proposals), context.min_gain)
-    for change, peak in plan:
-        size = context.replay.most_freed_by(change)
+    replay = context.replay
+    safe = [change for change, p in proposals.items() if not p.finding.condition]
+    plan = replay.plan(safe, context.min_gain)
+    plan += replay.plan(list(proposals), context.min_gain, plan)
+    for at, change in enumerate(plan):
+        peak = replay.peak_with([*(other for other in plan[:at] if other in safe), change])
+        size = replay.most_freed_by(change)
         yield replace(proposals[change].finding, bytes=size, peak_after=peak, in_plan=True)
     # Beside a much larger space, temporaries are not worth a word.
     if 2 * space.peak >= max(other.peak for other in model.spaces.values()):
-        yield from slices.findings(context, [change for change, _ in plan])
+        yield from slices.findings(context, plan)
     if context.process.uses_ending == "failure" or not model.recording.complete:
         yield from idle.findings(context, model.recording.duration)
 
