@@ -57,6 +57,8 @@ class Kind:
     GAUGE = 34
     GPU_PEAK = 35
     DEVICE_PEAK = 36
+    ARRAY = 41
+    OPERAND = 42
 
 
 COARSE_WITH_DEVICE_PEAKS = 1  # the id of Kind.COARSE in a trace that has Kind.DEVICE_PEAK

@@ -70,6 +70,8 @@ typedef enum {
     KIND_GAUGE = 34,
     KIND_GPU_PEAK = 35,
     KIND_DEVICE_PEAK = 36,
+    KIND_ARRAY = 41,
+    KIND_OPERAND = 42,
 } Kind;
 
 /* The id of KIND_COARSE in a trace that has KIND_DEVICE_PEAK. */

@@ -53,6 +53,7 @@ static bool ids_are_defined(const uint32_t *defined, const DecodedEvent *event)
         return event->id && event->id <= defined[KIND_REGION_NAME];
     case KIND_KEPT:
     case KIND_KEPT_SUM:
+    case KIND_ARRAY:
         return event->id && event->id <= defined[KIND_DESCRIPTION];
     default:
         return true;

@@ -35,18 +35,29 @@ static void each_in_generation(struct gc_generation *generation, void (*visit)(P
         visit((PyObject *)(link + 1));
 }
 
-void each_tracked_object(void (*visit)(PyObject *object))
+/* Youngest first. */
+static struct gc_generation *generations(void)
 {
 #if PY_VERSION_HEX >= 0x030E0000 /* its patch releases name the generations differently */
-    struct gc_generation *generations =
-        (void *)((char *)collector + offsetof(struct _gc_runtime_state, permanent_generation) -
-                 NUM_GENERATIONS * sizeof *generations);
+    return (void *)((char *)collector + offsetof(struct _gc_runtime_state, permanent_generation) -
+                    NUM_GENERATIONS * sizeof(struct gc_generation));
 #else
-    struct gc_generation *generations = collector->generations;
+    return collector->generations;
 #endif
+}
+
+void each_tracked_object(void (*visit)(PyObject *object))
+{
     each_in_generation(&collector->permanent_generation, visit);
     for (int age = NUM_GENERATIONS; age-- > 0;)
-        each_in_generation(&generations[age], visit);
+        each_in_generation(&generations()[age], visit);
+}
+
+PyObject *young_object_before(PyObject *object)
+{
+    PyGC_Head *head = &generations()->head;
+    PyGC_Head *link = _PyGCHead_PREV(object ? (PyGC_Head *)object - 1 : head);
+    return link == head ? NULL : (PyObject *)(link + 1);
 }
 
 static RawFrame *skip_incomplete(RawFrame *frame)

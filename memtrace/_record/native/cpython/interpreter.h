@@ -15,6 +15,9 @@ bool find_gc_state(PyObject *callbacks);
 bool heap_can_be_scanned(void);
 /* Visits every object that the garbage collector tracks, oldest first. */
 void each_tracked_object(void (*visit)(PyObject *object));
+/* Steps back through the objects that were made since the last collection: from NULL to the newest,
+ * and from the oldest to NULL. */
+PyObject *young_object_before(PyObject *object);
 
 /* A thread's innermost frame, or NULL. */
 RawFrame *frame_innermost(PyThreadState *thread);

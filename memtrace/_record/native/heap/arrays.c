@@ -12,6 +12,7 @@
 #define MAX_NUMBERS (1 << 20)
 #define MAX_PLAUSIBLE_REFERENCES 1000
 #define MAX_OWNER_CANDIDATES 64
+#define MAX_AGE 32 /* the objects that an allocator may make after the array that it serves */
 #define NUMPY_OWNS_DATA 4
 
 #define FIELD(type, object, offset) ((const type *)((const char *)(object) + (offset)))
@@ -187,6 +188,17 @@ static bool cupy_read(PyObject *object, ArrayInfo *array)
     uint64_t item_bytes = read_dtype(array, fields->dtype, true);
     array_set_shape(array, shape->end - shape->begin, shape->begin, strides->begin, 1, item_bytes);
     return true;
+}
+
+bool cupy_array_awaiting(uint64_t bytes, ArrayInfo *array)
+{
+    PyTypeObject *type = library_types[CUPY_ARRAY];
+    PyObject *object = NULL;
+    for (int age = 0; type && age < MAX_AGE && (object = young_object_before(object)); age++)
+        if (PyObject_TypeCheck(object, type) &&
+            FIELD(CupyReferences, object, cupy_offsets.references)->data == Py_None)
+            return cupy_read(object, array) && array->dtype && array->bytes == bytes;
+    return false;
 }
 
 /* Numba. Its device arrays are plain Python objects. */

@@ -25,6 +25,9 @@ typedef struct {
 bool array_read(PyObject *object, ObjectKind kind, ArrayInfo *array);
 /* Reads a NumPy array if there is one at this address. Any address is safe. */
 bool array_read_untrusted(const void *address, ArrayInfo *array);
+/* Reads the CuPy array that is being constructed, if it awaits a block of this size. It is among the
+ * newest objects, so this needs no scan; but it needs the GIL and heap_can_be_scanned(). */
+bool cupy_array_awaiting(uint64_t bytes, ArrayInfo *array);
 /* Sets the array's shape, `bytes` and `repeats`. Strides are in units of `stride_bytes`. */
 void array_set_shape(ArrayInfo *array, int64_t dimensions, const int64_t *shape,
                      const int64_t *strides, uint64_t stride_bytes, uint64_t item_bytes);

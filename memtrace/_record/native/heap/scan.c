@@ -137,6 +137,29 @@ static PayloadSlice format_description(const BlockGroup *group)
     return store_text();
 }
 
+/* Writes the description unless the trace has it already. Needs the recorders' lock. */
+static uint32_t description_id(Recorder *recorder, const char *bytes, size_t length)
+{
+    static TableName descriptions;
+    bool is_new;
+    uint32_t id =
+        table_number(recorder_table(recorder, &descriptions), hash_bytes(bytes, length), &is_new);
+    if (is_new)
+        recorder_emit_payload(recorder, KIND_DESCRIPTION, (Fields){.id = id}, bytes, length);
+    return id;
+}
+
+void describe_new_block(Recorder *recorder, Fields block)
+{
+    ArrayInfo array;
+    if (recorder->state.coarse || !cupy_array_awaiting(block.size, &array))
+        return;
+    text.length = 0;
+    add_array(&array);
+    if ((block.id = description_id(recorder, text.bytes, text.length)))
+        recorder_emit(recorder, KIND_ARRAY, block);
+}
+
 /* Groups */
 
 /* Returns the index of the group for a block with this description, and adds it if it is new. */
@@ -199,18 +222,10 @@ static int shortest_listed(size_t *quota)
 /* Writes the scan's events, and returns their size in bytes. Needs the recorders' lock. */
 static uint64_t write_groups(Recorder *recorder, ScanReason reason)
 {
-    static TableName descriptions;
     size_t first = recorder->sink.next;
-    EACH (group, groups) {
-        const char *bytes = payloads.items + group->payload.start;
-        size_t length = group->payload.length;
-        bool is_new;
-        group->sum.id = table_number(recorder_table(recorder, &descriptions),
-                                     hash_bytes(bytes, length), &is_new);
-        if (is_new)
-            recorder_emit_payload(recorder, KIND_DESCRIPTION, (Fields){.id = group->sum.id}, bytes,
-                                  length);
-    }
+    EACH (group, groups)
+        group->sum.id =
+            description_id(recorder, payloads.items + group->payload.start, group->payload.length);
     size_t quota = reason == SCAN_PEAK ? MAX_LISTED_AT_PEAK : MAX_LISTED;
     int shortest = shortest_listed(&quota);
     EACH (block, scanned_blocks) {

@@ -27,3 +27,7 @@ typedef struct {
  * more garbage than it found, nothing is written, because that garbage was made after the peak. */
 ScanResult scan_heap(Recorder *recorder, ScanReason reason, CurrentAllocation allocation,
                      const ScanResult *previous_scan);
+
+/* Writes the shape and dtype of the CuPy array that a block was just allocated for, if there is one.
+ * Needs the recorders' lock, the GIL and heap_can_be_scanned(). */
+void describe_new_block(Recorder *recorder, Fields block);

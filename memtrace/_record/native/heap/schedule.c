@@ -9,22 +9,34 @@
 #define MIN_BYTES_AT_EXIT (64 << 20) /* without explain */
 #define SMALL_PEAK_BYTES (1 << 20)
 #define SCALAR_BYTES 256
-#define MAX_FAILING_STACKS 100 /* after these, a stack's first failure is a routine scan */
+#define MAX_FAILING_STACKS 100 /* after these, a stack's first failure has to fit the budget */
 #define MAX_POLLS 16000 /* Python runs a pending call that re-adds itself 32 times in a row */
+#define MAX_DELAY 1000 /* allocations after a peak, by which its climb counts as ended */
 #define POSITION_DEPTH 32
 
-typedef enum { NO_SCAN, SMALL, ROUTINE, IMPORTANT, ALWAYS, PRIORITY_COUNT } ScanPriority;
+/* Why a scan is wanted. Each purpose has its own budget, so that none can starve another. */
+typedef enum { NO_SCAN, SMALL, ROUTINE, LOWER_PEAK, NEW_PEAK, MISSED_PEAK, FAILURE, PURPOSES } Purpose;
+
+/* The CPU time that scans may take: so many milliseconds, and a share of the time so far. */
+static const struct {
+    uint64_t milliseconds, per_cent;
+} budgets[PURPOSES] = {
+    [SMALL] = {60, 0},     [ROUTINE] = {100, 1},     [LOWER_PEAK] = {200, 3},
+    [NEW_PEAK] = {300, 6}, [MISSED_PEAK] = {100, 5}, [FAILURE] = {1000, 5},
+};
 
 /* What decides whether a space needs a scan, in bytes. */
 typedef struct {
     int64_t peak;
     int64_t scanned_peak; /* the highest one that has triggered a scan */
     int64_t allocated;    /* since the last scan near any space's peak */
+    int64_t missed;       /* what `allocated` was at the peak, if no scan has come since */
+    int blocks_since_peak;
 } SpaceProgress;
 
 /* A scan that an allocation has triggered. */
 typedef struct {
-    ScanPriority priority;
+    Purpose purpose;
     Space space;
     CurrentAllocation allocation;
 } ScanTrigger;
@@ -51,7 +63,7 @@ typedef struct {
 typedef struct ScanSchedule {
     Recorder *recorder;
     struct ScanSchedule *next;
-    _Atomic uint64_t cpu_time[PRIORITY_COUNT], trace_bytes; /* that scans have used */
+    _Atomic uint64_t cpu_time[PURPOSES], trace_bytes; /* that scans have used */
     SpaceProgress spaces[SPACE_COUNT];
     ScanTrigger due;
     FollowUp follow_up;
@@ -67,49 +79,69 @@ static _Atomic bool is_any_due, is_call_pending;
 
 /* The policy */
 
-/* Routine scans also stop at 1/16 of the trace's size limit, so that they do not turn it coarse. */
-static bool is_within_budget(const ScanSchedule *schedule, ScanPriority priority)
+/* The share of its budget that a purpose has used. All are used up once scans have written 1/16 of
+ * the trace's size limit, so that they do not turn it coarse. */
+static double share_spent(const ScanSchedule *schedule, Purpose purpose)
 {
-    uint64_t used = schedule->cpu_time[priority], elapsed = recorder_time(schedule->recorder);
-    if (priority == SMALL || priority == ROUTINE)
-        return used < (priority == SMALL ? SECOND / 8 : SECOND + elapsed / 20) &&
-               schedule->trace_bytes < schedule->recorder->max_size / 16;
-    return priority == IMPORTANT ? used < 10 * SECOND + elapsed / 5 : priority == ALWAYS;
+    if (schedule->trace_bytes >= schedule->recorder->max_size / 16)
+        return 1;
+    uint64_t budget = budgets[purpose].milliseconds * MILLISECOND +
+                      budgets[purpose].per_cent * (recorder_time(schedule->recorder) / 100);
+    return (double)schedule->cpu_time[purpose] / (double)budget;
+}
+
+/* Whether so many new bytes of the level deserve a scan. Any peak may be the last, so the budget is
+ * stretched: the share that it takes rises from 5% to 50% as the budget is spent. */
+static bool is_worth_a_scan(const ScanSchedule *schedule, Purpose purpose, int64_t bytes,
+                            int64_t level)
+{
+    double spent = share_spent(schedule, purpose);
+    return spent < 1 && (double)bytes >= (0.05 + 0.45 * spent * spent) * (double)level;
 }
 
 /* `level` is the space's live bytes, including the new block. */
-static ScanPriority priority_of_allocation(Recorder *recorder, const SpaceProgress *space,
-                                           const Fields *block, int64_t level)
+static Purpose purpose_of_allocation(const ScanSchedule *schedule, const Fields *block,
+                                     int64_t level)
 {
+    const SpaceProgress *space = &schedule->spaces[block->space];
     /* A few bytes on the host are scalars, or CuPy's own tables. */
     if ((block->space == HOST || block->space == CUDA_HOST_PINNED) &&
         level < (library_types[CUPY_ARRAY] ? SMALL_PEAK_BYTES : SCALAR_BYTES))
         return NO_SCAN;
-    bool is_peak = level > space->peak, is_small = level < SMALL_PEAK_BYTES;
+    int64_t size = (int64_t)block->size, growth = level - space->scanned_peak;
+    bool is_peak = level > space->peak, is_changed = is_peak && 100 * space->allocated >= level;
+    if (level < SMALL_PEAK_BYTES && space->peak < SMALL_PEAK_BYTES)
+        return is_changed && share_spent(schedule, SMALL) < 1 ? SMALL : NO_SCAN;
+
     /* Once the user has fixed the peak, a lower one takes its place. So we also scan at each
      * stack's first large block, if the level is above half of the peak. */
     static TableName stacks_with_large_blocks;
     bool is_first_large = false;
-    if (!is_small && 2 * level > space->peak && 16 * (int64_t)block->size > level)
-        table_number(recorder_table(recorder, &stacks_with_large_blocks), block->id + 1,
+    if (2 * level > space->peak && 16 * size > level)
+        table_number(recorder_table(schedule->recorder, &stacks_with_large_blocks), block->id + 1,
                      &is_first_large);
-    int64_t growth = is_peak && !is_small ? level - space->scanned_peak : 0;
-    if (2 * growth >= level)
-        return ALWAYS;
-    if (20 * growth >= level)
-        return IMPORTANT;
-    if (!is_first_large && !(is_peak && 100 * space->allocated >= level))
-        return NO_SCAN;
-    return is_small ? SMALL : ROUTINE; /* so that start-up cannot use up the real peak's budget */
+    if (is_peak && (2 * growth >= level || is_worth_a_scan(schedule, NEW_PEAK, growth, level)))
+        return NEW_PEAK;
+    if (is_changed && share_spent(schedule, ROUTINE) < 1)
+        return ROUTINE;
+    if (is_first_large && share_spent(schedule, LOWER_PEAK) < 1)
+        return LOWER_PEAK;
+    /* When a climb has ended unscanned, one late scan names all that outlasts its top. */
+    bool has_ended = 10 * (level - size) < 9 * space->peak || space->blocks_since_peak > MAX_DELAY;
+    if (!is_peak && has_ended && space->missed &&
+        is_worth_a_scan(schedule, MISSED_PEAK, space->missed, space->peak))
+        return MISSED_PEAK;
+    return NO_SCAN;
 }
 
-static ScanPriority priority_of_failure(Recorder *recorder, Space space)
+/* Each stack's first failure is scanned, whatever that costs. */
+static bool is_failure_worth_a_scan(const ScanSchedule *schedule, Space space)
 {
     static TableName failed_stacks;
     bool is_first;
-    uint32_t count = table_number(recorder_table(recorder, &failed_stacks),
+    uint32_t count = table_number(recorder_table(schedule->recorder, &failed_stacks),
                                   frames_key(DEPTH_LIMIT, space), &is_first);
-    return is_first && count <= MAX_FAILING_STACKS ? ALWAYS : ROUTINE;
+    return (is_first && count <= MAX_FAILING_STACKS) || share_spent(schedule, FAILURE) < 1;
 }
 
 static bool can_scan_here(void)
@@ -123,7 +155,7 @@ static ScanResult run_scan(ScanSchedule *schedule, ScanReason reason, ScanTrigge
 {
     uint64_t start = read_clock(CLOCK_THREAD_CPUTIME_ID);
     ScanResult result = scan_heap(schedule->recorder, reason, trigger.allocation, previous_scan);
-    schedule->cpu_time[trigger.priority] += read_clock(CLOCK_THREAD_CPUTIME_ID) - start;
+    schedule->cpu_time[trigger.purpose] += read_clock(CLOCK_THREAD_CPUTIME_ID) - start;
     schedule->trace_bytes += result.trace_bytes;
     schedule->live_at_exit_scan = 0;
     return result;
@@ -193,12 +225,18 @@ static void on_recorded(Recorder *recorder, uint64_t key, const Fields *block)
         SpaceProgress *space = &schedule->spaces[block->space];
         int64_t level = recorder->state.live[block->space];
         space->allocated += (int64_t)block->size;
-        ScanPriority priority = priority_of_allocation(recorder, space, block, level);
-        space->peak = Py_MAX(level, space->peak);
-        if (priority && is_within_budget(schedule, priority) &&
-            coarse_admits(recorder, KIND_SCAN)) {
+        if (block->space <= CUDA_UVM && can_scan_here())
+            describe_new_block(recorder, *block);
+        Purpose purpose = purpose_of_allocation(schedule, block, level);
+        space->blocks_since_peak += space->blocks_since_peak <= MAX_DELAY;
+        if (level > space->peak) {
+            space->peak = level;
+            space->missed = space->allocated;
+            space->blocks_since_peak = 0;
+        }
+        if (purpose && coarse_admits(recorder, KIND_SCAN)) {
             space->scanned_peak = Py_MAX(level, space->scanned_peak);
-            schedule->due = (ScanTrigger){priority, block->space, {key, block->size, 0}};
+            schedule->due = (ScanTrigger){purpose, block->space, {key, block->size, 0}};
             is_any_due = true;
         }
     }
@@ -208,19 +246,19 @@ static void run_due_scan(ScanSchedule *schedule)
 {
     recorders_lock();
     ScanTrigger due = schedule->due;
-    schedule->due.priority = NO_SCAN;
-    for (Space space = 0; space < SPACE_COUNT && due.priority; space++)
-        schedule->spaces[space].allocated = 0;
+    schedule->due.purpose = NO_SCAN;
+    for (Space space = 0; space < SPACE_COUNT && due.purpose; space++)
+        schedule->spaces[space].allocated = schedule->spaces[space].missed = 0;
     uint64_t peak = (uint64_t)schedule->spaces[due.space].peak;
     recorders_unlock();
-    if (!due.priority)
+    if (!due.purpose)
         return;
     ScanResult result = run_scan(schedule, SCAN_PEAK, due, NULL);
     schedule->follow_up.previous_scan = result;
     if (peak >= SMALL_PEAK_BYTES && 10 * result.temporary_bytes[due.space] > peak &&
         is_at_scanned_peak(schedule, due.space)) {
         schedule->follow_up.polls_left = MAX_POLLS;
-        schedule->follow_up.trigger = (ScanTrigger){due.priority, due.space, {0}};
+        schedule->follow_up.trigger = (ScanTrigger){due.purpose, due.space, {0}};
         note_position(&schedule->follow_up.position, PyThreadState_Get());
     }
 }
@@ -290,10 +328,10 @@ static void on_failed(Space space, int Py_UNUSED(device), uint64_t size)
             continue;
         recorders_lock();
         bool is_recorded = coarse_admits(recorder, KIND_WANTED); /* as often as the failure */
-        ScanPriority priority = priority_of_failure(recorder, space);
+        bool is_wanted = is_failure_worth_a_scan(schedule, space);
         recorders_unlock();
-        if (is_recorded && is_within_budget(schedule, priority))
-            run_scan(schedule, SCAN_FAILURE, (ScanTrigger){priority, space, {0, size, 0}}, NULL);
+        if (is_recorded && is_wanted)
+            run_scan(schedule, SCAN_FAILURE, (ScanTrigger){FAILURE, space, {0, size, 0}}, NULL);
     }
 }
 

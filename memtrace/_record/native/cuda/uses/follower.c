@@ -103,6 +103,7 @@ static void write_last_use(Follower *follower, TrackedBlock *block)
 
 static void forget(Follower *follower, TrackedBlock *block)
 {
+    follower->operand_count = 0; /* it may be one of them */
     tdelete(block, &follower->blocks, compare_ranges);
     free(block->pointers);
     free(block);
@@ -161,6 +162,11 @@ static void use(Follower *follower, TrackedBlock *block, Access access)
                            (follower->queue.device != block->device ? ON_OTHER_DEVICE : 0);
     if (++block->uses <= EARLY_USES || !block->link)
         emit(follower, KIND_FIRST_USE, block, block->uses, event_time);
+    else if (follower->operand_count < MOST_OPERANDS)
+        follower->operands[follower->operand_count++] = block;
+    follower->fills_a_block |= block->uses == 1;
+    while (follower->fills_a_block && follower->operand_count)
+        emit(follower, KIND_OPERAND, follower->operands[--follower->operand_count], 0, event_time);
     if (!block->link)
         list_as_unwritten(follower, block);
     if (RARELY(block->pointer_bytes)) {
@@ -287,7 +293,8 @@ void access_begin(CallEffect effect)
     recorders_begin_event();
     EACH_FOLLOWER (follower) {
         follower->calls++;
-        follower->knows_stack = false;
+        follower->knows_stack = follower->fills_a_block = false;
+        follower->operand_count = 0;
         follower->queue = effect.queue;
         if (RARELY(event_time >= follower->next_sweep))
             sweep(follower);

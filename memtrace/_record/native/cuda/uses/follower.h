@@ -7,6 +7,8 @@
 #include "core/recorder.h"
 #include "cuda/cupti.h"
 
+#define MOST_OPERANDS 16
+
 typedef struct TrackedBlock TrackedBlock;
 
 /* Where a driver call runs. Only the default stream of a block's own device is sure to be done with
@@ -49,6 +51,10 @@ typedef struct Follower {
     uint32_t stack;           /* of the current call, once it is known */
     bool knows_stack;
     Queue queue; /* of the current call */
+    /* If the current call is any block's first use, all blocks that it uses are written. */
+    bool fills_a_block;
+    TrackedBlock *operands[MOST_OPERANDS]; /* those that are not written yet */
+    int operand_count;
     /* The source files whose lines make or use blocks, each ended by a NUL. */
     char *files;
     size_t files_length;
