@@ -25,7 +25,8 @@ from memtrace._rules.finding import Finding
 
 Json = dict[str, Any]
 
-# The codes that the key `advice` lists. New codes go to `findings` alone.
+# The codes that the keys `savings` and `advice` list. New codes go to `findings` alone.
+_SAVINGS = {"dead", "unused", "early", "garbage", "view"}
 _ADVICE = {
     *("pool_cache", "split_block", "stream_caches", "fft_plan_cache", "pinned_staging"),
     *("pinned_rounding", "driver_pages", "kernel_stacks", "jax_arena", "managed_ping_pong"),
@@ -84,7 +85,9 @@ def process_json(model: Model, stacks: bool = False) -> Json:
             {"name": t.name, "space": t.space, "peak_bytes": t.peak, "live_bytes": t.live}
             for t in model.tasks
         ],
-        "savings": [_saving(finding) for finding in findings if finding.peak_after is not None],
+        "savings": [
+            _saving(finding) for finding in findings if finding.in_plan and finding.code in _SAVINGS
+        ],
         "advice": [{"cause": f.code, "text": f.text} for f in findings if f.code in _ADVICE],
     }
 
@@ -106,6 +109,8 @@ def _finding(finding: Finding) -> Json:
         "text": finding.text,
         "condition": finding.condition,
         "peak_after_bytes": finding.peak_after,
+        "peak_with_all_bytes": finding.peak_with_all if finding.in_plan else None,
+        "next_peak": finding.next_peak or None,
         "needs_after_bytes": None,  # the replay has no model of the pool
         "edits": [edit._asdict() for edit in finding.edits],
     }

@@ -8,7 +8,7 @@ from itertools import groupby
 
 from memtrace._model.model import Model
 from memtrace._read.events import NANOSECOND
-from memtrace._rules import copies, cupy, driver, failures, keepers, pools, precision, savings
+from memtrace._rules import copies, cupy, driver, failures, keepers, pools, savings
 from memtrace._rules.finding import Finding
 
 _MIN_SHARE_OF_TIME = 0.02
@@ -19,7 +19,6 @@ _RULES: tuple[Callable[[Model], Iterable[Finding]], ...] = (
     pools.findings,
     cupy.findings,
     driver.findings,
-    precision.findings,
     copies.findings,
 )
 
@@ -29,7 +28,7 @@ def findings_of(model: Model) -> list[Finding]:
     min_seconds = _MIN_SHARE_OF_TIME * model.recording.duration * NANOSECOND
     found = [f for rule in _RULES for f in rule(model) if not 0 < f.seconds < min_seconds]
     found = _without_repeats(found)
-    groups = sorted(grouped(found), key=lambda group: _rank(group, model))
+    groups = sorted(grouped(found), key=_rank)
     answer = failures.findings(model, sum(finding.frees for finding in found))
     return [*answer, *(finding for group in groups for finding in group)]
 
@@ -56,8 +55,8 @@ def _covers(one: Finding, other: Finding) -> bool:
     return other.code in one.covers and (one.space, place) == (other.space, other_place)
 
 
-def _rank(group: list[Finding], model: Model) -> tuple[bool, bool, int, float]:
+def _rank(group: list[Finding]) -> tuple[bool, bool, int, float]:
     first, at_stake = group[0], group[0].bytes
-    if peaks := [finding.peak_after for finding in group if finding.peak_after is not None]:
-        at_stake = model.spaces[str(first.space)].peak - peaks[-1]
+    if first.in_plan:
+        at_stake = first.peak_before - group[-1].peak_with_all
     return not first.answers_failure, bool(first.seconds), -at_stake, -first.seconds

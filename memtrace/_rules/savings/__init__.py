@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import permutations
@@ -10,21 +11,30 @@ import numpy as np
 
 from memtrace._model.history import MAX_BLOCKS
 from memtrace._model.model import Model
+from memtrace._model.replay import Change
 from memtrace._model.usage import SpaceUsage
+from memtrace._read.events import Integers
+from memtrace._read.frames import Frame
 from memtrace._rules.finding import Finding
-from memtrace._rules.savings import dead, early, idle, leftovers, slices
+from memtrace._rules.savings import dead, early, fft, leftovers, operands, precision, slices
 from memtrace._rules.savings.context import Context, Proposal
+from memtrace._units import MIB, format_size, listed
+
+_NOT_NEEDED = "the rest of the job does not need it"
+_MIN_FOR_EDITS = 4 * MIB
+_MAX_HOLDERS = 4
 
 
 def findings(model: Model) -> Iterator[Finding]:
     """For each space that was traced with --explain: the changes, in the order to make them."""
-    if model.may_reread and not model.recording.running:
-        for space in model.spaces.values():
-            causes = {about.cause for about, _ in space.described.values()}
-            if space.has_uses or (
-                space.has_peak_scans and causes & {"temporary", *leftovers.CAUSES}
-            ):
-                yield from _plan(model, space)
+    is_over = model.may_reread and not model.recording.running
+    for space in model.spaces.values():
+        causes = {about.cause for about, _ in space.described.values()}
+        has_clues = space.has_peak_scans and causes & {"temporary", *leftovers.CAUSES}
+        if is_over and (space.has_uses or has_clues):
+            yield from _plan(model, space)
+        else:
+            yield from precision.unpriced(space, model.lines)
 
 
 def _plan(model: Model, space: SpaceUsage) -> Iterator[Finding]:
@@ -37,24 +47,112 @@ def _plan(model: Model, space: SpaceUsage) -> Iterator[Finding]:
         )
         yield Finding("not_explained", space.name, None, 0, text)
         return
-    context = Context(model, space, history)
-    if not space.peak:
+    if not len(history.blocks):
         return
-    proposals = {p.change: p for rule in (early, dead, leftovers) for p in rule.proposals(context)}
-    _find_conflicts(list(proposals.values()))
-    replay = context.replay
-    safe = [change for change, p in proposals.items() if not p.finding.condition]
-    plan = replay.plan(safe, context.min_gain)
-    plan += replay.plan(list(proposals), context.min_gain, plan)
-    for at, change in enumerate(plan):
-        peak = replay.peak_with([*(other for other in plan[:at] if other in safe), change])
-        size = replay.most_freed_by(change)
-        yield replace(proposals[change].finding, bytes=size, peak_after=peak, in_plan=True)
-    # Beside a much larger space, temporaries are not worth a word.
-    if 2 * space.peak >= max(other.peak for other in model.spaces.values()):
-        yield from slices.findings(context, plan)
-    if context.process.uses_ending == "failure" or not model.recording.complete:
-        yield from idle.findings(context, model.recording.duration)
+    context = Context(model, space, history)
+    releases = [p for rule in (early, dead, leftovers) for p in rule.proposals(context)]
+    releases = [_unless_needed_later(context, proposal) for proposal in releases]
+    _find_conflicts(releases)
+    # Changes that take more work must save more. Beside a much larger space, they do not pay.
+    peak = context.replay.peak_with([])
+    is_large = 2 * peak >= max(other.peak for other in model.spaces.values())
+    edits = [p for rule in (precision, fft, operands) if is_large for p in rule.proposals(context)]
+    pieces = list(slices.proposals(context)) if is_large else []
+    stages = [
+        ([p for p in releases if not p.finding.condition], context.min_gain),
+        (releases, context.min_gain),
+        (releases + edits, max(peak // 20, _MIN_FOR_EDITS)),
+        (releases + edits + pieces, max(peak // 10, _MIN_FOR_EDITS)),
+        (releases, context.min_gain),
+    ]
+    short_by = context.failure and context.failure.short_by
+    plan: list[Change] = []
+    for proposals, least in stages:
+        least = min(least, max(short_by or least, context.min_gain))
+        plan += context.replay.plan([p.change for p in proposals], least, plan)
+    found = {proposal.change: proposal.finding for proposal in releases + edits + pieces}
+    yield from _priced(context, [(change, found[change]) for change in plan])
+
+
+def _unless_needed_later(context: Context, proposal: Proposal) -> Proposal:
+    """In a run that was cut short, only the source shows that an array has no later use.
+
+    It does so for a plain variable, but an attribute or an item may be read by code that it lacks.
+    """
+    finding, removals = proposal.finding, proposal.removals
+    is_shown = removals and not any(removal.variable.chain[1:] for removal in removals)
+    if not context.is_cut_short or finding.code not in ("dead", "unused"):
+        return proposal
+    if finding.condition or is_shown:
+        return proposal
+    finding = replace(finding, text=f"{finding.text}, if {_NOT_NEEDED}", condition=_NOT_NEEDED)
+    return replace(proposal, finding=finding)
+
+
+def _priced(context: Context, plan: list[tuple[Change, Finding]]) -> Iterator[Finding]:
+    """Each finding with its peaks, and with what it does for the allocation that failed."""
+    replay, failed = context.replay, context.history.failed
+    before = replay.levels
+    safe: list[Change] = []
+    for at, (change, finding) in enumerate(plan):
+        changes = [change for change, _ in plan[: at + 1]]
+        alone, with_all = replay.levels_with([*safe, change]), replay.levels_with(changes)
+        finding = replace(
+            finding,
+            bytes=replay.most_freed_by(change),
+            peak_after=int(alone.max()),
+            peak_before=int(before.max()),
+            peak_with_all=int(with_all.max()),
+            next_peak=_next_peak(context, changes) if at == len(plan) - 1 else "",
+            in_plan=True,
+        )
+        if failed is not None:
+            point, text = replay.start[failed], finding.text
+            if _fits(context, alone) and not _fits(context, replay.levels_with(safe)):
+                text += ". This gets the job past the failed allocation"
+            elif _fits(context, with_all) and not _fits(context, before):
+                text += ". With the changes above, this gets the job past the failed allocation"
+            finding = replace(finding, text=text, frees=int(before[point] - with_all[point]))
+        yield finding
+        before = with_all
+        safe += [change] * (not finding.condition)
+
+
+def _fits(context: Context, levels: Integers) -> bool:
+    """Whether these levels make up what the fatal failure fell short by, and rise nowhere above."""
+    failure, replay = context.failure, context.replay
+    if not failure or not failure.short_by:
+        return False
+    point = replay.start[context.history.failed]
+    room = replay.levels[point] - failure.short_by
+    return bool(levels[point] <= room and levels.max() <= max(room, context.space.peak))
+
+
+def _next_peak(context: Context, changes: list[Change]) -> str:
+    """Where the peak is once these changes are made, and the largest arrays that hold it."""
+    levels = context.replay.levels_with(changes)
+    top, stacks = int(levels.argmax()), context.blocks["stack"]
+    size, start, end = (column[: len(stacks)] for column in context.replay.blocks_with(changes))
+    live = np.flatnonzero((start <= top) & (top < end))
+    by_stack = np.bincount(stacks[live], size[live])
+    held: Counter[str] = Counter()
+    for stack in np.argsort(-by_stack, kind="stable")[:100]:
+        if by_stack[stack]:
+            about = context.about(context.largest(live[stacks[live] == stack], 1)[0])
+            line = context.line(stack)
+            is_named = about and about.cause != "temporary" and not Frame(about.file).package
+            name = about.path if about and is_named else None
+            held[f"in {name} ({line.place})" if name else f"from {line.place}"] += int(
+                by_stack[stack]
+            )
+    parts = [
+        f"{format_size(size)} {holder}"
+        for holder, size in held.most_common(_MAX_HOLDERS)
+        if 20 * size >= levels[top]
+    ]
+    place = context.line(context.history.stacks[top]).place
+    holders = f", with {listed(parts)}" if parts else ""
+    return f"The peak of {format_size(int(levels[top]))} that remains is at {place}{holders}."
 
 
 def _find_conflicts(proposals: list[Proposal]) -> None:

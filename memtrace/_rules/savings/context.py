@@ -14,11 +14,13 @@ from memtrace._model.blocks import NEVER
 from memtrace._model.history import History
 from memtrace._model.keepers import Description
 from memtrace._model.model import Model
+from memtrace._model.operations import Arrays, Pairs, pairs_of
 from memtrace._model.replay import Change
 from memtrace._model.source import Source
 from memtrace._model.usage import SpaceUsage
 from memtrace._read.events import Integers, Mask
 from memtrace._read.frames import Frame
+from memtrace._rules.cupy import makes_plan
 from memtrace._rules.finding import Finding
 from memtrace._rules.savings.deletions import Removal
 from memtrace._units import MIB
@@ -43,7 +45,9 @@ class Context:
 
     def __init__(self, model: Model, space: SpaceUsage, history: History) -> None:
         self.space, self.history, self.lines = space, history, model.lines
-        self.process = model.recording.process
+        self.process, self.failure = model.recording.process, model.fatal_failure_in(space)
+        self.is_cut_short = self.process.uses_ending == "failure" or not model.recording.complete
+        self.arrays = Arrays(history, model.reader.descriptions, self.failure)
         self.source = Source(self.process.outlines, self.process.aliases)
         self.descriptions = {number: about for number, (about, _) in space.described.items()}
         self.blocks, self.replay = history.blocks, history.replay
@@ -61,20 +65,41 @@ class Context:
         return self.lines.stacks[stack].line
 
     @cached_property
+    def pairs(self) -> Pairs:
+        """The blocks that kernels and copies used together."""
+        return pairs_of(self.history)
+
+    @cached_property
+    def is_fft_plan(self) -> Mask:
+        """The blocks that are work areas of FFT plans."""
+        by_stack = [bool(s.frames) and makes_plan(s.frames[0]) for s in self.lines.stacks]
+        found: Mask = np.array(by_stack)[self.blocks["stack"]]
+        return found
+
+    @cached_property
     def followed(self) -> Mask:
         """The blocks whose every use so far was seen."""
         since = self.process.uses_since
-        if since is None or self.history.space not in GPU_SPACES:
+        if self.history.space not in GPU_SPACES or (since is None and not self.is_cut_short):
             return np.zeros(len(self.blocks), bool)
-        is_followed: Mask = self.blocks["allocated"] >= since
+        # A kill leaves no note of when the following began, but a block's first use shows it.
+        is_followed: Mask = (
+            self.blocks["early_stacks"][:, 0] >= 0
+            if since is None
+            else self.blocks["allocated"] >= since
+        )
         is_followed &= (self.blocks["escaped"] == NEVER) & ~self.blocks["is_use_unknown"]
         return is_followed
 
     @cached_property
     def finished_with(self) -> Mask:
-        """The blocks whose last use was really their last: no failure or end came in between."""
+        """The blocks whose last use was the last of this run, and no caught failure came after it.
+
+        If the run was cut short, what it would have used later is not known.
+        """
         ending, failures = self.process.uses_ending, self.history.failure_points
-        is_over = self.is_freed & (ending == "scope") | (ending == "exit")
+        failures = failures[: len(failures) - bool(self.failure)]
+        is_over = self.is_freed & (ending == "scope") | (ending == "exit") | self.is_cut_short
         before_use = np.searchsorted(failures, self.history.after_use)
         failed = np.searchsorted(failures, self.replay.end, "right") > before_use
         is_finished: Mask = self.followed & is_over & ~failed

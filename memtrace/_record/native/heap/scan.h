@@ -28,6 +28,6 @@ typedef struct {
 ScanResult scan_heap(Recorder *recorder, ScanReason reason, CurrentAllocation allocation,
                      const ScanResult *previous_scan);
 
-/* Writes the shape and dtype of the CuPy array that a block was just allocated for, if there is one.
- * Needs the recorders' lock, the GIL and heap_can_be_scanned(). */
+/* Writes the shape and dtype of the CuPy array that a block was just allocated for, if there is
+ * one. Needs the recorders' lock, the GIL and heap_can_be_scanned(). */
 void describe_new_block(Recorder *recorder, Fields block);

@@ -11,11 +11,20 @@
 #define SCALAR_BYTES 256
 #define MAX_FAILING_STACKS 100 /* after these, a stack's first failure has to fit the budget */
 #define MAX_POLLS 16000 /* Python runs a pending call that re-adds itself 32 times in a row */
-#define MAX_DELAY 1000 /* allocations after a peak, by which its climb counts as ended */
+#define MAX_DELAY 1000  /* allocations after a peak, by which its climb counts as ended */
 #define POSITION_DEPTH 32
 
 /* Why a scan is wanted. Each purpose has its own budget, so that none can starve another. */
-typedef enum { NO_SCAN, SMALL, ROUTINE, LOWER_PEAK, NEW_PEAK, MISSED_PEAK, FAILURE, PURPOSES } Purpose;
+typedef enum {
+    NO_SCAN,
+    SMALL,
+    ROUTINE,
+    LOWER_PEAK,
+    NEW_PEAK,
+    MISSED_PEAK,
+    FAILURE,
+    PURPOSES
+} Purpose;
 
 /* The CPU time that scans may take: so many milliseconds, and a share of the time so far. */
 static const struct {
