@@ -30,8 +30,8 @@ typedef enum {
 static const struct {
     uint64_t milliseconds, per_cent;
 } budgets[PURPOSES] = {
-    [SMALL] = {60, 0},     [ROUTINE] = {100, 1},     [LOWER_PEAK] = {200, 3},
-    [NEW_PEAK] = {300, 6}, [MISSED_PEAK] = {100, 5}, [FAILURE] = {1000, 5},
+    [SMALL] = {60, 0},     [ROUTINE] = {200, 2},     [LOWER_PEAK] = {150, 3},
+    [NEW_PEAK] = {900, 9}, [MISSED_PEAK] = {100, 4}, [FAILURE] = {1000, 5},
 };
 
 /* What decides whether a space needs a scan, in bytes. */
@@ -88,24 +88,28 @@ static _Atomic bool is_any_due, is_call_pending;
 
 /* The policy */
 
-/* The share of its budget that a purpose has used. All are used up once scans have written 1/16 of
- * the trace's size limit, so that they do not turn it coarse. */
+/* The share of its budget that a purpose has used. Routine scans and those of lower peaks are also
+ * charged to NEW_PEAK. All but that stop at 1/16 of the trace's size limit, so that they do not turn
+ * it coarse. */
 static double share_spent(const ScanSchedule *schedule, Purpose purpose)
 {
-    if (schedule->trace_bytes >= schedule->recorder->max_size / 16)
+    uint64_t used = schedule->cpu_time[purpose];
+    if (purpose == NEW_PEAK)
+        used += schedule->cpu_time[ROUTINE] + schedule->cpu_time[LOWER_PEAK];
+    else if (schedule->trace_bytes >= schedule->recorder->max_size / 16)
         return 1;
     uint64_t budget = budgets[purpose].milliseconds * MILLISECOND +
                       budgets[purpose].per_cent * (recorder_time(schedule->recorder) / 100);
-    return (double)schedule->cpu_time[purpose] / (double)budget;
+    return (double)used / (double)budget;
 }
 
-/* Whether so many new bytes of the level deserve a scan. Any peak may be the last, so the budget is
- * stretched: the share that it takes rises from 5% to 50% as the budget is spent. */
+/* Whether so many new bytes of the level deserve a scan. Any peak may be the last, so the second
+ * half of the budget is stretched: the share that it takes rises from 5% to 50%. */
 static bool is_worth_a_scan(const ScanSchedule *schedule, Purpose purpose, int64_t bytes,
                             int64_t level)
 {
-    double spent = share_spent(schedule, purpose);
-    return spent < 1 && (double)bytes >= (0.05 + 0.45 * spent * spent) * (double)level;
+    double excess = Py_MAX(2 * share_spent(schedule, purpose) - 1, 0);
+    return excess < 1 && (double)bytes >= (0.05 + 0.45 * excess * excess) * (double)level;
 }
 
 /* `level` is the space's live bytes, including the new block. */
