@@ -26,7 +26,7 @@ from memtrace._units import MIB, format_size, shortened
 _MIN_BYTES = 8 * MIB
 _MIN_SHARE = 0.35  # of the level, for working memory
 _MAX_PIECES = 64
-_MAX_ALIKE = 4  # large blocks of one stack and size in a run; with more, the run is a loop
+_MAX_ALIKE = 4  # large blocks of one stack in a run; with more, the run is a loop
 _MAX_STATEMENTS = 100
 _GIVES_VALUE = re.compile(r"(return\b|[\w.,\s]+=(?!=))\s*")
 # How many axes these library functions work along as a whole. Pieces need one more.
@@ -99,7 +99,7 @@ def _runs(context: Context, frame: Frame, within: Mask) -> _Runs:
     run[made] = np.cumsum(begins) - 1
 
     is_working = (run >= 0) & context.is_freed & (replay.end <= end[run])
-    is_working &= (blocks["use_stack"] <= 0) | within[blocks["use_stack"]]
+    is_working &= np.where(blocks["use_stack"] > 0, within[blocks["use_stack"]], ~context.followed)
     # The last block may be a result that goes unused, before anything else is allocated.
     last = made[np.append(begins[1:], True)]
     if not _GIVES_VALUE.match(frame.source):
@@ -118,7 +118,7 @@ def _proposal(context: Context, frame: Frame, runs: _Runs) -> Proposal | None:
     ]
     work, level = int(size[working].sum()), int(replay.levels[runs.top])
     large = own[size[own] >= work // 64]
-    if work < max(_MIN_BYTES, _MIN_SHARE * level) or _is_a_loop(stacks[large], size[large]):
+    if work < max(_MIN_BYTES, _MIN_SHARE * level) or _is_a_loop(context, own, large):
         return None
     inputs = _inputs(context, runs)
     if not (length := _axis(context, runs, working, large, inputs)):
@@ -160,9 +160,11 @@ def _proposal(context: Context, frame: Frame, runs: _Runs) -> Proposal | None:
     return Proposal(change, Finding("slices", context.space.name, frame, 0, text, condition))
 
 
-def _is_a_loop(stacks: Integers, sizes: Integers) -> bool:
-    """Whether the run iterates, as a solver does. Its passes then tie the pieces together."""
-    return bool(np.unique([stacks, sizes], axis=1, return_counts=True)[1].max() > _MAX_ALIKE)
+def _is_a_loop(context: Context, own: Integers, large: Integers) -> bool:
+    """Whether the run iterates, as a solver does, or may be several passes of a loop around it."""
+    stacks = context.blocks["stack"]
+    is_unclear = len(own) > 1 and not context.followed[own].any() and len(set(stacks[own])) == 1
+    return is_unclear or np.unique(stacks[large], return_counts=True)[1].max() > _MAX_ALIKE
 
 
 def _inputs(context: Context, runs: _Runs) -> Integers:

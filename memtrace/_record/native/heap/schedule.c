@@ -103,12 +103,12 @@ static double share_spent(const ScanSchedule *schedule, Purpose purpose)
     return (double)used / (double)budget;
 }
 
-/* Whether so many new bytes of the level deserve a scan. Any peak may be the last, so the second
- * half of the budget is stretched: the share that it takes rises from 5% to 50%. */
+/* Whether so many new bytes of the level deserve a scan. Any peak may be the last, so the last
+ * third of the budget is stretched: the share that it takes rises from 5% to 50%. */
 static bool is_worth_a_scan(const ScanSchedule *schedule, Purpose purpose, int64_t bytes,
                             int64_t level)
 {
-    double excess = Py_MAX(2 * share_spent(schedule, purpose) - 1, 0);
+    double excess = Py_MAX(3 * share_spent(schedule, purpose) - 2, 0);
     return excess < 1 && (double)bytes >= (0.05 + 0.45 * excess * excess) * (double)level;
 }
 
@@ -133,7 +133,9 @@ static Purpose purpose_of_allocation(const ScanSchedule *schedule, const Fields 
     if (2 * level > space->peak && 16 * size > level)
         table_number(recorder_table(schedule->recorder, &stacks_with_large_blocks), block->id + 1,
                      &is_first_large);
-    if (is_peak && (2 * growth >= level || is_worth_a_scan(schedule, NEW_PEAK, growth, level)))
+    /* A climb in small steps has many peaks, so its growth counts for less. */
+    int64_t step = Py_MAX(Py_MIN(size, growth), growth * 5 / 8);
+    if (is_peak && (2 * growth >= level || is_worth_a_scan(schedule, NEW_PEAK, step, level)))
         return NEW_PEAK;
     if (is_changed && share_spent(schedule, ROUTINE) < 1)
         return ROUTINE;
