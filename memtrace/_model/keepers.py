@@ -191,9 +191,19 @@ class KeeperCollector:
         for at in np.unique(scan.id << 8 | scan.space, return_index=True)[1].tolist():
             self._block_sizes[int(scan.space[at])][int(scan.id[at])] = int(sizes[at])
         for space in distinct(scan.space):
-            self._described[space] = scan[scan.space == space]
+            self._described[space] = self._updated(
+                self._described[space], scan[scan.space == space]
+            )
             if space in self._since_peak:
                 self._add_to_peak(space, self._since_peak[space], reason)
+
+    def _updated(self, known: Events, scan: Events) -> Events:
+        """A partial scan leaves out blocks, for which an earlier one still speaks."""
+        summed = self._stack_of[scan.id[scan.kind == Kind.KEPT_SUM]]
+        is_left_out = (known.kind == Kind.KEPT) & ~np.isin(known.address, scan.address)
+        return Events.joined(
+            [scan, known[is_left_out & ~np.isin(self._stack_of[known.id], summed)]]
+        )
 
     def _add_to_peak(self, space: int, moved: Integers, reason: int) -> None:
         """A scan that was due at the peak may come a little late. It then fills the gaps."""

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from memtrace._format.spaces import GPU_NAMES
-from memtrace._model.holders import HoldingLine, Holdings
+from memtrace._model.holders import HoldingLine, Holdings, Share
 from memtrace._model.keepers import Kept, arrays_of, keeper_of
 from memtrace._model.model import Model
 from memtrace._model.usage import SpaceUsage
@@ -17,6 +17,7 @@ from memtrace._units import MIB, counted, format_seconds, format_size, shortened
 
 _MIN_SHARE = 0.02  # of the table's total, for a note under a row
 _MAX_KEEPERS = 3
+_MAX_EXPRESSIONS = 6
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,7 @@ def holder_table(
     detail: Detail,
     temporary: dict[Frame, int] | None = None,
     kept: Sequence[Kept] = (),
+    unnamed: Sequence[Share] = (),
 ) -> Table:
     """A column for each moment, and a row for each line that is among the largest at any."""
     sizes = [{_key(h.line): h.bytes for h in holders} for holders in moments.values()]
@@ -76,6 +78,7 @@ def holder_table(
         note = format_size(gone) if gone and not detail.hides(gone, total) else ""
         place = line.place if names[line.place] == 1 else f"{line.file}:{line.line}"
         notes = _stacks(holder, detail) if detail.stacks else _callers(holder, total, detail)
+        notes = _expressions([s for s in unnamed if _key(s.stack.line) == key], total) + notes
         notes = _keepers([group for group in kept if _key(group.line) == key], total) + notes
         if notes:
             table.below[len(table.rows)] = notes
@@ -97,6 +100,29 @@ def not_scanned(groups: list[Kept], total: int, whole: str) -> list[str]:
 def _keepers(groups: list[Kept], total: int) -> list[str]:
     notable = [kept for kept in groups if kept.bytes >= _MIN_SHARE * total][:_MAX_KEEPERS]
     return [f"{format_size(k.bytes)} as {arrays_of(k)}, kept by {keeper_of(k)}" for k in notable]
+
+
+def _expressions(shares: list[Share], total: int) -> list[str]:
+    """The sub-expressions that made these bytes, inside a package if the line calls one."""
+    sizes: Counter[str] = Counter()
+    for stack, size, _ in shares:
+        line = (stack.within_package() or stack).line
+        if line != stack.line:
+            sizes[f"`{shortened(line.expression or line.source)}` at {line.place}"] += size
+        elif line.expression and not line.source.endswith(f"= {line.expression}"):
+            sizes[f"`{shortened(line.expression)}`"] += size
+    notable = [
+        item for item in sizes.most_common(_MAX_EXPRESSIONS) if item[1] >= _MIN_SHARE * total
+    ]
+    return [f"{format_size(size)} was made by {expression}" for expression, size in notable]
+
+
+def _unnamed(model: Model, space: SpaceUsage) -> list[Share]:
+    """With --explain: the stacks at the peak for whose blocks the scans found no name."""
+    groups = (kept for kept in space.kept_at_peak if kept.path or kept.cause != "temporary")
+    named = {model.lines.stacks[stack] for kept in groups for stack in kept.stacks}
+    shares = (share for holder in space.at_peak for share in holder.stacks)
+    return [share for share in shares if space.has_peak_scans and share.stack not in named]
 
 
 def _callers(holder: HoldingLine, total: int, detail: Detail) -> list[str]:
@@ -195,9 +221,8 @@ def _section(
     kept = [k for k in kept if (k.space, k.line, k.cause) not in known]
     if model.failures.last_was_fatal:  # its own section has them
         kept = []
-    section = Section(
-        _title(model, name, space), [holder_table(moments, detail, space.temporary, kept)]
-    )
+    table = holder_table(moments, detail, space.temporary, kept, _unnamed(model, space))
+    section = Section(_title(model, name, space), [table])
     section.parts += not_scanned(space.kept_at_peak, space.peak, "of the peak")
     section.parts += not_scanned(space.kept_at_exit, space.live, "of what is live at exit")
     return section

@@ -10,7 +10,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import combinations, dropwhile
 
 import numpy as np
 
@@ -85,12 +85,16 @@ def _statements(context: Context) -> list[Frame]:
 
 
 def _runs(context: Context, frame: Frame, within: Mask) -> _Runs:
-    """A run ends where other code allocates, or where its own first stack comes round again."""
+    """A run ends where other code allocates, its caller changes, or its first stack recurs."""
     replay, blocks, stacks = context.replay, context.blocks, context.history.stacks
     made = np.flatnonzero(within[blocks["stack"]])
     stack, points = blocks["stack"][made], replay.start[made]
     outside = context.first_outside(within, points)
-    begins = np.diff(outside, prepend=-1) > 0
+    callers = np.zeros(len(within), np.int64)
+    for number in np.unique(stack).tolist():
+        outwards = dropwhile(lambda f: f.function != frame.function, context.frames(number))
+        callers[number] = hash(tuple([caller.line for caller in outwards][1:]))
+    begins = (np.diff(outside, prepend=-1) > 0) | (callers[stack] != np.roll(callers[stack], 1))
     first_stack = stack[begins][np.cumsum(begins) - 1]
     begins |= (stack == first_stack) & (np.diff(stack, prepend=-1) != 0)
     start = points[begins]

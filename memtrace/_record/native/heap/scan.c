@@ -194,8 +194,9 @@ static void group_blocks(ScanState *scan)
     EACH (block, scanned_blocks) {
         BlockDescription description = describe_block(block, scan->allocation);
         /* A partial scan may wrongly find no keeper for a block, or only views. */
-        block->is_left_out = scan->is_partial && (!description.path.text ||
-                                                  (description.view_bytes && description.has_more));
+        block->is_left_out =
+            scan->is_partial && block->key != scan->allocation.key &&
+            (!description.path.text || (description.view_bytes && description.has_more));
         if (block->is_left_out)
             continue;
         block->group = group_of(&block->fields, &description);
@@ -297,7 +298,7 @@ static bool scan_and_write(Recorder *recorder, ScanState *scan)
 }
 
 ScanResult scan_heap(Recorder *recorder, ScanReason reason, CurrentAllocation allocation,
-                     const ScanResult *previous_scan)
+                     const ScanResult *previous_scan, bool is_partial)
 {
     int error = errno;
     if (allocation.bytes) {
@@ -305,7 +306,7 @@ ScanResult scan_heap(Recorder *recorder, ScanReason reason, CurrentAllocation al
         allocation.stack = stack_id(recorder);
         recorders_unlock();
     }
-    ScanState scan = {.reason = reason, .allocation = allocation, .previous_scan = previous_scan};
+    ScanState scan = {reason, allocation, previous_scan, .is_partial = is_partial};
     if (!scan_and_write(recorder, &scan)) {
         record_warning(
             "heap_scan_skipped", "",

@@ -20,13 +20,13 @@ typedef struct {
 } ScanResult;
 
 /* Scans the heap and writes the result, unless the scan crashes or runs out of memory. Needs the
- * GIL and heap_can_be_scanned(). If the heap is too large for a bounded scan, only the user's own
- * variables are followed.
+ * GIL and heap_can_be_scanned(). A partial scan follows only the user's globals and the running
+ * frames, which is far quicker. A scan also becomes partial if the heap is too large for its bound.
  *
  * `previous_scan` is NULL, or the scan of the same peak that this one should replace. If there is
  * more garbage than it found, nothing is written, because that garbage was made after the peak. */
 ScanResult scan_heap(Recorder *recorder, ScanReason reason, CurrentAllocation allocation,
-                     const ScanResult *previous_scan);
+                     const ScanResult *previous_scan, bool is_partial);
 
 /* Writes the shape and dtype of the CuPy array that a block was just allocated for, if there is
  * one. Needs the recorders' lock, the GIL and heap_can_be_scanned(). */

@@ -23,6 +23,7 @@ typedef enum {
     NEW_PEAK,
     MISSED_PEAK,
     FAILURE,
+    PARTIAL, /* one of the others, which its budget no longer allows in full */
     PURPOSES
 } Purpose;
 
@@ -30,16 +31,22 @@ typedef enum {
 static const struct {
     uint64_t milliseconds, per_cent;
 } budgets[PURPOSES] = {
-    [SMALL] = {60, 0},     [ROUTINE] = {200, 2},     [LOWER_PEAK] = {150, 3},
-    [NEW_PEAK] = {900, 9}, [MISSED_PEAK] = {100, 4}, [FAILURE] = {1000, 5},
+    [SMALL] = {60, 0},       [ROUTINE] = {150, 1},  [LOWER_PEAK] = {150, 3}, [NEW_PEAK] = {450, 6},
+    [MISSED_PEAK] = {50, 3}, [FAILURE] = {1000, 5}, [PARTIAL] = {150, 3},
 };
+
+#ifdef __SANITIZE_ADDRESS__
+#define SLOWNESS 10 /* so that a build with the sanitizers makes the same scans */
+#else
+#define SLOWNESS 1
+#endif
 
 /* What decides whether a space needs a scan, in bytes. */
 typedef struct {
     int64_t peak;
     int64_t scanned_peak; /* the highest one that has triggered a scan */
     int64_t allocated;    /* since the last scan near any space's peak */
-    int64_t missed;       /* what `allocated` was at the peak, if no scan has come since */
+    int64_t missed;       /* what `allocated` was at the peak, if no full scan has come since */
     int blocks_since_peak;
 } SpaceProgress;
 
@@ -88,28 +95,14 @@ static _Atomic bool is_any_due, is_call_pending;
 
 /* The policy */
 
-/* The share of its budget that a purpose has used. Routine scans and those of lower peaks are also
- * charged to NEW_PEAK. All but that stop at 1/16 of the trace's size limit, so that they do not turn
- * it coarse. */
-static double share_spent(const ScanSchedule *schedule, Purpose purpose)
+/* All scans but those of new peaks also stop at 1/16 of the trace's size limit, so that they do not
+ * turn it coarse. */
+static bool is_within_budget(const ScanSchedule *schedule, Purpose purpose)
 {
-    uint64_t used = schedule->cpu_time[purpose];
-    if (purpose == NEW_PEAK)
-        used += schedule->cpu_time[ROUTINE] + schedule->cpu_time[LOWER_PEAK];
-    else if (schedule->trace_bytes >= schedule->recorder->max_size / 16)
-        return 1;
-    uint64_t budget = budgets[purpose].milliseconds * MILLISECOND +
+    uint64_t budget = budgets[purpose].milliseconds * MILLISECOND * SLOWNESS +
                       budgets[purpose].per_cent * (recorder_time(schedule->recorder) / 100);
-    return (double)used / (double)budget;
-}
-
-/* Whether so many new bytes of the level deserve a scan. Any peak may be the last, so the last
- * third of the budget is stretched: the share that it takes rises from 5% to 50%. */
-static bool is_worth_a_scan(const ScanSchedule *schedule, Purpose purpose, int64_t bytes,
-                            int64_t level)
-{
-    double excess = Py_MAX(3 * share_spent(schedule, purpose) - 2, 0);
-    return excess < 1 && (double)bytes >= (0.05 + 0.45 * excess * excess) * (double)level;
+    return schedule->cpu_time[purpose] < budget &&
+           (purpose == NEW_PEAK || schedule->trace_bytes < schedule->recorder->max_size / 16);
 }
 
 /* `level` is the space's live bytes, including the new block. */
@@ -124,7 +117,7 @@ static Purpose purpose_of_allocation(const ScanSchedule *schedule, const Fields 
     int64_t size = (int64_t)block->size, growth = level - space->scanned_peak;
     bool is_peak = level > space->peak, is_changed = is_peak && 100 * space->allocated >= level;
     if (level < SMALL_PEAK_BYTES && space->peak < SMALL_PEAK_BYTES)
-        return is_changed && share_spent(schedule, SMALL) < 1 ? SMALL : NO_SCAN;
+        return is_changed && is_within_budget(schedule, SMALL) ? SMALL : NO_SCAN;
 
     /* Once the user has fixed the peak, a lower one takes its place. So we also scan at each
      * stack's first large block, if the level is above half of the peak. */
@@ -133,19 +126,22 @@ static Purpose purpose_of_allocation(const ScanSchedule *schedule, const Fields 
     if (2 * level > space->peak && 16 * size > level)
         table_number(recorder_table(schedule->recorder, &stacks_with_large_blocks), block->id + 1,
                      &is_first_large);
-    /* A climb in small steps has many peaks, so its growth counts for less. */
-    int64_t step = Py_MAX(Py_MIN(size, growth), growth * 5 / 8);
-    if (is_peak && (2 * growth >= level || is_worth_a_scan(schedule, NEW_PEAK, step, level)))
+    /* A climb in small steps has many peaks, so it takes 8% of growth to count, and not 5%. */
+    bool has_grown = is_peak && 20 * Py_MAX(Py_MIN(size, growth), growth * 5 / 8) >= level;
+    if (has_grown && (2 * growth >= level || is_within_budget(schedule, NEW_PEAK)))
         return NEW_PEAK;
-    if (is_changed && share_spent(schedule, ROUTINE) < 1)
+    if (is_changed && is_within_budget(schedule, ROUTINE))
         return ROUTINE;
-    if (is_first_large && share_spent(schedule, LOWER_PEAK) < 1)
+    if (is_first_large && is_within_budget(schedule, LOWER_PEAK))
         return LOWER_PEAK;
-    /* When a climb has ended unscanned, one late scan names all that outlasts its top. */
+    /* When a climb has ended without a full scan, a late one names all that outlasts its top. */
     bool has_ended = 10 * (level - size) < 9 * space->peak || space->blocks_since_peak > MAX_DELAY;
-    if (!is_peak && has_ended && space->missed &&
-        is_worth_a_scan(schedule, MISSED_PEAK, space->missed, space->peak))
+    if (!is_peak && has_ended && 20 * space->missed >= space->peak &&
+        is_within_budget(schedule, MISSED_PEAK))
         return MISSED_PEAK;
+    bool is_wanted = has_grown || is_first_large || (is_peak && 20 * space->allocated >= level);
+    if (is_wanted && is_within_budget(schedule, PARTIAL))
+        return PARTIAL;
     return NO_SCAN;
 }
 
@@ -156,7 +152,7 @@ static bool is_failure_worth_a_scan(const ScanSchedule *schedule, Space space)
     bool is_first;
     uint32_t count = table_number(recorder_table(schedule->recorder, &failed_stacks),
                                   frames_key(DEPTH_LIMIT, space), &is_first);
-    return (is_first && count <= MAX_FAILING_STACKS) || share_spent(schedule, FAILURE) < 1;
+    return (is_first && count <= MAX_FAILING_STACKS) || is_within_budget(schedule, FAILURE);
 }
 
 static bool can_scan_here(void)
@@ -169,7 +165,8 @@ static ScanResult run_scan(ScanSchedule *schedule, ScanReason reason, ScanTrigge
                            const ScanResult *previous_scan)
 {
     uint64_t start = read_clock(CLOCK_THREAD_CPUTIME_ID);
-    ScanResult result = scan_heap(schedule->recorder, reason, trigger.allocation, previous_scan);
+    ScanResult result = scan_heap(schedule->recorder, reason, trigger.allocation, previous_scan,
+                                  trigger.purpose == PARTIAL);
     schedule->cpu_time[trigger.purpose] += read_clock(CLOCK_THREAD_CPUTIME_ID) - start;
     schedule->trace_bytes += result.trace_bytes;
     schedule->live_at_exit_scan = 0;
@@ -246,7 +243,7 @@ static void on_recorded(Recorder *recorder, uint64_t key, const Fields *block)
         space->blocks_since_peak += space->blocks_since_peak <= MAX_DELAY;
         if (level > space->peak) {
             space->peak = level;
-            space->missed = space->allocated;
+            space->missed = Py_MAX(space->missed, space->allocated);
             space->blocks_since_peak = 0;
         }
         if (purpose && coarse_admits(recorder, KIND_SCAN)) {
@@ -262,8 +259,10 @@ static void run_due_scan(ScanSchedule *schedule)
     recorders_lock();
     ScanTrigger due = schedule->due;
     schedule->due.purpose = NO_SCAN;
-    for (Space space = 0; space < SPACE_COUNT && due.purpose; space++)
-        schedule->spaces[space].allocated = schedule->spaces[space].missed = 0;
+    for (Space space = 0; space < SPACE_COUNT && due.purpose; space++) {
+        schedule->spaces[space].allocated = 0;
+        schedule->spaces[space].missed *= due.purpose == PARTIAL;
+    }
     uint64_t peak = (uint64_t)schedule->spaces[due.space].peak;
     recorders_unlock();
     if (!due.purpose)
@@ -362,7 +361,7 @@ static void scan_at_exit(ScanSchedule *schedule)
     bool has_grown = 9 * live > 10 * schedule->live_at_exit_scan;
     if (!has_grown || live < (recorder->explain ? 1 : MIN_BYTES_AT_EXIT) || !can_scan_here())
         return;
-    scan_heap(recorder, SCAN_EXIT, (CurrentAllocation){0}, NULL);
+    scan_heap(recorder, SCAN_EXIT, (CurrentAllocation){0}, NULL, false);
     schedule->live_at_exit_scan = live;
 }
 
@@ -378,7 +377,7 @@ static PyObject *heap_scan(PyObject *Py_UNUSED(module), PyObject *argument)
     Recorder *recorder = (Recorder *)argument; /* not read unless it is in the list of recorders */
     if (!recorder_is_running(recorder) || !can_scan_here())
         Py_RETURN_FALSE;
-    ScanResult result = scan_heap(recorder, SCAN_REQUEST, (CurrentAllocation){0}, NULL);
+    ScanResult result = scan_heap(recorder, SCAN_REQUEST, (CurrentAllocation){0}, NULL, false);
     return PyBool_FromLong(result.trace_bytes > 0);
 }
 
