@@ -9,12 +9,12 @@ import os
 import sys
 
 from memtrace import __version__
-from memtrace._cli import bandwidth, compare, export, plot, report, run, summary, watch
+from memtrace._cli import bandwidth, compare, export, patch, plot, report, run, summary, watch
 from memtrace._errors import MemtraceError, tell
 
 # Each has add_arguments(parser) and main(options), and its docstring is its help. It imports what
 # is heavy only when it is called.
-_VERBS = (run, summary, compare, watch, export, plot, report, bandwidth)
+_VERBS = (run, summary, patch, compare, watch, export, plot, report, bandwidth)
 
 
 def main() -> int:

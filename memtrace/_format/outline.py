@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ast
+import hashlib
+import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -10,6 +12,13 @@ SUSPENDS = "yield"  # among the reads of a statement that yields or awaits
 UNNAMED = "?"  # among the callees: an import, or a call of something that is no chain
 SETS_ITEM = ".__setitem__"  # among the callees, after the `x` of `x[i] = ...` or `del x[i]`
 DICT_DISPLAY = "{}"  # the name of a statement that assigns or returns one, or a dict comprehension
+IMPORTS_CUPY = "cupy as "  # starts the name of such an import, and the alias follows
+TAKES_ADDRESS = re.compile(r"\.(ptr|data_ptr|ctypes|device_\w*pointer|__\w*array_interface__)\b")
+
+
+def digest_of(source: bytes) -> str:
+    """Tells whether a file is still the one that was outlined."""
+    return hashlib.sha256(source).hexdigest()[:16]
 
 
 def is_name_like(key: str) -> bool:

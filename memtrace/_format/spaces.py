@@ -43,6 +43,11 @@ class Space:
 
 _CUPY = ("cupy", "cupyx")
 
+ARRAY_LIBRARIES = (
+    *("numpy", "scipy", "cupy", "cupyx", "cupy_backends", "memtrace"),
+    *("torch", "numba", "numba_cuda", "jax", "jaxlib"),
+)
+
 TABLE = (
     Space(
         "Cuda",

@@ -54,6 +54,7 @@ class Description:
     view_repeats: bool
     several_cycles: bool
     has_weak_references: bool
+    passes_cycle: bool  # an object between a keeper's name and the block refers back to itself
     also: tuple[Keeper, ...]
 
     @property
@@ -84,6 +85,7 @@ def parse_description(keys: list[tuple[str, str]]) -> Description:
         view_repeats="view_repeats" in facts,
         several_cycles="several_cycles" in facts,
         has_weak_references="weak_references" in facts,
+        passes_cycle="passes_cycle" in facts,
         also=tuple(also),
     )
 

@@ -11,17 +11,13 @@ from itertools import zip_longest
 import numpy as np
 
 from memtrace._format.layout import TASK_FILE
+from memtrace._format.spaces import ARRAY_LIBRARIES
 from memtrace._read.events import Integers
 from memtrace._read.frames import Frame
 from memtrace._read.process import Process
 from memtrace._read.reader import Reader
 
 NO_STACK = Frame("(no stack)")
-
-_ARRAY_LIBRARIES = (
-    *("numpy", "scipy", "cupy", "cupyx", "cupy_backends", "memtrace"),
-    *("torch", "numba", "numba_cuda", "jax", "jaxlib"),
-)
 
 _WRAPPER = re.compile(r"<|(^|\.)_(?!_)")
 
@@ -129,6 +125,10 @@ class Lines:
             self.frames.append(line)
         return number
 
+    def is_own(self, file: str) -> bool:
+        """Whether a file is the user's, or in a package that --own names."""
+        return not Frame(file).package or self._priority(file, "") == _OWN
+
     def by_line(self, by_stack: Integers) -> Integers:
         """Sums a table by stack into one by line."""
         sums = np.zeros(len(self.frames), np.int64)
@@ -146,7 +146,7 @@ def _priority_of(blame: Blame, process: Process, file: str, function: str) -> in
     if (priority := blame.priority(file, function)) is not None:
         return priority
     if package := Frame(file).package:
-        return _SYSTEM if package in _ARRAY_LIBRARIES else _APPLICATION
+        return _SYSTEM if package in ARRAY_LIBRARIES else _APPLICATION
     if file.startswith((*(folder + "/" for folder in process.system_folders), "<frozen ")):
         return _SYSTEM
     if file == "<string>":  # the program of `python -c`, or else code that a library generated

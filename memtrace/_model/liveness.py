@@ -6,23 +6,37 @@ This is a compiler's liveness analysis. The trace shows which kernels used a blo
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from copy import copy
 from functools import cached_property
 from typing import NamedTuple
 
 from memtrace._format.outline import Statement
 from memtrace._model.source import Chain, Function, Site, Source, chain_of
 
-_REBINDING = ("assign", "with", "def", "class")
+_REBINDING = ("assign", "with", "def", "class", "loop")
 _READ_ANY_NAME = {"locals", "globals", "vars", "eval", "exec"}
+_SWALLOW_ERRORS = {"suppress", "raises", "assertRaises", "ExitStack"}
+_METADATA = {".shape", ".size", ".dtype", ".ndim", ".nbytes", ".device", ".strides", ".flags"}
+
+
+class Read(NamedTuple):
+    """A statement's read of a variable, whose owner may have another name there."""
+
+    spelling: Chain
+    line: int
+
+
+Reads = frozenset[Read]
+_NONE: Reads = frozenset()
 
 
 class _Exits(NamedTuple):
-    """Whether the variable is live where each kind of jump lands."""
+    """The reads that can follow where each kind of jump lands."""
 
-    error: bool = False  # the handlers and `finally` clauses around
-    on_break: bool = False
-    on_continue: bool = False
+    error: Reads = _NONE  # the handlers and `finally` clauses around
+    on_break: Reads = _NONE
+    on_continue: Reads = _NONE
 
 
 class Variable:
@@ -35,14 +49,20 @@ class Variable:
 
     def is_read_by(self, statement: Statement) -> bool:
         """By the statement itself, or by a function of the user's that it names."""
+        return bool(self.reads_in(statement))
+
+    def reads_in(self, statement: Statement) -> Reads:
+        """Those of the statement itself, and of the user's functions that it names."""
         bound = [chain_of(chain) for chain in statement.binds]
         # Assigning to a part of something reads it, and so may statements that share a line.
         parts = bound if statement.kind in ("line", "jumps") else [c[:-1] for c in bound]
         parts = [part for part in parts if len(part) >= len(self.chain) or self.chain[-1] in part]
-        return any(map(self._is_reached_by, [*map(chain_of, statement.reads), *parts]))
+        reads = (*map(chain_of, statement.reads), *parts)
+        found = [read for read in reads if self._counts(read, statement)]
+        return frozenset(Read(self._spelling(read), statement.first) for read in found)
 
     def is_bound_by(self, statement: Statement) -> bool:
-        """Whether it, or something that it is part of, is given another value or deleted."""
+        """Whether it, or something that it is part of, may get another value or be deleted."""
         return statement.kind not in ("update", "global") and any(
             chain == self.chain[: len(chain)]
             or (chain[-1] == self.chain[-1] and chain[-1][0] == ".")
@@ -53,18 +73,15 @@ class Variable:
         """Whether any `del` in the function removes it."""
         return any(s.kind == "del" and self.is_bound_by(s) for s in function.statements())
 
-    def is_live_after(self, function: Function, statement: Statement, deletes: bool) -> bool:
-        """With `deletes`, also whether the statement can come again with the variable unbound."""
-        walk = _Walk(self, statement, deletes)
-        walk.live_before(function.body, False, _Exits())
-        return walk.is_live_after_mark
+    def reads_after(self, function: Function, statement: Statement, deletes: bool) -> Reads:
+        """Those that can follow the statement. With `deletes`, a `del` that stands there counts as
+        one, since it fails if it comes again with the variable unbound."""
+        return _Walk(self, function, statement, deletes).after_mark
 
     def lasts_between(self, function: Function, first: Statement, second: Statement) -> bool:
         """Whether some path leads from the end of one statement to the end of the other, without
-        giving it a new value. It must not be live after the first."""
-        walk = _Walk(self, first, read_after=second)
-        walk.live_before(function.body, False, _Exits())
-        return walk.is_live_after_mark
+        giving it a new value."""
+        return any(not read.line for read in _Walk(self, function, first, until=second).after_mark)
 
     def is_needed_after(self, sites: Sequence[Site | None]) -> bool:
         """Whether it is live after any of these running statements, or in the body of one."""
@@ -73,30 +90,25 @@ class Variable:
     def is_needed_from(self, function: Function, statement: Statement) -> bool:
         """Whether it is read within this running statement, or can be after it."""
         body = list(statement.walk())[1:]
-        return self.is_live_after(function, statement, False) or any(map(self.is_read_by, body))
+        return bool(self.reads_after(function, statement, False)) or any(map(self.is_read_by, body))
 
-    def is_named_by(self, statement: Statement) -> bool:
-        """Whether the statement reads it itself, and not only through a function."""
-        return self._with_readers(self.chain, set()).is_read_by(statement)
+    def is_named_by(self, statement: Statement, running: set[str]) -> bool:
+        """Whether the statement reads it other than through these functions."""
+        return self._with_readers(self.chain, self.readers - running).is_read_by(statement)
 
     @cached_property
     def is_pinned(self) -> bool:
         """Whether it can be read at times that the source does not show."""
-        function = self.local_to
-        if function:
-            nested = (s for s in function.statements() if s.kind in ("def", "class"))
-            inner = (Function("", s.name, s.blocks[0]) for s in nested if s.blocks)
-            if any(self.text in f.words - f.locals for f in inner):
+        if self.local_to:
+            if any(self.text in f.words - f.locals for f in self.local_to.nested):
                 return True
-        elif any(_is_called_unnamed(name) for name in self.readers):
+        elif any(map(self.source.may_run_any_time, self.readers)):
             return True
-        for around in [function] if function else self.source.modules.values():
-            for statement in around.statements(into_definitions=True):
-                if any(self._is_reached_by(chain_of(pin)) for pin in statement.pins):
-                    return True
-                if len(self.chain) == 1 and _READ_ANY_NAME.intersection(statement.reads):
-                    return True
-        return False
+        if len(self.chain) > 1:
+            return self.source.is_partial or any(map(self._is_reached_by, self._pins()))
+        return any(map(self._is_reached_by, self._pins())) or any(
+            _READ_ANY_NAME & function.words for function in self._scopes()
+        )
 
     @property
     def readers(self) -> set[str]:
@@ -107,101 +119,180 @@ class Variable:
                 self._readers |= new
         return self._readers
 
+    def _scopes(self) -> list[Function]:
+        return [self.local_to] if self.local_to else list(self.source.modules.values())
+
+    def _pins(self) -> Iterator[Chain]:
+        return (pin for function in self._scopes() for pin in function.pins)
+
     def _new_readers(self, known: set[str]) -> set[str]:
         words = known | {step.lstrip(".") for step in self.chain[-2:]}
         new = set()
         for function in self.source.functions:
             name = function.called_as
             is_shadowed = len(self.chain) == 1 and self.text in function.locals
-            if name in known or not words & function.words or (is_shadowed and not known):
+            if name in known or not self._may_read(function, words) or (is_shadowed and not known):
                 continue
             # A function with a local of that name can reach the global only through others.
             seen_as = self._with_readers(("?",), known) if is_shadowed else self
-            if _Walk(seen_as).live_before(function.body, False, _Exits()):
+            if _Walk(seen_as, function).at_entry:
                 new.add(name)
         return new
 
+    def _may_read(self, function: Function, words: set[str]) -> bool:
+        return not words.isdisjoint(function.words)
+
     def _with_readers(self, chain: Chain, readers: set[str]) -> Variable:
-        variable = Variable(self.source, chain, self.local_to)
-        variable._readers = readers
+        variable = copy(self)
+        variable.chain, variable._readers = chain, readers
         return variable
+
+    def _counts(self, read: Chain, statement: Statement) -> bool:
+        return self._is_reached_by(read)
 
     def _is_reached_by(self, read: Chain) -> bool:
         chain = self.chain
-        if read == chain[: len(read)] or any(step.lstrip(".") in self.readers for step in read):
+        if read == chain[: len(read)] or self._is_named_in(read) or self._calls_reader(read):
             return True
         if len(chain) == 1:  # another module reaches a global as an attribute
-            return read[0] == chain[0] or (not self.local_to and f".{chain[0]}" in read)
-        if chain[-1] in read:  # its owner may have other names
-            return True
+            return not self.local_to and f".{chain[0]}" in read
         container = chain[-2].lstrip(".")
         return chain[-1][0] != "." and any(
             step.lstrip(".") == container and after[0] != "["
             for step, after in zip(read, (*read[1:], "."), strict=True)
         )
 
+    def _is_named_in(self, read: Chain) -> bool:
+        """The owner of an attribute or item may have other names."""
+        return self.chain[-1] in (read if len(self.chain) > 1 else read[:1])
 
-def _is_called_unnamed(function: str) -> bool:
-    return function.startswith("__") or function in ("forward", "backward")
+    def _calls_reader(self, read: Chain) -> bool:
+        return any(step.lstrip(".") in self.readers for step in read)
+
+    def _spelling(self, read: Chain) -> Chain:
+        """For `model.work`, that is `self.work` in `self.work.shape` and in `self.report()`."""
+        last = self.chain[-1]
+        if len(self.chain) > 1 and last in read:
+            return read[: read.index(last) + 1]
+        is_method = read[1:] and read[-1][1:] in self.readers
+        return (*read[:-1], last) if is_method and last[0] == "." else self.chain
+
+
+class VariableInRun(Variable):
+    """A variable that is judged by what this run shows, so advice on it needs a condition.
+
+    Passing its owner on is no read, and nor is one in code that left no trace. But `x.shape` never
+    leaves one, so that always counts. So does the statement that the run shows using it.
+    """
+
+    def __init__(self, variable: Variable, use: Site) -> None:
+        super().__init__(variable.source, variable.chain, variable.local_to)
+        self._use = use
+
+    def reads_in(self, statement: Statement) -> Reads:
+        """Those that this run must have made."""
+        is_use = statement is self._use.statement and not self.is_bound_by(statement)
+        reads = super().reads_in(statement)
+        return reads | {Read(self.chain, statement.first)} if is_use else reads
+
+    @cached_property
+    def is_pinned(self) -> bool:
+        """Whether it is a frozen field, or a closure can read its shape at any time."""
+        nested = self.local_to.nested if self.local_to else []
+        later = [*self._pins(), *(chain_of(r) for f in nested for s in f.body for r in s.reads)]
+        return self.chain[-1] in self.source.frozen_fields or any(map(self._is_metadata, later))
+
+    def _may_read(self, function: Function, words: set[str]) -> bool:
+        return function is self._use.function or super()._may_read(function, words)
+
+    def _counts(self, read: Chain, statement: Statement) -> bool:
+        if self.source.left_no_trace(statement):
+            return self._is_metadata(read)
+        return self._is_named_in(read) or self._calls_reader(read)
+
+    def _is_metadata(self, read: Chain) -> bool:
+        return read[-1] in _METADATA and self._is_named_in(read[:-1])
 
 
 class _Walk:
-    """One backward pass over a function, which notes the liveness after the marked statement."""
+    """One backward pass over a function, which notes the reads after the marked statement.
+
+    The end of the statement `until` counts as a read, on line 0.
+    """
 
     def __init__(
         self,
         variable: Variable,
+        function: Function,
         mark: Statement | None = None,
         mark_reads: bool = False,
-        read_after: Statement | None = None,
+        until: Statement | None = None,
     ) -> None:
         self._variable, self._mark, self._mark_reads = variable, mark, mark_reads
-        self._read_after = read_after
-        self.is_live_after_mark = False
+        self._until, self._own_read = until, frozenset({Read(variable.chain, 0)})
+        self._is_shadowed = not variable.local_to and variable.text in function.locals
+        self.after_mark = _NONE
+        self.at_entry = self._live_before(function.body, _NONE, _Exits())
 
-    def live_before(self, block: Sequence[Statement], live: bool, exits: _Exits) -> bool:
+    def _live_before(self, block: Sequence[Statement], live: Reads, exits: _Exits) -> Reads:
         for statement in reversed(block):
-            live |= exits.error or statement is self._read_after
+            live |= self._own_read if statement is self._until else _NONE
+            live |= exits.error
             if statement is self._mark:
-                self.is_live_after_mark |= live
-                live |= self._mark_reads
-            live = self._step(statement, live, exits) or self._variable.is_read_by(statement)
-        return live
+                self.after_mark |= live
+                live |= self._own_read if self._mark_reads else _NONE
+            live = self._step(statement, live, exits) | self._variable.reads_in(statement)
+        return live | exits.error
 
-    def _step(self, statement: Statement, live: bool, exits: _Exits) -> bool:
+    def _step(self, statement: Statement, live: Reads, exits: _Exits) -> Reads:
         kind = statement.kind
         body, otherwise, final, *clauses = [*statement.blocks, (), (), ()]
         if kind in ("return", "break", "continue"):
-            return exits.error or getattr(exits, f"on_{kind}", False)
+            return exits.error | getattr(exits, f"on_{kind}", _NONE)
         if kind == "jumps":
-            return live or any(exits)
+            return live.union(*exits)
         if kind == "if":
             return self._branches([body, otherwise, *filter(None, clauses)], live, exits)
         if kind == "loop":
             return self._loop(statement, live, exits)
         if kind == "try":
-            live = self.live_before(final, live, exits)
-            exits = exits._replace(error=exits.error or self.live_before(final, False, exits))
+            live = self._live_before(final, live, exits)
+            exits = exits._replace(error=self._live_before(final, _NONE, exits))
             caught = self._branches([*filter(None, clauses)], live, exits)
-            live = self.live_before(otherwise, live, exits)
-            return self.live_before(body, live, exits._replace(error=exits.error or caught))
+            live = self._live_before(otherwise, live, exits)
+            return self._live_before(body, live, exits._replace(error=exits.error | caught))
         if kind == "with":
-            live = self.live_before(body, live, exits)
-        return live and not (kind in _REBINDING and self._variable.is_bound_by(statement))
+            caught = live if self._may_swallow(statement) else _NONE
+            live = self._live_before(body, live, exits._replace(error=exits.error | caught))
+        return self._without_rebound(statement, live)
 
-    def _branches(self, blocks: list[Sequence[Statement]], live: bool, exits: _Exits) -> bool:
-        """Walks them all, since any may hold the mark."""
-        return sum(self.live_before(block, live, exits) for block in blocks) > 0
+    def _may_swallow(self, statement: Statement) -> bool:
+        """Whether a `with` may catch an error, and so skip the assignments in its body."""
+        names = {chain_of(read)[-1].lstrip(".") for read in statement.reads}
+        return bool(names & _SWALLOW_ERRORS or names & self._variable.source.context_managers)
 
-    def _loop(self, loop: Statement, live_after: bool, exits: _Exits) -> bool:
+    def _without_rebound(self, statement: Statement, live: Reads) -> Reads:
+        """`a.x = ...` ends the reads of `a.x`, but not those of `b.x`."""
+        if not live or statement.kind not in _REBINDING or self._is_shadowed:
+            return live
+        bound = {chain for chain in map(chain_of, statement.binds) if chain[0].isidentifier()}
+        own = self._variable.chain
+        if self._mark and any(chain == own[: len(chain)] for chain in bound):
+            bound.add(own)
+        return frozenset(read for read in live if read.spelling not in bound)
+
+    def _branches(self, blocks: list[Sequence[Statement]], live: Reads, exits: _Exits) -> Reads:
+        return _NONE.union(*(self._live_before(block, live, exits) for block in blocks))
+
+    def _loop(self, loop: Statement, live_after: Reads, exits: _Exits) -> Reads:
         body, otherwise, *_ = [*loop.blocks, (), ()]
 
-        def live_in_body(at_head: bool) -> bool:
-            live = self.live_before(body, at_head, _Exits(exits.error, live_after, at_head))
-            return live and not self._variable.is_bound_by(loop)
+        def live_in_body(at_head: Reads) -> Reads:
+            live = self._live_before(body, at_head, _Exits(exits.error, live_after, at_head))
+            return self._without_rebound(loop, live)
 
-        at_head = self.live_before(otherwise, live_after, exits) or self._variable.is_read_by(loop)
-        at_head = at_head or live_in_body(False)
+        at_head = self._live_before(otherwise, live_after, exits) | self._variable.reads_in(loop)
+        at_head |= live_in_body(_NONE)
         if at_head:
-            live_in_body(True)
+            live_in_body(at_head)
         return at_head

@@ -4,19 +4,24 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any
 
-from memtrace._format.outline import Statement
+from memtrace._format.outline import TAKES_ADDRESS, Statement
 from memtrace._read.frames import Frame
 
 MODULE = "<module>"
+ENTRY = "entry"  # the kind of an empty statement that stands for the start of a branch
 
 Chain = tuple[str, ...]  # such as ("self", ".stages", "['raw']")
 
 _STEP = re.compile(r"""\.?\w+|\[(?:'[^']*'|"[^"]*"|[^]]*)]|.""")
+_PLAIN_DECORATORS = {"property", "cached_property", "staticmethod", "classmethod", "setter"}
+_FINALIZERS = {"weakref", "finalize", "WeakValueDictionary", "WeakKeyDictionary", "WeakSet"}
+_FINALIZERS |= {"TemporaryDirectory", "NamedTemporaryFile"}
 
 
 @cache
@@ -33,6 +38,7 @@ class Function:
     name: str
     body: Sequence[Statement]
     owner: str = ""  # the class of a method
+    decorators: Sequence[str] = ()  # the last step of each chain in them
 
     @property
     def called_as(self) -> str:
@@ -68,6 +74,17 @@ class Function:
         chains = (chain_of(read) for s in self.statements(True) for read in s.reads)
         return {step.lstrip(".") for chain in chains for step in chain}
 
+    @cached_property
+    def pins(self) -> set[Chain]:
+        """Those of all its statements, and of the functions in it."""
+        return {chain_of(pin) for s in self.statements(True) for pin in s.pins}
+
+    @cached_property
+    def nested(self) -> list[Function]:
+        """The functions and classes that it defines."""
+        definitions = (s for s in self.statements() if s.kind in ("def", "class") and s.blocks)
+        return [Function(self.file, s.name, s.blocks[0]) for s in definitions]
+
 
 @dataclass
 class Site:
@@ -102,18 +119,33 @@ class Site:
 class Source:
     """The outlined files. One whose outline is damaged is left out."""
 
-    def __init__(self, outlines: list[str], aliases: dict[str, str]) -> None:
+    def __init__(
+        self,
+        outlines: list[str],
+        aliases: dict[str, str],
+        takes: Callable[[str], bool] = bool,
+        frames: Iterable[Frame] = (),
+        is_partial: bool = False,
+    ) -> None:
+        """`takes` chooses among the files, and `frames` are all those of the trace."""
+        self._frames = frames
         self.modules: dict[str, Function] = {}
+        self.digests: dict[str, str] = {}  # by file; empty in traces from before 0.3
         self.functions: list[Function] = []
         self._by_statement: dict[int, Function] = {}
         for outline in outlines:
             try:
-                file, body = json.loads(outline)
+                file, body, *digest = json.loads(outline)
                 file = aliases.get(file, file)
+                if not takes(file):
+                    continue
                 self.modules[file] = Function(file, MODULE, _block(body))
+                self.digests[file] = "".join(digest)
             except (ValueError, TypeError, RecursionError):
                 continue
             self._add_functions(file, self.modules[file].body, "")
+        # Whether other code may work with its objects: of a package, only running files are here.
+        self.is_partial = is_partial or any(Frame(file).package for file in self.modules)
 
     def site(self, frame: Frame) -> Site | None:
         """None for a frame of another file, a comprehension, a lambda or the body of a class."""
@@ -156,6 +188,66 @@ class Source:
         statements = (s for module in self.modules.values() for s in module.statements(True))
         return {statement.name for statement in statements if statement.kind == "class"}
 
+    @cached_property
+    def frozen_fields(self) -> set[str]:
+        """The attributes that some class does not let others assign."""
+        statements = (s for module in self.modules.values() for s in module.statements(True))
+        return {pin for s in statements if s.kind == "class" for pin in s.pins}
+
+    @cached_property
+    def context_managers(self) -> set[str]:
+        """The names of the user's own that may catch an error."""
+        classes = {f.owner for f in self.functions if f.name in ("__exit__", "__aexit__")}
+        decorated = (f for f in self.functions if "contextmanager" in f.decorators)
+        return classes | {f.name for f in decorated if any(s.kind == "try" for s in f.statements())}
+
+    @cached_property
+    def has_finalizers(self) -> bool:
+        """Whether the program may notice when one of its objects goes."""
+        is_named = any(_FINALIZERS & module.words for module in self.modules.values())
+        return is_named or bool(self.functions_called_as("__del__"))
+
+    @cached_property
+    def takes_addresses(self) -> bool:
+        """Whether any statement takes the address of an array."""
+        statements = (s for module in self.modules.values() for s in module.statements(True))
+        return any(TAKES_ADDRESS.search(read) for s in statements for read in s.reads)
+
+    def may_run_any_time(self, name: str) -> bool:
+        """Whether a function may be called where its name does not stand, as a callback is."""
+        functions, mentions = self.functions_called_as(name), self.mentions.get(name, [])
+        decorators = {decorator for function in functions for decorator in function.decorators}
+        if name.startswith("__") or name in ("forward", "backward") or not mentions:
+            return True
+        if decorators - _PLAIN_DECORATORS:
+            return True
+        return not decorators & {"property", "cached_property"} and not all(
+            statement.callees is None  # an older outline
+            or any(chain_of(c)[-1].lstrip(".") == name for c in statement.callees)
+            for _, statement in mentions
+        )
+
+    def left_no_trace(self, statement: Statement) -> bool:
+        """Whether it is in a branch or a function in which nothing made or used an array."""
+        return id(statement) in self._without_trace
+
+    @cached_property
+    def _without_trace(self) -> set[int]:
+        lines: dict[str, list[int]] = {}
+        for file, line in sorted({(frame.file, frame.line) for frame in self._frames}):
+            lines.setdefault(file, []).append(line)
+        found: set[int] = set()
+        for file, module in self.modules.items():
+            ran = lines.get(file, [])
+            for statement in module.statements(True):
+                always_run = {"if": 0, "def": 0, "try": 1, "loop": 1}.get(statement.kind)
+                for block in filter(None, statement.blocks[always_run:]):
+                    first = next((s.first for s in block if s.first), 0)
+                    is_empty = bisect_left(ran, first) == bisect_left(ran, block[-1].last + 1)
+                    if always_run is not None and is_empty:
+                        found.update(id(part) for s in block for part in s.walk())
+        return found
+
     def functions_called_as(self, step: str) -> list[Function]:
         """The user's functions that a call of this name or attribute may run."""
         return self._by_call.get(step.lstrip("."), [])
@@ -184,7 +276,9 @@ class Source:
     def _add_functions(self, file: str, block: Sequence[Statement], owner: str) -> None:
         for statement in block:
             if statement.kind == "def" and statement.blocks:
-                function = Function(file, statement.name, statement.blocks[0], owner)
+                decorators = [chain_of(c)[-1].lstrip(".") for c in statement.name.split("@")[1:]]
+                name = statement.name.partition("@")[0]
+                function = Function(file, name, statement.blocks[0], owner, decorators)
                 self._by_statement[id(statement)] = function
                 self.functions.append(function)
             inner_owner = {"class": statement.name, "def": ""}.get(statement.kind, owner)
@@ -209,6 +303,9 @@ def _block(rows: Sequence[Any]) -> list[Statement]:
         chains = (row.reads, row.binds, row.pins, row.calls)
         reads, binds, pins, calls = ([str(chain) for chain in field if chain] for field in chains)
         inner = [_block(rows) for rows in row.blocks]
+        for branch in inner if row.kind == "if" else ():
+            if branch and [statement.kind for statement in branch] != ["if"]:  # that may be an elif
+                branch.insert(0, Statement(ENTRY, branch[0].first, branch[0].first - 1, callees=[]))
         head = str(row.kind), int(row.first), int(row.last)
         callees = None if row.callees is None else [str(chain) for chain in row.callees if chain]
         block.append(Statement(*head, reads, binds, pins, inner, str(row.name), calls, callees))

@@ -44,6 +44,7 @@ class Process:
     uses_since: int | None = None  # from this time on, uses of blocks were recorded
     uses_ending: str = ""  # what ended that: exit, failure or scope
     outlines: list[str] = field(default_factory=list)  # see _format/outline.py
+    lacks_outlines: bool = False  # of some of the user's files
 
     def take_notes(self, payload: bytes) -> None:
         """Updates the fields from the payload of a NOTE event. Unknown keys are ignored."""
@@ -64,6 +65,8 @@ class Process:
                 self.uses_since, self.uses_ending = since, rest
             elif key == "outline":
                 self.outlines.append(value)
+            elif key == "not_outlined":
+                self.lacks_outlines = True
             elif key == "spaces":
                 self.spaces = value.split()
             elif key == "warning":

@@ -219,4 +219,4 @@ def uses_attach(closing_notes: object, /) -> bool:
     """
 
 def uses_were_lost() -> bool:
-    """Whether CUPTI has stopped reporting. If so, the ending trace gets no closing notes."""
+    """Whether CUPTI has stopped reporting. If so, the ending trace gets no `uses` note."""

@@ -1,4 +1,4 @@
-"""Makes outlines of the user's source files: each statement, and the names it reads and binds.
+"""Makes outlines of source files: each statement, and the names it reads and binds.
 
 Advice such as `del raw` must be valid where it is inserted, but a trace is often read on a machine
 that lacks the source. So the trace carries an outline, which holds none of the program's values.
@@ -13,25 +13,34 @@ import json
 import linecache
 import os
 import re
+import sys
 import warnings
+from codecs import BOM_UTF8
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from functools import lru_cache
+from importlib.machinery import SourceFileLoader
+from types import ModuleType
 
 from memtrace._format.outline import (
     DICT_DISPLAY,
+    IMPORTS_CUPY,
     SETS_ITEM,
     SUSPENDS,
+    TAKES_ADDRESS,
     UNNAMED,
     Statement,
     chain_text,
+    digest_of,
 )
+from memtrace._format.spaces import ARRAY_LIBRARIES
 from memtrace._record import _core
+from memtrace._record.identity import library_folders
 
 _MAX_SOURCE_BYTES = 500_000
 _MAX_OUTLINE_BYTES = 1_000_000
-_LIBRARY_FOLDERS = ("/site-packages/", "/dist-packages/", os.path.dirname(os.__file__) + "/")
-_TAKES_ADDRESS = re.compile(r"\.(ptr|data_ptr|device_\w*pointer|__cuda_array_interface__)\b")
+_BUDGET_BYTES = 600_000  # of source, beyond which only the user's running files are outlined
+_INSTALLED = re.compile(r".*/(?:site|dist)-packages/(\w*)")
 _CHAIN_FIELDS = ("reads", "binds", "pins")
 _CONSUMES_GENERATOR = ("sum", "min", "max", "any", "all", "list", "tuple")
 _KINDS: dict[type, str] = {
@@ -51,39 +60,70 @@ _KINDS: dict[type, str] = {
 }
 
 
-def outlines_of(files: list[str], started: float) -> Iterator[str]:
-    """Yields the name and outline, as JSON, of each user file unchanged since `started`."""
-    for file in sorted(files):
-        if any(folder in file for folder in _LIBRARY_FOLDERS):
-            continue
-        with suppress(OSError, SyntaxError, ValueError, RecursionError):
-            outline = json.dumps(
-                [file, outline_of(_read_source(file, started))], separators=(",", ":")
-            )
-            if len(outline) <= _MAX_OUTLINE_BYTES:
-                yield outline
+def outline_notes(running: list[str], started: float) -> Iterator[tuple[str, str]]:
+    """The notes with the outlines of the files that are unchanged since `started`.
+
+    `running` are those that allocated or used a device block. The user's other modules may read an
+    attribute or a global too, so they are outlined as far as the budget goes.
+    """
+    system = ("<", *(folder + "/" for folder in library_folders()))
+    files = [f for f in dict.fromkeys(running + _imported_files()) if not _INSTALLED.search(f)]
+    own = [f for f in files if not f.startswith(system) or (f in linecache.cache and f[0] == "<")]
+    installed = ((file, _INSTALLED.search(file)) for file in running)
+    packages = [file for file, found in installed if found and found[1] not in ARRAY_LIBRARIES]
+    left, missing = _BUDGET_BYTES, 0
+    for file in dict.fromkeys([*(f for f in own if f in running), *packages, *own]):
+        try:
+            source = _read_source(file, started)
+            if len(source) > left and not (file in running and file in own):
+                raise ValueError("over the budget")
+            left -= len(source)
+            yield "outline", _outline_text(file, source)
+        except (OSError, SyntaxError, ValueError, RecursionError):
+            missing += file in own
+    if missing:
+        yield "not_outlined", str(missing)
 
 
-def outline_of(source: str | bytes) -> list[Statement]:
+def outline_of(source: bytes) -> list[Statement]:
     """Parses source code, and returns its top-level statements."""
     with warnings.catch_warnings(action="ignore"):
-        return _block(ast.parse(source).body)
+        return _block(ast.parse(source).body, source.removeprefix(BOM_UTF8).splitlines())
 
 
-def _read_source(file: str, started: float) -> str | bytes:
-    """Returns a file's source, or nothing if it is too large or has changed during the run."""
-    if not os.path.isfile(file):  # it may be a notebook's cell
-        return "".join(linecache.getlines(file)) if file in linecache.cache else ""
+def _imported_files() -> list[str]:
+    """Reads only namespaces, since an attribute of a lazy module would load it."""
+    found = []
+    for module in list(sys.modules.values()):
+        if issubclass(type(module), ModuleType):
+            names = ModuleType.__getattribute__(module, "__dict__")
+            loader = names.get("__loader__")  # __main__ loses its __file__ when the script ends
+            found.append(loader.path if type(loader) is SourceFileLoader else names.get("__file__"))
+    return [file for file in found if type(file) is str and file.endswith(".py")]
+
+
+def _read_source(file: str, started: float) -> bytes:
+    """Raises ValueError if the file is too large, or has changed during the run."""
+    if not os.path.isfile(file) and file in linecache.cache:  # a notebook's cell
+        return "".join(linecache.getlines(file)).encode()
     status = os.stat(file)
     if status.st_size > _MAX_SOURCE_BYTES or status.st_mtime > started:
-        return ""
+        raise ValueError("not the source that ran")
     return _core.read_source(os.fsencode(file))
 
 
-def _block(nodes: Iterable[ast.stmt]) -> list[Statement]:
+@lru_cache(maxsize=1000)  # a process may run many traces
+def _outline_text(file: str, source: bytes) -> str:
+    text = json.dumps([file, outline_of(source), digest_of(source)], separators=(",", ":"))
+    if len(text) > _MAX_OUTLINE_BYTES:
+        raise ValueError("too long for a note")
+    return text
+
+
+def _block(nodes: Iterable[ast.stmt], lines: list[bytes]) -> list[Statement]:
     """Outlines a body. Statements on one line are merged, since no line fits between them."""
     block: list[Statement] = []
-    for statement in map(_statement, nodes):
+    for statement in (_statement(node, lines) for node in nodes):
         shares_line = block and block[-1].last == statement.first
         block.append(_merged([block.pop(), statement]) if shares_line else statement)
     return block
@@ -101,19 +141,24 @@ def _merged(statements: list[Statement]) -> Statement:
     return Statement(kind, first, last, reads, binds, pins, callees=sorted(callees))
 
 
-def _statement(node: ast.stmt) -> Statement:
+def _statement(node: ast.stmt, lines: list[bytes]) -> Statement:
     """Outlines one statement, with the bodies nested in it."""
     kind, names = _KINDS.get(type(node), "other"), _ChainCollector()
     names.visit_fields(node)
     clauses = getattr(node, "handlers", getattr(node, "cases", []))
     bodies = [getattr(node, field, []) for field in ("body", "orelse", "finalbody")]
     bodies += [clause.body for clause in clauses]
-    blocks = [_block(body) for body in bodies] if any(bodies) else []
+    blocks = [_block(body, lines) for body in bodies] if any(bodies) else []
     name = ""
     if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
         parameters, names.binds, name = sorted(names.binds), {node.name}, node.name
-        if isinstance(node, ast.ClassDef):
-            names.pins |= _frozen_fields(node)
+        if not isinstance(node, ast.ClassDef):
+            for decorator in node.decorator_list:
+                name += "@" + (chain_text(getattr(decorator, "func", decorator)) or UNNAMED)
+        else:
+            fields = (part.target for part in node.body if isinstance(part, ast.AnnAssign))
+            into = names.pins if _is_frozen(node) else names.binds
+            into.update(f".{chain_text(field)}" for field in fields)
         blocks = [[Statement("parameters", 0, 0, [], parameters), *blocks[0]]]
     elif isinstance(node, ast.AnnAssign) and node.value is None:
         names.binds = set()
@@ -122,27 +167,39 @@ def _statement(node: ast.stmt) -> Statement:
             name = chain_text(node.value.func) or ""
         elif isinstance(node.value, ast.Dict | ast.DictComp):
             name = DICT_DISPLAY
+    elif isinstance(node, ast.Import):
+        name = next(
+            (IMPORTS_CUPY + (a.asname or a.name) for a in node.names if a.name == "cupy"), ""
+        )
 
-    inner = [part for block in blocks for statement in block for part in statement.walk()]
+    inner = (part for block in blocks for statement in block for part in statement.walk())
     # An array whose address is taken may be used through that address at any later time.
-    looped = [*names.reads, *(read for part in inner if kind == "loop" for read in part.reads)]
-    if any(map(_TAKES_ADDRESS.search, looped)):
+    looped = [
+        *names.reads,
+        *(read for part in (inner if kind == "loop" else ()) for read in part.reads),
+    ]
+    if any(map(TAKES_ADDRESS.search, looped)):
         names.pins |= names.reads
     reads, binds, pins = (sorted(getattr(names, field)) for field in _CHAIN_FIELDS)
     once = [call for call, count in Counter(names.calls).items() if count == 1 and kind != "loop"]
-    lines = node.lineno, node.end_lineno or 0
+    span = min(n.lineno for n in (node, *getattr(node, "decorator_list", ()))), node.end_lineno or 0
     statement = Statement(
-        kind, *lines, reads, binds, pins, blocks, name, once, sorted(names.callees)
+        kind, *span, reads, binds, pins, blocks, name, once, sorted(names.callees)
     )
-    starts_on_header = bodies[0] and bodies[0][0].lineno == node.lineno
-    return _merged([statement]) if starts_on_header and not name else statement
+    firsts = (body[0] for body in bodies if body)
+    if not any(lines[first.lineno - 1][: first.col_offset].strip() for first in firsts):
+        return statement
+    # A body starts on the line of its header, so no line fits into it.
+    if kind not in ("def", "class"):
+        return _merged([statement])
+    parameters_only, body = blocks[0][:1], blocks[0][1:]
+    return statement._replace(blocks=[[*parameters_only, _merged(body)._replace(kind="jumps")]])
 
 
-def _frozen_fields(node: ast.ClassDef) -> set[str]:
-    """The fields of a frozen dataclass or a named tuple, which advice must not delete."""
+def _is_frozen(node: ast.ClassDef) -> bool:
+    """Whether it is a frozen dataclass or a named tuple, whose fields advice must not assign."""
     header = " ".join(map(ast.unparse, [*node.decorator_list, *node.bases]))
-    fields = (chain_text(part.target) for part in node.body if isinstance(part, ast.AnnAssign))
-    return {f".{field}" for field in fields} if re.search("frozen|NamedTuple", header) else set()
+    return bool(re.search("frozen|NamedTuple", header))
 
 
 class _ChainCollector(ast.NodeVisitor):
@@ -166,6 +223,8 @@ class _ChainCollector(ast.NodeVisitor):
             self.reads.update(f".{alias.name}" for alias in node.names)
         elif isinstance(node, ast.Yield | ast.YieldFrom | ast.Await):
             self.reads.add(SUSPENDS)
+        elif isinstance(node, ast.NamedExpr):  # which may be skipped, or run in a comprehension
+            self.pins.add(node.target.id)
         elif isinstance(node, ast.Call):
             self.calls.append((chain_text(node.func) or "").rpartition(".")[2])
             self.callees.add(chain_text(node.func) or UNNAMED)

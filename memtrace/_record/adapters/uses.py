@@ -15,14 +15,14 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from memtrace._record.settings import Settings
 
-MODULES = cupti.MODULES
+MODULES = (*cupti.MODULES, "numpy")  # whose arrays are judged by the source alone
 
 _STARTED = time.time()
 
 
 def is_wanted(settings: Settings) -> bool:
-    """Whether the trace is an explain trace with CUPTI."""
-    return settings.explain and settings.copies
+    """Whether the trace is an explain trace."""
+    return settings.explain
 
 
 def attach() -> None:
@@ -46,17 +46,20 @@ def _warn(reason: str) -> None:
 
 
 def _closing_notes(names: bytes, since: int, is_whole_process: bool) -> list[bytes]:
-    """The notes that end an explain trace. `names` are source files, each ended by a NUL."""
+    """The notes that end an explain trace. `names` are source files, each ended by a NUL.
+
+    `since` is the time from which all uses were seen, or -1.
+    """
     has_failed = sys.exception() is not None or (is_whole_process and hasattr(sys, "last_value"))
     end = "failure" if has_failed else "exit" if is_whole_process else "scope"
     was_collecting = gc.isenabled()
     gc.disable()  # parsing would trigger the collector, which would free the program's garbage
     try:
-        from memtrace._record.outlines import outlines_of
+        from memtrace._record.outlines import outline_notes
 
         files = names.decode(errors="surrogateescape").split("\0")[:-1]
-        notes: list[tuple[str, object]] = [("uses", f"{since} {end}")]
-        notes += [("outline", text) for text in outlines_of(files, _STARTED)]
+        notes = [("uses", f"{since} {end}")] if since >= 0 else []
+        notes += outline_notes(files, _STARTED)
         return [encode_notes([note]) for note in notes]
     finally:
         if was_collecting:

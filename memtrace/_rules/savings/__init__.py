@@ -22,7 +22,7 @@ def findings(model: Model) -> Iterator[Finding]:
         for space in model.spaces.values():
             causes = {about.cause for about, _ in space.described.values()}
             if space.has_uses or (
-                space.has_peak_scans and causes & {"temporary", *leftovers.CAUSES}
+                space.has_peak_scans and causes & {"temporary", "variable", *leftovers.CAUSES}
             ):
                 yield from _plan(model, space)
 

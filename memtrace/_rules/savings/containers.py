@@ -13,11 +13,17 @@ _DICTS = {DICT_DISPLAY, "dict", "defaultdict", "OrderedDict"}
 _NAMESPACES = {"SimpleNamespace", "Namespace"}
 
 
-def releasable_part(source: Source, path: str) -> Chain:
-    """As much of a path as can be assigned to: no item of a tuple, nor a library's attribute."""
+def releasable_part(source: Source, path: str, must_prove: bool, file: str = "") -> Chain:
+    """As much of a path as can be assigned to: no item of a tuple, nor a library's attribute.
+
+    Without proof, any attribute will do that the source assigns. With `file`, that file must.
+    """
     chain = chain_of(path)
-    for length in range(1, len(chain)):
-        if not _can_assign(source, chain[length - 1], chain[length]):
+    for length, step in enumerate(chain[1:], 1):
+        files = {f.file for _, f, _ in source.bindings.get(step, [])} if step[0] == "." else set()
+        if file and files and file not in files:
+            return chain[:length]
+        if (must_prove or not files) and not _can_assign(source, chain[length - 1], step):
             return chain[:length]
     return chain
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -20,8 +21,10 @@ from memtrace._model.usage import SpaceUsage
 from memtrace._read.events import Integers, Mask
 from memtrace._read.frames import Frame
 from memtrace._rules.finding import Finding
-from memtrace._rules.savings.deletions import Removal
 from memtrace._units import MIB
+
+if TYPE_CHECKING:
+    from memtrace._rules.savings.deletions import Removal
 
 _MAX_GROUPS = 300  # for each rule: only the largest are considered
 
@@ -44,10 +47,11 @@ class Context:
     def __init__(self, model: Model, space: SpaceUsage, history: History) -> None:
         self.space, self.history, self.lines = space, history, model.lines
         self.process = model.recording.process
-        self.source = Source(self.process.outlines, self.process.aliases)
+        self.source = self._source_of(self.lines.is_own)
         self.descriptions = {number: about for number, (about, _) in space.described.items()}
         self.blocks, self.replay = history.blocks, history.replay
         self.is_freed: Mask = self.blocks["freed"] != NEVER
+        self.is_major = 2 * space.peak >= max(other.peak for other in model.spaces.values())
         self.min_gain = max(space.peak // 50, MIB)  # a smaller one is not worth a finding
         seen = history.observations
         self.observations = seen[np.isin(seen["description"], list(self.descriptions))]
@@ -59,6 +63,16 @@ class Context:
     def line(self, stack: int) -> Frame:
         """The line that is blamed for a stack."""
         return self.lines.stacks[stack].line
+
+    @cached_property
+    def package_source(self) -> Source:
+        """The outlined files of the installed packages that are not the user's own."""
+        return self._source_of(lambda file: not self.lines.is_own(file))
+
+    def _source_of(self, takes: Callable[[str], bool]) -> Source:
+        frames = (frame for stack in self.lines.stacks for frame in stack.frames)
+        process = self.process
+        return Source(process.outlines, process.aliases, takes, frames, process.lacks_outlines)
 
     @cached_property
     def followed(self) -> Mask:

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import product
+from itertools import islice, product
 
 import numpy as np
 
-from memtrace._model.blocks import NEVER, ON_OTHER_DEVICE
+from memtrace._format.spaces import TABLE
+from memtrace._model.blocks import NEVER
 from memtrace._model.keepers import Keeper
 from memtrace._model.replay import Change
+from memtrace._model.source import ENTRY, MODULE, chain_of
 from memtrace._read.events import Integers
 from memtrace._rules.finding import Edit, Finding
-from memtrace._rules.savings.containers import releasable_part
+from memtrace._rules.savings import fft_plans
+from memtrace._rules.savings.conditions import conditions_of, stream_condition
 from memtrace._rules.savings.context import Context, Proposal
 from memtrace._rules.savings.deletions import Removal, code_for, edits_for, is_within, removals_for
+from memtrace._rules.savings.evidence import Evidence
 from memtrace._rules.savings.releases import Release, Releases
 
 
@@ -26,13 +30,13 @@ class _Part:
     release: Release
     blocks: Integers
     end: Integers
+    conditions: list[str]
 
     def overlaps(self, other: _Part) -> bool:
         """Whether both release one variable, or parts of it, at the same place."""
         mine, theirs = self.release, other.release
-        if mine.after is not theirs.after or bool(mine.callers) != bool(theirs.callers):
-            return False
-        pairs = product(mine.variables, theirs.variables)
+        kinds = {(id(r.after), bool(r.callers), r.is_proven) for r in (mine, theirs)}
+        pairs = product(mine.variables, theirs.variables) if len(kinds) == 1 else ()
         return any(is_within(a.chain, b.chain) or is_within(b.chain, a.chain) for a, b in pairs)
 
 
@@ -43,93 +47,127 @@ def proposals(context: Context) -> Iterator[Proposal]:
         same = [parts for parts in changes if any(map(part.overlaps, parts))]
         changes = [parts for parts in changes if not any(parts is other for other in same)]
         changes.append([*(other for parts in same for other in parts), part])
-    return (_proposal(context, parts) for parts in changes)
+    yield from (_proposal(context, parts) for parts in changes)
+    yield from fft_plans.proposals(context)
 
 
 def _parts(context: Context) -> Iterator[_Part]:
-    blocks, source = context.blocks, context.source
-    # A `del` runs in each pass, and for all that a container holds. None of that may be needed.
+    blocks = context.blocks
     unsafe_stacks = np.unique(blocks["stack"][blocks["escaped"] != NEVER])
-    unsafe = {
-        (releasable_part(source, keeper.path), keeper.function)
-        for about in context.descriptions.values()
-        if about.stack in unsafe_stacks
-        for keeper in about.keepers
-    }
-    lingers = context.history.after_use < context.replay.end
-    which = context.finished_with & lingers & ~np.isin(blocks["stack"], unsafe_stacks)
+    escaped = (about for about in context.descriptions.values() if about.stack in unsafe_stacks)
+    unsafe = {keeper for about in escaped for keeper in about.keepers}
+    # The host reads its own memory unseen, so there the source alone must show the last use.
+    has_uses = TABLE[context.space.number].memory != "host"
+    which = (context.history.after_use < context.replay.end) & ~np.isin(
+        blocks["stack"], unsafe_stacks
+    )
+    which &= context.finished_with if has_uses else context.is_major
     use_stacks = np.where(blocks["use_stack"] < 0, blocks["stack"], blocks["use_stack"])
     for group in context.groups(which, blocks["stack"].astype(np.int64) << 32 | use_stacks):
-        made, used = context.frames(blocks["stack"][group[0]]), context.frames(use_stacks[group[0]])
-        keepers = _keepers(context, group)
-        if any((releasable_part(source, k.path), k.function) in unsafe for k in keepers):
-            continue
-        for release in Releases(source, used, made, keepers):
-            within = context.is_within(release.site.frame, release.first, release.after.last)
-            end = context.first_outside(within, context.history.after_use[group])
-            if (end < context.replay.end[group]).any():
-                yield _Part(release, group, end)
+        evidence = Evidence(context, group, use_stacks[group[0]], has_uses)
+        for source in (context.source, context.package_source) if evidence.keepers else ():
+            releases = Releases(source, evidence)
+            proven = list(_priced(context, evidence, releases.proven(), unsafe))
+            yield from proven
+            # One that needs a check is worth a word only where it frees the blocks sooner.
+            soonest = np.min([context.replay.end[group], *(part.end for part in proven)], axis=0)
+            unproven = _priced(context, evidence, releases.unproven(), unsafe)
+            for part in islice((part for part in unproven if (part.end < soonest).any()), 1):
+                function = part.release.site.function
+                part.release.precedes_another = any(
+                    p.release.site.function is function for p in proven
+                )
+                yield part
 
 
-def _keepers(context: Context, group: Integers) -> set[Keeper]:
-    """What was seen to keep the blocks, after their last use, or else as late as possible."""
-    seen = context.observations_from(context.blocks["stack"][group[0]])
-    own = seen[np.isin(seen["block"], group)]
-    late = own[own["point"] >= context.history.after_use[own["block"]]]
-    if not len(late):
-        newest_first = (own if len(own) else seen)[::-1]
-        late = newest_first[np.unique(newest_first["block"], return_index=True)[1]]
-    described = context.described(late)
-    described = [about for about in described if about.cause != "temporary"]
-    if any(about.cause != "variable" or about.has_weak_references for about in described):
-        return set()
-    return {keeper for about in described for keeper in about.keepers}
+def _priced(
+    context: Context, evidence: Evidence, releases: Iterable[Release], unsafe: set[Keeper]
+) -> Iterator[_Part]:
+    """Those that free any of the blocks sooner."""
+    freed = context.replay.end[evidence.blocks]
+    for release in releases:
+        end = evidence.ends(release.site, release.passed, release.after.last)
+        if branch := release.branch:  # only where the run went that way
+            within = context.is_within(release.site.frame, branch[0].first, branch[-1].last)
+            end = np.where(np.append(within[context.history.stacks], False)[end], end, freed)
+        if (end < freed).any() and not any(_frees(release, keeper) for keeper in unsafe):
+            yield _Part(release, evidence.blocks, end, conditions_of(context, evidence, release))
+
+
+def _frees(release: Release, keeper: Keeper) -> bool:
+    """A `del` runs in each pass, and for all that a container holds."""
+    chain, function = chain_of(keeper.path), release.site.frame.function
+    return any(
+        v.chain[-1] in chain
+        if v.chain[1:]
+        else v.chain == chain[:1] and (keeper.function or MODULE) in (function, MODULE)
+        for v in release.variables
+    )
 
 
 def _proposal(context: Context, parts: list[_Part]) -> Proposal:
     blocks = np.concatenate([part.blocks for part in parts])
     end = np.concatenate([part.end for part in parts])
+    order = np.argsort(end, kind="stable")
+    blocks, firsts = np.unique(blocks[order], return_index=True)
     largest = max(parts, key=lambda part: context.replay.size[part.blocks].sum())
     release = max(parts, key=lambda part: part.release.site.frame.line).release
+    release.precedes_another = any(part.release.precedes_another for part in parts)
     frame = release.site.frame
     variables = [variable for part in (largest, *parts) for variable in part.release.variables]
     removals = removals_for(variables, release)
 
-    line, name = context.line(context.blocks["stack"][largest.blocks[0]]), variables[0].text
-    is_used = bool((context.blocks["use_stack"][blocks] >= 0).any())
-    text = (
-        f"{name} is last used at {frame.place}"
-        if is_used
-        else f"{name} ({frame.place}) is never used"
-    )
-    text += f": {code_for(removals)} {_place(release)}"
-    edits, condition = edits_for(removals), None
-    if (queues := context.blocks["other_queues"][blocks]).any():
-        condition = "the stream that uses it has finished"
-        condition += " on the other GPU" * bool((queues & ON_OTHER_DEVICE).any())
-        text += f", once {condition}"
+    stack, name = context.blocks["stack"][largest.blocks[0]], variables[0].text
+    line = context.line(stack)
+    is_on_host = TABLE[context.space.number].memory == "host"
+    is_used = is_on_host or bool((context.blocks["use_stack"][blocks] >= 0).any())
+    if is_on_host:
+        text = f"{name} ({frame.place}) outlives its use"
+    else:
+        text = (
+            f"{name} is last used at {frame.place}"
+            if is_used
+            else f"{name} ({frame.place}) is never used"
+        )
+    text += f": {code_for(removals)} {_place(release, not is_on_host)}"
+    edits = edits_for(removals)
+    conditions = list(dict.fromkeys(c for part in (largest, *parts) for c in part.conditions))[:2]
+    text += f", if {' and '.join(conditions)}" * bool(conditions)
+    if stream := stream_condition(context, blocks):
+        conditions.append(stream)
+        text += f", once {stream}"
     callers = {(v.text, site.frame.place): site for p in parts for v, site in p.release.callers}
     for (held_as, place), site in callers.items():
         lines = site.statement.first, site.statement.last
         edits.append(Edit("hand_over", site.frame.file, *lines, held_as))
+        conditions.append(f"{place} passes {held_as} without keeping it")
         text += f". The caller holds it too, as {held_as}: at {place}, pass it without keeping it"
+    if not context.lines.is_own(frame.file):
+        conditions.insert(0, f"the maintainers of {frame.package} make the change")
+        text = f"For the maintainers of {frame.package}: {text}"
+        line = next((f for f in context.frames(stack) if f.package == frame.package), frame)
 
-    change = Change(blocks, context.replay.start[blocks], end, place=id(release.after))
+    change = Change(
+        blocks, context.replay.start[blocks], end[order][firsts], place=id(release.after)
+    )
     deletes = [(frame.file, variable.chain[0], release.after.last) for variable in variables]
     for variable, site in (caller for part in parts for caller in part.release.callers):
         removals.append(Removal(variable, site.function, site.statement, is_del=True))
-    code, used_at = ("dead", frame) if is_used else ("unused", None)
+    code, used_at = "dead" if is_used else "unused", frame if is_used and not is_on_host else None
+    condition = " and ".join(conditions) or None
     finding = Finding(
         code, context.space.name, line, 0, text, condition, tuple(edits), used_at=used_at
     )
     return Proposal(change, finding, deletes=deletes, removals=removals)
 
 
-def _place(release: Release) -> str:
+def _place(release: Release, says_why: bool) -> str:
     after, site = release.after, release.site
+    if after.kind == ENTRY:
+        return f"at the start of the branch that ran, above line {after.first}"
     if after.first < after.last:
         kind = after.kind if after.kind in ("loop", "if", "with", "try") else "statement"
         return f"after the {kind} that spans lines {after.first} to {after.last}"
     if after is not site.statement:
-        return f"after line {after.last}, which still refers to it"
+        return f"after line {after.last}" + ", which still refers to it" * says_why
     return "after that line"

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from memtrace._format.outline import Statement
 from memtrace._model.liveness import Variable
-from memtrace._model.source import MODULE, Chain, Function
+from memtrace._model.source import ENTRY, MODULE, Chain, Function
 from memtrace._rules.finding import Edit
 from memtrace._rules.savings.containers import is_plain_dict
 from memtrace._rules.savings.releases import Release
@@ -62,6 +62,8 @@ def _can_delete(variable: Variable, together: list[Chain], release: Release) -> 
     chain = variable.chain
     if variable.is_deleted_in(release.site.function) or release.may_find_unbound(variable):
         return False
+    if release.precedes_another:
+        return False
     if len(chain) == 1:
         return True
     is_shared = any(chain[-1] in other for other in together if other != chain)
@@ -81,8 +83,10 @@ def edits_for(removals: Sequence[Removal]) -> list[Edit]:
     """The same instruction as data."""
     function, after = removals[0].function, removals[0].after
     edits = [Edit("insert_after", function.file, after.first, after.last, _statement(removals))]
+    if after.kind == ENTRY:
+        edits = [edits[0]._replace(action="insert_before", last=after.first)]
     if declaration := _declaration(removals):
-        top = next(statement for statement in function.body if statement.kind != "parameters")
+        top = next(s for s in function.body[1:] if s.reads or s.binds or s.blocks)  # no docstring
         edits.insert(0, Edit("insert_before", function.file, top.first, top.last, declaration))
     return edits
 

@@ -7,10 +7,10 @@ from itertools import takewhile
 
 import numpy as np
 
-from memtrace._format.outline import SETS_ITEM, Statement
+from memtrace._format.outline import SETS_ITEM, SUSPENDS, Statement
 from memtrace._model.liveness import Variable
 from memtrace._model.replay import Change
-from memtrace._model.source import Chain, Site, Source, chain_of
+from memtrace._model.source import MODULE, Chain, Site, Source, chain_of
 from memtrace._read.events import Integers
 from memtrace._rules.finding import Edit, Finding
 from memtrace._rules.savings.context import Context, Proposal
@@ -19,6 +19,7 @@ from memtrace._rules.savings.harmless import Harmless
 # Calls that do nothing but make an array. One that holds no data yet can also be made later.
 _BLANK = ("empty", "zeros", "device_array", "ndarray")
 _FILLED = ("ones", "full", "eye", "identity", "arange", "linspace", "asarray", "array", "to_device")
+_PURE = {"len", "int", "float", "abs", "round", "range"}
 _OF_ARRAYS = (".shape", ".size", ".dtype", ".device")
 _MUTATORS = {".append", ".extend", ".insert", ".pop", ".remove", ".clear", ".update", ".reverse"}
 
@@ -57,13 +58,22 @@ def _assignment(context: Context, stack: int) -> Site | None:
     site = next(sites, None)
     if not site or not _maker(site.statement):
         return None
-    while site and site.statement.kind == "return":
+    while site and site.statement.kind == "return" and _only_makes(site.statement):
         helper, site = site.function, next(sites, None)
-        only_returns = sum(bool(statement.reads) for statement in helper.statements()) == 1
+        only_returns = sum(bool(s.reads or s.binds) for s in helper.body[1:]) == 1
         if not (only_returns and site and site.statement.name.endswith(helper.name)):
             return None
     is_plain = site and site.statement.kind == "assign" and len(site.statement.binds) == 1
-    return site if is_plain else None
+    if not (site and is_plain and _only_makes(site.statement)):
+        return None
+    is_imported = any(frame.file.startswith("<frozen importlib") for frame in context.frames(stack))
+    return None if is_imported and site.function.name == MODULE else site
+
+
+def _only_makes(statement: Statement) -> bool:
+    """Whether its arguments call nothing that the program would miss, such as a random draw."""
+    others = set(statement.callees or ()) - {statement.name} - _PURE
+    return not others and SUSPENDS not in statement.reads
 
 
 def _proposal(context: Context, harmless: Harmless, site: Site, group: Integers) -> Proposal | None:
@@ -137,7 +147,7 @@ def _proposal(context: Context, harmless: Harmless, site: Site, group: Integers)
 def _aliases(context: Context, stacks: Integers) -> list[Variable]:
     """The paths by which scans found these stacks' blocks, such as model.spare for self.spare."""
     described = (about for about in context.descriptions.values() if about.stack in stacks)
-    paths = {keeper.path for about in described for keeper in about.keepers}
+    paths = {k.path for about in described for k in about.keepers if chain_of(k.path)[1:]}
     return [Variable(context.source, chain_of(path), None) for path in paths]
 
 

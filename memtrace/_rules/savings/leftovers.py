@@ -56,7 +56,7 @@ def proposals(context: Context) -> Iterator[Proposal]:
 
 
 def _view_advice(about: Description, block: str, count: int, copy: str) -> str:
-    paths = sorted(keeper.path for keeper in about.keepers if keeper.path != "?")
+    paths = sorted(k.path for k in about.keepers if k.path != "?" and not Frame(k.file).package)
     cause = f"{about.path} keeps {block} for {'each' if count > 1 else 'a'} view"
     remedy = f"keep a {copy} of the view instead"
     if len(paths) > 1:  # they may overlap, and copies would no longer show each other's changes

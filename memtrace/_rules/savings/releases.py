@@ -1,16 +1,19 @@
-"""Finds where the user's code can let go of a block after its last use, and by which names."""
+"""Finds where code can let go of a block after its last use, and by which names."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from memtrace._format.outline import SUSPENDS, Statement
 from memtrace._model.keepers import Keeper
-from memtrace._model.liveness import Variable
-from memtrace._model.source import MODULE, Chain, Function, Site, Source, chain_of
-from memtrace._read.frames import Frame
+from memtrace._model.liveness import Variable, VariableInRun
+from memtrace._model.source import ENTRY, MODULE, Chain, Function, Site, Source, chain_of
 from memtrace._rules.savings.containers import releasable_part
+from memtrace._rules.savings.evidence import Evidence
+
+_JUMPS = ("return", "break", "continue", "jumps")
 
 
 @dataclass
@@ -20,8 +23,16 @@ class Release:
     site: Site  # of the last use
     variables: list[Variable]
     after: Statement
-    first: int  # the lines from this one to the end of `after` run between the use and the release
+    passed: list[Statement]  # all that runs from the use to the release, none within another
     callers: list[tuple[Variable, Site]] = field(default_factory=list)  # that hold the block too
+    branch: Sequence[Statement] = ()  # if `after` is its entry
+    dropped: Chain = ()  # the steps from a variable to the block, through objects that go with it
+    precedes_another: bool = False  # a proven release further down, which needs the name bound
+
+    @property
+    def is_proven(self) -> bool:
+        """Whether the source shows that nothing reads the variables again."""
+        return not any(isinstance(variable, VariableInRun) for variable in self.variables)
 
     @property
     def runs_once(self) -> bool:
@@ -30,94 +41,148 @@ class Release:
 
     @property
     def _around(self) -> list[Statement]:
-        return [s for s in self.site.enclosing if s is not self.after and self.after.last <= s.last]
+        after = self.after
+        return [s for s in self.site.enclosing if s.first < after.first and after.last <= s.last]
 
     def may_find_unbound(self, variable: Variable) -> bool:
-        """Whether another call, or another pass, could get there without assigning its name."""
+        """Whether another call, pass or run could get there without assigning its name."""
         site, last, around = self.site, self.after.last, self._around
         name = variable.chain[0]
-        if self.runs_once or not (name in site.function.locals or site.function.name == MODULE):
+        if not (name in site.function.locals or site.function.name == MODULE):
             return False
-        variable = Variable(variable.source, (name,), None)
         blocks = [block for block, _ in site.path[: len(around) + 1]]
         passed = [s for block in blocks for s in block if s.last <= last]
-        passed += [part for s in passed if s.kind == "with" and s.blocks for part in s.blocks[0]]
-        return not any(
-            map(variable.is_bound_by, [*around, *(s for s in passed if s.kind != "loop")])
-        )
+        around = [s for s, block in zip(around, blocks[1:], strict=False) if block is s.blocks[0]]
+        return not any(name in s.binds for s in around) and not _surely_binds(passed, name)
+
+
+def _surely_binds(block: Sequence[Statement], name: str) -> bool:
+    for statement in block:
+        if statement.kind in ("assign", "parameters", "with") and name in statement.binds:
+            return True
+        bodies = statement.blocks[: {"with": 1, "if": 2}.get(statement.kind, 0)]
+        if bodies and all(_surely_binds(body, name) for body in bodies):
+            return True
+    return False
 
 
 class Releases:
-    """The ways to release a block, given its keepers and the stacks that last used and made it."""
+    """The ways to release some blocks within one body of source."""
 
-    def __init__(
-        self, source: Source, used: tuple[Frame, ...], made: tuple[Frame, ...], keepers: set[Keeper]
-    ) -> None:
-        self._source, self._used, self._made = source, used, made
-        self._keepers = sorted(keepers, key=lambda k: ("*" not in k.path, len(k.path), k))
-        self._sites = [source.site(frame) for frame in used]
+    def __init__(self, source: Source, evidence: Evidence) -> None:
+        self._source, self._evidence, self._used = source, evidence, evidence.used
+        self._keepers = sorted(evidence.keepers, key=lambda k: ("*" not in k.path, len(k.path), k))
+        self._sites = [source.site(frame) for frame in self._used]
+        self._depths = [depth for depth, site in enumerate(self._sites) if site]
 
-    def __iter__(self) -> Iterator[Release]:
+    def proven(self) -> Iterator[Release]:
         """The outermost first: it is the simpler, and an inner one frees the block sooner."""
-        for depth, site in reversed(list(enumerate(self._sites))):
-            if site and (release := self._in_frame(depth, site)):
-                yield release
+        for depth in reversed(self._depths):
+            yield from self._earliest(depth, True)
 
-    def _in_frame(self, depth: int, site: Site) -> Release | None:
-        own: dict[str, Variable] = {}
+    def unproven(self) -> Iterator[Release]:
+        """Those that rest on this run. The innermost first, since that shows the use itself."""
+        for depth in self._depths if self._evidence.has_uses else ():
+            yield from self._earliest(depth, False)
+
+    def _earliest(self, depth: int, must_prove: bool) -> list[Release]:
+        """A path can be cut at an attribute of this file, at any attribute, or at its name."""
+        site = self._sites[depth]
+        assert site
+        part = partial(releasable_part, self._source, must_prove=must_prove)
+        cuts: list[Callable[[str], Chain]] = [partial(part, file=site.function.file), part]
+        # Where uses are not seen, nothing would show a library's reading of an attribute.
+        cuts = [*(cuts if self._evidence.has_uses else ()), lambda path: chain_of(path)[:1]]
+        choices = dict.fromkeys(tuple(cut(k.path) for k in self._keepers) for cut in cuts)
+        found = (self._in_frame(depth, site, chains, must_prove) for chains in choices)
+        return min(filter(None, found), key=lambda releases: releases[0].after.last, default=[])
+
+    def _in_frame(
+        self, depth: int, site: Site, chains: Sequence[Chain], must_prove: bool
+    ) -> list[Release]:
+        if not (named := self._named(depth, site, chains, must_prove)):
+            return []
+        own, aliases, callers = named
+        statement, is_birth = site.statement, site.frame in self._evidence.made
+        outlasting = self._evidence.keepers_after(site.frame, statement.first, statement.last)
+        # What the statement assigns keeps the block only if that is its new value.
+        variables = [
+            variable
+            for variable, keeper in own.items()
+            if not variable.is_bound_by(statement)
+            or statement.kind == "loop"
+            or keeper in outlasting
+            or (is_birth and not variable.is_read_by(statement))
+        ]
+        if not must_prove:
+            variables = [VariableInRun(variable, site) for variable in variables]
+            aliases = [VariableInRun(alias, site) for alias in aliases]
+        elif site.function.name == "__init__" and any(v.chain[0] == "self" for v in variables):
+            return []  # no scan can have seen where the new object goes
+        places = list(self._places(site, variables, callers)) if variables else []
+        if not places or any(self._must_stay(variable, depth) for variable in variables):
+            return []
+        if any(alias.is_pinned or self._is_needed_outside(alias, depth) for alias in aliases):
+            return []
+        for release in places:
+            release.dropped = max(
+                (chain_of(k.path)[len(v.chain) :] for v, k in own.items()), key=len
+            )
+        return places
+
+    def _named(
+        self, depth: int, site: Site, chains: Sequence[Chain], must_prove: bool
+    ) -> tuple[dict[Variable, Keeper], list[Variable], list[tuple[Variable, Site]]] | None:
+        """The keepers as this frame names them, their other names, and those of callers."""
+        own: dict[str, tuple[Variable, Keeper]] = {}
         callers, aliases = [], []
-        for keeper in self._keepers:
-            chain = releasable_part(self._source, keeper.path)
+        pairs = zip(self._keepers, chains, strict=True)
+        for keeper, chain in sorted(pairs, key=lambda pair: self._depth_of(pair[0]) != depth):
             home = self._depth_of(keeper)
             if not chain or not chain[0].isidentifier():
                 return None
-            if len(chain) == 1 and keeper.function and home != depth:
-                if home is None and not self._is_parameter(keeper, chain[0]):
-                    return None
-                if home is None or home < depth:  # that function has returned by then
-                    continue
-                if not (caller := self._passed_by(home, keeper, depth)):
-                    return None
-                callers.append(caller)
-            elif variable := self._variable(depth, site, keeper, chain):
-                own.setdefault(chain[-1] if chain[-1][0] == "." else variable.text, variable)
-                if chain != variable.chain:
-                    aliases.append(Variable(self._source, chain, None))
-            elif len(chain) == 1 and home and (caller := self._passed_by(home, keeper, depth)):
-                callers.append(caller)
-            else:
+            has_ended = bool(keeper.function) and (home is None or home < depth)
+            if has_ended and self._is_generator(keeper):
                 return None
-
-        statement, is_birth = site.statement, site.frame in self._made
-        variables = [
-            variable
-            for variable in own.values()
-            if not variable.is_bound_by(statement)
-            or statement.kind == "loop"
-            or (is_birth and not variable.is_read_by(statement))
-        ]
-        # A use by some other name shows that the keepers are not all known.
-        is_named = any(
-            variable.is_read_by(around) or (around is statement and variable.is_bound_by(around))
-            for variable in variables
-            for around in site.enclosing
-        )
-        if not is_named or any(self._must_stay(variable, depth) for variable in variables):
-            return None
-        if any(a.is_pinned or is_needed_by_callers(a, self._sites[depth:]) for a in aliases):
-            return None
-        return _first_place(site, variables, callers)
+            if home == depth and not self._is_sole_holder(site, chain[0]):
+                return None
+            is_foreign_local = len(chain) == 1 and keeper.function and home != depth
+            variable = None if is_foreign_local else self._variable(depth, site, keeper, chain)
+            steps = chain[-1:] if must_prove else chain_of(keeper.path)[1:]
+            if home != depth and any(step in own for step in steps if step[0] == "."):
+                aliases.append(Variable(self._source, chain, None) if chain[1:] else None)
+            elif variable:
+                key = chain[-1] if chain[-1][0] == "." else variable.text
+                own.setdefault(key, (variable, keeper))
+                if chain != own[key][0].chain:
+                    aliases.append(Variable(self._source, chain, None))
+            elif not has_ended:
+                if (
+                    len(chain) > 1
+                    or not home
+                    or not (caller := self._passed_by(home, keeper, depth))
+                ):
+                    return None
+                callers.append(caller)
+        return dict(own.values()), list(filter(None, aliases)), callers
 
     def _depth_of(self, keeper: Keeper) -> int | None:
         place = (keeper.file, keeper.function or MODULE)
         depths = (at for at, f in enumerate(self._used) if (f.file, f.function) == place)
         return next(depths, None)
 
-    def _is_parameter(self, keeper: Keeper, name: str) -> bool:
-        place = (keeper.file, keeper.function.rpartition(".")[2])
-        return any(
-            (f.file, f.name) == place and name in f.parameters for f in self._source.functions
-        )
+    def _is_generator(self, keeper: Keeper) -> bool:
+        functions = self._source.functions_called_as(keeper.function.rpartition(".")[2])
+        is_named = any(f.file == keeper.file and SUSPENDS in f.words for f in functions)
+        return is_named and not any(f.function == keeper.function for f in self._used)
+
+    def _is_sole_holder(self, site: Site, name: str) -> bool:
+        """A scan does not tell recursive calls apart, nor show what holds a package's arguments."""
+        frame = site.frame
+        if sum((f.file, f.function) == (frame.file, frame.function) for f in self._used) > 1:
+            return False
+        is_made_here = any(f.function == frame.function for f in self._evidence.made)
+        return not frame.package or is_made_here or name not in site.function.parameters - {"self"}
 
     def _variable(self, depth: int, site: Site, keeper: Keeper, chain: Chain) -> Variable | None:
         """The keeper as this frame can name it."""
@@ -126,6 +191,8 @@ class Releases:
         is_global_here = not keeper.function and keeper.file == function.file
         if self._depth_of(keeper) == depth:
             is_local = len(chain) == 1 and chain[0] in function.locals
+            if len(chain) == 1 and not is_local and function.name != MODULE:
+                return None  # it belongs to a function around this one
             return Variable(self._source, chain, function if is_local else None)
         is_mentioned = any(other[: len(chain)] == chain for other in chains)
         if is_global_here and is_mentioned and chain[0] not in function.locals:
@@ -143,19 +210,90 @@ class Releases:
         site, chain = self._sites[depth], chain_of(keeper.path)[:1]
         if not site or site.statement.blocks or chain[0] not in site.statement.reads:
             return None
+        # Only a plain call gives up its arguments. A constructor or f(**options) holds them.
+        if "**" in site.frame.expression or self._used[depth - 1].function.endswith("__"):
+            return None
         is_local = chain[0] in site.function.locals
         variable = Variable(self._source, chain, site.function if is_local else None)
         is_rebound = variable.is_bound_by(site.statement)
-        is_needed = not is_rebound and variable.is_live_after(site.function, site.statement, True)
+        is_needed = not is_rebound and variable.reads_after(site.function, site.statement, True)
         return None if is_needed or self._must_stay(variable, depth) else (variable, site)
 
     def _must_stay(self, variable: Variable, depth: int) -> bool:
+        if variable.is_pinned or self._is_needed_outside(variable, depth):
+            return True
         callers = [] if variable.local_to else list(filter(None, self._sites[depth + 1 :]))
-        return (
-            variable.is_pinned
-            or is_needed_by_callers(variable, self._sites[depth:])
-            or any(variable.is_named_by(site.statement) for site in callers)
+        running = {site.function.called_as for site in filter(None, self._sites)}
+        return any(variable.is_named_by(site.statement, running) for site in callers)
+
+    def _is_needed_outside(self, variable: Variable, depth: int) -> bool:
+        """Whether it may be read once the function at that depth has returned, from any call."""
+        site, seen = self._sites[depth], set()
+        if variable.local_to or not site or site.function.name == MODULE:
+            return False
+        runs_once = isinstance(variable, VariableInRun) and self._evidence.runs_once(site)
+
+        def by_any_call(function: Function) -> bool:
+            if function in seen or function.name == MODULE:
+                return False
+            seen.add(function)
+            name = function.called_as
+            mentions = self._source.mentions.get(name, [])
+            # What is passed as a value, or never named, is called by others as often as they like.
+            is_counted = mentions and all(name in statement.calls for _, statement in mentions)
+            return (name in variable.readers and not is_counted and not runs_once) or any(
+                variable.is_needed_from(caller, statement) or by_any_call(caller)
+                for caller, statement in mentions
+            )
+
+        return variable.is_needed_after(self._sites[depth + 1 :]) or by_any_call(site.function)
+
+    def _places(
+        self, site: Site, variables: list[Variable], callers: list[tuple[Variable, Site]]
+    ) -> Iterator[Release]:
+        """The first statement from the use on after which all are bound, and none is read again.
+
+        Before that come the starts of the branches that ran and have no need of them.
+        """
+        # A use by some other name shows that the keepers got their names later.
+        is_named = any(
+            variable.is_read_by(around)
+            or (around is site.statement and variable.is_bound_by(around))
+            for variable in variables
+            for around in site.enclosing
         )
+        passed: list[Statement] = []
+        for statement in site.onwards():
+            is_around = any(statement is around for around in site.enclosing)
+            passed = [*(s for s in passed if s.first < statement.first), statement]
+            parts = list(statement.walk(False))
+            if any(SUSPENDS in part.reads for part in parts):
+                return  # others would run first, and make their peak
+            if is_named and (statement is site.statement or not is_around):
+                for branch in self._branches(statement):
+                    release = Release(site, variables, branch[0], passed, callers, branch)
+                    yield from [release] * _is_valid(release)
+            binding = [part for part in parts if any(v.is_bound_by(part) for v in variables)]
+            if binding and not is_around:
+                later = self._evidence.keepers_after(site.frame, passed[0].first, statement.last)
+                if not (all(map(_renames, binding)) and later >= self._evidence.keepers):
+                    return
+                is_named = True
+            if statement.kind in _JUMPS:
+                if is_around or statement.kind == "return":
+                    return
+            elif is_named and _is_valid(
+                release := Release(site, variables, statement, passed, callers)
+            ):
+                yield release
+                return
+
+    def _branches(self, statement: Statement) -> Iterator[Sequence[Statement]]:
+        for block in filter(None, statement.blocks if statement.kind == "if" else ()):
+            if block[0].kind != ENTRY:
+                yield from self._branches(block[0])
+            elif not self._source.left_no_trace(block[0]):
+                yield block
 
 
 def _within(keeper: Keeper) -> Chain:
@@ -163,33 +301,20 @@ def _within(keeper: Keeper) -> Chain:
     return chain_of(keeper.path)[1:]
 
 
-def _first_place(
-    site: Site, variables: list[Variable], callers: list[tuple[Variable, Site]]
-) -> Release | None:
-    """The first statement from the use on after which all are bound, and none is read again."""
-    first = site.statement.first
-    for statement in site.onwards():
-        first = min(first, statement.first)
-        if any(SUSPENDS in part.reads for part in statement.walk(False)):
-            return None  # others would run first, and make their peak
-        is_around = any(statement is around for around in site.enclosing)
-        rebinds = any(v.is_bound_by(part) for v in variables for part in statement.walk(False))
-        if statement.kind in ("return", "break", "continue", "jumps") or (
-            rebinds and not is_around
-        ):
-            if is_around or statement.kind == "return" or rebinds:
-                return None
-            continue
-        if all(
-            not variable.is_live_after(site.function, statement, deletes=True)
-            and _is_bound_before(variable, site.function, statement)
-            for variable in variables
-        ):
-            release = Release(site, variables, statement, first, callers)
-            # An unbound name can be set to None, but not an attribute or item of it.
-            if not any(v.chain[1:] and release.may_find_unbound(v) for v in variables):
-                return release
-    return None
+def _renames(statement: Statement) -> bool:
+    """Such as `u, v = v, u`."""
+    return statement.kind == "assign" and bool(statement.reads) and not statement.callees
+
+
+def _is_valid(release: Release) -> bool:
+    function, after = release.site.function, release.after
+    return all(
+        not variable.reads_after(function, after, deletes=True)
+        and _is_bound_before(variable, function, after)
+        # An unbound name can be set to None, but not an attribute or item of it.
+        and not (variable.chain[1:] and release.may_find_unbound(variable))
+        for variable in release.variables
+    )
 
 
 def _is_bound_before(variable: Variable, function: Function, statement: Statement) -> bool:
@@ -197,24 +322,3 @@ def _is_bound_before(variable: Variable, function: Function, statement: Statemen
         return True
     earlier = (part for part in function.statements() if part.first <= statement.last)
     return any(map(variable.is_bound_by, earlier))
-
-
-def is_needed_by_callers(variable: Variable, stack: Sequence[Site | None]) -> bool:
-    """`stack` begins with the site that releases. None stands for a frame without an outline."""
-    if variable.local_to or not stack[0] or stack[0].function.name == MODULE:
-        return False
-    return variable.is_needed_after(stack[1:]) or _by_any_call(variable, stack[0].function, set())
-
-
-def _by_any_call(variable: Variable, function: Function, seen: set[Function]) -> bool:
-    if function in seen or function.name == MODULE:
-        return False
-    seen.add(function)
-    name = function.called_as
-    mentions = variable.source.mentions.get(name, [])
-    # What is passed as a value, or never named, is called by others as often as they like.
-    is_counted = mentions and all(name in statement.calls for _, statement in mentions)
-    return (name in variable.readers and not is_counted) or any(
-        variable.is_needed_from(caller, statement) or _by_any_call(variable, caller, seen)
-        for caller, statement in mentions
-    )

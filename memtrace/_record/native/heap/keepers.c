@@ -234,8 +234,8 @@ static bool has_weak_references(PyObject *object)
     return offset && *(PyObject **)((char *)object + offset);
 }
 
-/* Sets `others` and `has_more`. The running call's own references to its arguments do not count,
- * because they end when it returns. */
+/* Sets `others` and `has_more`. The running call's unnamed references to its arguments do not
+ * count, because they end when it returns. */
 static void find_other_keepers(const ScannedBlock *block, PathId best,
                                BlockDescription *description)
 {
@@ -248,6 +248,7 @@ static void find_other_keepers(const ScannedBlock *block, PathId best,
             continue;
         PathSet set = paths_to(referrer);
         missing |= set.missing;
+        description->others.passes_cycle |= set.passes_cycle;
         is_argument |= referrer->node && NODE(referrer->node)->argument_depth;
         if (referrer->node && referrer->role == AS_ARRAY)
             description->has_weak_references |= has_weak_references(NODE(referrer->node)->object);
@@ -255,7 +256,7 @@ static void find_other_keepers(const ScannedBlock *block, PathId best,
             HeapPath path = path_get(set.paths[at]);
             if (set.paths[at] == best)
                 continue;
-            if (!path.text || (path.root == LIBRARY_LOCAL && path.cause == CAUSE_TEMPORARY))
+            if (!path.text)
                 missing |= MISSING_UNNAMED;
             else
                 path_set_add(&description->others, set.paths[at]);

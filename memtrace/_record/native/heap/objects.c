@@ -23,6 +23,7 @@ static const struct {
     {"DeviceNDArrayBase", NUMBA_ARRAY},
     {"functools._lru_cache_wrapper", FUNCTION_CACHE},
     {"cupy.fft._cache.PlanCache", PLAN_CACHE},
+    {"cupy.fft._cache._LinkedList", PLAN_CACHE}, /* which weakref.finalize keeps too */
     {"cupy.cuda.pinned_memory._EventWatcher", COPY_WATCHER},
     {"_thread._local", THREAD_LOCAL},
 };

@@ -204,6 +204,7 @@ static void add_side_path(uint32_t route, const RouteLink *link)
         ancestor = parent_route(ancestor);
     if (ancestor > route)
         set->missing |= MISSING_OTHER;
+    set->passes_cycle |= ancestor == route;
     if (ancestor >= route) /* the path would pass through the node itself */
         return;
     path_set_add(set, follow(ROUTE(link->parent)->shortest, link));
@@ -225,11 +226,13 @@ static void find_all_paths(uint32_t route)
             continue;
         }
         const PathSet *inherited = &ROUTE(link->parent)->set;
-        for (int at = 0; at < inherited->count; at++)
-            path_set_add(set, follow(inherited->paths[at], link));
         /* The user can clear a named reference, whatever else keeps the parent. */
-        if (!name_exists(link->label.name))
-            set->missing |= inherited->missing;
+        bool is_named = name_exists(link->label.name);
+        for (int at = 0; at < inherited->count; at++)
+            if (!is_named || !at || path_get(inherited->paths[at]).text)
+                path_set_add(set, follow(inherited->paths[at], link));
+        set->missing |= is_named ? 0 : inherited->missing;
+        set->passes_cycle |= inherited->passes_cycle && NODE(node->parent)->kind != GLOBALS;
     }
 }
 

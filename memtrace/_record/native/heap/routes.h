@@ -18,6 +18,7 @@ enum {
 typedef struct {
     PathId paths[MAX_PATHS]; /* best first */
     uint8_t count, missing;
+    bool passes_cycle; /* an object on the way refers back to itself */
 } PathSet;
 
 /* Asks for the paths to a reachable node, whose block was allocated by this stack. */

@@ -131,6 +131,8 @@ static PayloadSlice format_description(const BlockGroup *group)
         ADD("view_repeats=1%c", 0);
     if (description->has_weak_references)
         ADD("weak_references=1%c", 0);
+    if (description->others.passes_cycle)
+        ADD("passes_cycle=1%c", 0);
     if (description->cycle && table_find(&cycles, path->text)->size > 1)
         ADD("several_cycles=1%c", 0);
     add_others(description);
@@ -148,8 +150,8 @@ static uint32_t group_of(const Fields *block, const BlockDescription *descriptio
         path_intern(description->path),
         hash_bytes(description->others.paths, description->others.count * sizeof(PathId)) +
             description->has_more,
-        description->view_bytes << 2 | description->has_weak_references << 1 |
-            description->view_repeats,
+        description->view_bytes << 3 | description->others.passes_cycle << 2 |
+            description->has_weak_references << 1 | description->view_repeats,
         (uintptr_t)array->dtype ^ (uint64_t)array->bits << 48,
         hash_bytes(array->shape, array->dimensions * sizeof *array->shape),
     };

@@ -66,8 +66,9 @@ static void on_forked(void)
 /* An error here is dropped: it loses only the advice that needs these notes. */
 static void write_closing_notes(Recorder *recorder, const Follower *ended, bool is_whole)
 {
-    PyObject *notes = PyObject_CallFunction(closing_notes, "y#KO", ended->files ? ended->files : "",
-                                            (Py_ssize_t)ended->files_length, ended->since,
+    long long since = ended->recorder && !were_lost ? (long long)ended->since : -1;
+    PyObject *notes = PyObject_CallFunction(closing_notes, "y#LO", ended->files ? ended->files : "",
+                                            (Py_ssize_t)ended->files_length, since,
                                             is_whole ? Py_True : Py_False);
     recorders_begin_event();
     for (Py_ssize_t index = 0; notes && index < PyList_GET_SIZE(notes); index++) {
@@ -99,7 +100,7 @@ static void on_finishing(Recorder *recorder, bool is_whole_process)
 
     if (!is_needed)
         listener_remove(&listener);
-    if (follower && !were_lost)
+    if (recorder->explain && recorder->state.opened)
         write_closing_notes(recorder, &ended, is_whole_process);
     free(ended.files);
 }
