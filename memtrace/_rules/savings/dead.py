@@ -11,8 +11,10 @@ import numpy as np
 from memtrace._format.spaces import TABLE
 from memtrace._model.blocks import NEVER
 from memtrace._model.keepers import Keeper
+from memtrace._model.model import Model
 from memtrace._model.replay import Change
 from memtrace._model.source import ENTRY, MODULE, chain_of
+from memtrace._model.usage import SpaceUsage
 from memtrace._read.events import Integers
 from memtrace._rules.finding import Edit, Finding
 from memtrace._rules.savings import fft_plans
@@ -51,17 +53,25 @@ def proposals(context: Context) -> Iterator[Proposal]:
     yield from fft_plans.proposals(context)
 
 
+def goes_by_source(model: Model, space: SpaceUsage) -> bool:
+    """The host reads its own memory unseen, so there the source alone must show the last use.
+
+    Beside a much larger space, that is not worth a word.
+    """
+    is_large = 2 * space.peak >= max(other.peak for other in model.spaces.values())
+    return is_large and TABLE[space.number].memory == "host"
+
+
 def _parts(context: Context) -> Iterator[_Part]:
     blocks = context.blocks
     unsafe_stacks = np.unique(blocks["stack"][blocks["escaped"] != NEVER])
     escaped = (about for about in context.descriptions.values() if about.stack in unsafe_stacks)
     unsafe = {keeper for about in escaped for keeper in about.keepers}
-    # The host reads its own memory unseen, so there the source alone must show the last use.
-    has_uses = TABLE[context.space.number].memory != "host"
+    has_uses = not goes_by_source(context.model, context.space)
     which = (context.history.after_use < context.replay.end) & ~np.isin(
         blocks["stack"], unsafe_stacks
     )
-    which &= context.finished_with if has_uses else context.is_major
+    which &= context.finished_with | (not has_uses)
     use_stacks = np.where(blocks["use_stack"] < 0, blocks["stack"], blocks["use_stack"])
     for group in context.groups(which, blocks["stack"].astype(np.int64) << 32 | use_stacks):
         evidence = Evidence(context, group, use_stacks[group[0]], has_uses)

@@ -1,72 +1,253 @@
-"""A peak that is mostly one statement's temporaries, which would shrink with a smaller piece."""
+"""Statements whose working memory would shrink if they ran on one piece of their input at a time.
+
+A run is one execution of a statement, with all that it calls. Of the blocks that it makes, those
+that it frees again are its working memory, and the others are its results. In pieces, the working
+memory shrinks, and the whole results are there from the start.
+"""
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import combinations
 
 import numpy as np
 
-from memtrace._model.keepers import TIMES, array_of
-from memtrace._model.replay import Change
+from memtrace._model.keepers import array_of
+from memtrace._model.replay import Change, Span
+from memtrace._read.events import Integers, Mask
 from memtrace._read.frames import Frame
 from memtrace._rules.finding import Finding
-from memtrace._rules.savings.context import Context
-from memtrace._units import MIB, format_size
+from memtrace._rules.savings.context import Context, Proposal
+from memtrace._rules.savings.operands import is_elementwise
+from memtrace._units import MIB, format_size, shortened
 
 _MIN_BYTES = 8 * MIB
-_MAX_LISTED = 4
+_MIN_SHARE = 0.35  # of the level, for working memory
+_MAX_PIECES = 64
+_MAX_ALIKE = 4  # large blocks of one stack and size in a run; with more, the run is a loop
+_MAX_STATEMENTS = 100
+_GIVES_VALUE = re.compile(r"(return\b|[\w.,\s]+=(?!=))\s*")
+# How many axes these library functions work along as a whole. Pieces need one more.
+_WHOLE_AXES = {r"fftn (?!.*axes)": 3, r"fft[2n] |/linalg/": 2, r"fft |sort ": 1}
 
 
-def findings(context: Context, changes: Sequence[Change]) -> Iterator[Finding]:
-    """If the recorded peak's temporaries are still a large part of the peak after the changes."""
-    replay, levels = context.replay, context.replay.levels_with(changes)
-    top, peak = int(replay.levels.argmax()), int(levels.max())
-    line_at = context.lines.line_of[context.history.stacks]
-    line = context.lines.frames[line_at[top]]
-    if levels[top] < peak or line not in context.space.temporary:
-        return
-    others = np.flatnonzero(line_at != line_at[top])
-    begin, end = others[others < top].max(initial=-1), others[others > top].min(initial=len(levels))
-    made = np.flatnonzero((replay.start > begin) & (replay.start <= top) & (replay.end > top))
-    # A single block is the statement's result, and no working memory.
-    is_working_memory = len(made) > 1 and replay.size[made].sum() >= 0.4 * peak
-    # The line's temporaries, less any old value that this run of it replaces, and named arrays.
-    freed = made[(replay.end[made] <= end) & context.is_freed[made]]
-    freed = np.array([b for b in context.largest(freed, 50) if not _has_name(context, b)], int)
-    stacks, counts = np.unique(context.blocks["stack"][freed], return_counts=True)
-    freed = freed[np.isin(context.blocks["stack"][freed], stacks[counts == 1])]  # not a loop's
-    size = min(context.space.temporary[line], int(replay.size[freed].sum()))
-    if size < max(peak / 4, _MIN_BYTES) or not is_working_memory:
-        return
+@dataclass
+class _Runs:
+    """All runs of one statement."""
 
-    largest = context.largest(freed[replay.size[freed] >= size // 16], _MAX_LISTED)
-    largest = largest[: np.searchsorted(np.cumsum(replay.size[largest]), 1.01 * size)]
-    listed = Counter(_describe(context, block) for block in largest)
-    parts = "; ".join(f"{count} {TIMES} " * (count > 1) + part for part, count in listed.items())
-    which = "that remains" if changes else f"of {context.space.name}"
-    condition = "its pieces are independent"
-    text = (
-        f"Temporaries: {format_size(size)} of the {format_size(peak)} peak {which} is working"
-        f" memory of {line.place}{parts and ': '}{parts}. Work in place, or in pieces if they are"
-        " independent."
-    )
-    yield Finding("slices", context.space.name, line, size, text, condition, in_plan=bool(changes))
+    start: Integers  # by run: its first point, and the point after its last
+    end: Integers
+    run: Integers  # by block: the run that made it, or -1
+    is_working: Mask
+    top: int  # the point at which the runs are highest
+
+    @property
+    def highest(self) -> int:
+        """The run that contains `top`."""
+        return int(np.searchsorted(self.start, self.top, "right")) - 1
+
+    def at(self, points: Integers) -> Integers:
+        """The run that contains each point, or -1."""
+        run = np.searchsorted(self.start, points, "right") - 1
+        return np.where(points < self.end[run], run, -1)
 
 
-def _has_name(context: Context, block: int) -> bool:
-    """Whether a heap scan found it in one of the user's own variables."""
-    about = context.about(block)
-    return bool(about and about.cause == "variable" and not Frame(about.file).package)
+def proposals(context: Context) -> Iterator[Proposal]:
+    """At most one for each statement. Those that run within each other exclude each other."""
+    found = []
+    for frame in _statements(context):
+        site = context.source.site(frame)
+        first = last = frame.line
+        if site and not site.statement.blocks:
+            first, last = site.statement.first, site.statement.last
+        within = context.is_within(frame, first, last)
+        within[0] = False
+        if proposal := _proposal(context, frame, _runs(context, frame, within)):
+            found.append((proposal, within))
+    for (one, mine), (other, theirs) in combinations(found, 2):
+        if (mine & theirs).any():
+            one.change.excludes.add(other.change)
+    return (proposal for proposal, _ in found)
 
 
-def _describe(context: Context, block: int) -> str:
-    stack, about = context.lines.stacks[context.blocks["stack"][block]], context.about(block)
-    text = (
-        f"{format_size(int(context.replay.size[block]))} for {stack.line.expression or 'that line'}"
-    )
-    details = [
-        array_of(about.shape, about.dtype) if about else "",
-        stack.call and f"inside {stack.call}",
+def _statements(context: Context) -> list[Frame]:
+    """The user's lines above the largest blocks, and a package's innermost, which come last."""
+    stacks, size = context.blocks["stack"], context.replay.size
+    found: list[Frame] = []
+    groups = context.groups(size >= context.min_gain // 4, stacks)
+    for group in sorted(groups, key=lambda group: -size[group].max()):
+        stack = context.lines.stacks[stacks[group[0]]]
+        inner = stack.within_package()
+        found += [*stack.own_frames, *([inner.line] if inner else [])]
+    return sorted(list(dict.fromkeys(found))[:_MAX_STATEMENTS], key=lambda f: bool(f.package))
+
+
+def _runs(context: Context, frame: Frame, within: Mask) -> _Runs:
+    """A run ends where other code allocates, or where its own first stack comes round again."""
+    replay, blocks, stacks = context.replay, context.blocks, context.history.stacks
+    made = np.flatnonzero(within[blocks["stack"]])
+    stack, points = blocks["stack"][made], replay.start[made]
+    outside = context.first_outside(within, points)
+    begins = np.diff(outside, prepend=-1) > 0
+    first_stack = stack[begins][np.cumsum(begins) - 1]
+    begins |= (stack == first_stack) & (np.diff(stack, prepend=-1) != 0)
+    start = points[begins]
+    end = np.minimum(outside[begins], np.append(start[1:], len(stacks)))
+    run = np.full(len(blocks), -1)
+    run[made] = np.cumsum(begins) - 1
+
+    is_working = (run >= 0) & context.is_freed & (replay.end <= end[run])
+    is_working &= (blocks["use_stack"] <= 0) | within[blocks["use_stack"]]
+    # The last block may be a result that goes unused, before anything else is allocated.
+    last = made[np.append(begins[1:], True)]
+    if not _GIVES_VALUE.match(frame.source):
+        last = last[~context.followed[last]]
+    is_working[last] = False
+    if (failed := context.history.failed) is not None and run[failed] >= 0:
+        is_working[run == run[failed]] = True  # it was cut short, and has no result yet
+    return _Runs(start, end, run, is_working, int(points[replay.levels[points].argmax()]))
+
+
+def _proposal(context: Context, frame: Frame, runs: _Runs) -> Proposal | None:
+    replay, stacks, size = context.replay, context.blocks["stack"], context.replay.size
+    own = np.flatnonzero(runs.run == runs.highest)
+    working = own[
+        runs.is_working[own] & (replay.start[own] <= runs.top) & (runs.top < replay.end[own])
     ]
-    return f"{text} ({', '.join(filter(None, details))})" if any(details) else text
+    work, level = int(size[working].sum()), int(replay.levels[runs.top])
+    large = own[size[own] >= work // 64]
+    if work < max(_MIN_BYTES, _MIN_SHARE * level) or _is_a_loop(stacks[large], size[large]):
+        return None
+    inputs = _inputs(context, runs)
+    if not (length := _axis(context, runs, working, large, inputs)):
+        return None
+    has_axis = context.arrays.with_axis(length)
+    inputs, known = inputs[has_axis[inputs]], large[context.arrays.number[large] > 0]
+    passing = known[runs.is_working[known]]
+    if size[passing] @ has_axis[passing] < 0.9 * size[passing].sum():
+        return None
+    is_cut_short = context.history.failed in own
+    if not _is_worth_saying(context, frame, working, inputs, is_cut_short):
+        return None
+
+    # A piece's working memory is to be small beside all that remains.
+    count = 2
+    while count < _MAX_PIECES and 16 * work > count * (level - work):
+        count *= 2
+    piece = -(-length // count)
+    is_workspace = (context.arrays.number == 0) & runs.is_working | context.is_fft_plan
+    is_cut = (runs.run >= 0) & np.isin(stacks, stacks[own[(has_axis | is_workspace)[own]]])
+    # A run that was cut short would have had a result, which is taken to be as large as its input.
+    guess = context.largest(inputs, 1) if is_cut_short and len(working) > 1 else []
+    change = _in_pieces(
+        context, runs, is_cut, runs.is_working | is_workspace, piece / length, guess
+    )
+
+    subject = context.largest(inputs if len(inputs) else working[has_axis[working]], 1)[0]
+    about, array = context.about(subject), context.arrays[subject]
+    name = about.path if about and about.path and about.function == frame.function else ""
+    data = name or ("its input" if len(inputs) else "its arrays")
+    condition = "the pieces are independent"
+    text = (
+        f"`{shortened(frame.source)}` at {frame.place} takes {format_size(work)} of working memory:"
+        f" run it on pieces of {piece:,} along axis {(array.shape or ()).index(length)} of {data},"
+        f" {array_of(*array)}, if {condition}"
+        + f" (for the maintainers of {frame.package} to change)"
+        * bool(frame.package)
+    )
+    return Proposal(change, Finding("slices", context.space.name, frame, 0, text, condition))
+
+
+def _is_a_loop(stacks: Integers, sizes: Integers) -> bool:
+    """Whether the run iterates, as a solver does. Its passes then tie the pieces together."""
+    return bool(np.unique([stacks, sizes], axis=1, return_counts=True)[1].max() > _MAX_ALIKE)
+
+
+def _inputs(context: Context, runs: _Runs) -> Integers:
+    """The older blocks that the highest run uses, or may use where that is not known."""
+    replay, history, run = context.replay, context.history, runs.highest
+    is_older = (replay.start < runs.start[run]) & (replay.end > runs.start[run])
+    is_used = ~context.followed
+    if history.failed is not None and runs.run[history.failed] == run:
+        is_used = np.ones(len(is_older), bool)
+    points = np.searchsorted(history.times, history.use_times, "right") - 1
+    is_used[history.used_blocks[runs.at(points) == run]] = True
+    return np.flatnonzero(is_older & is_used)
+
+
+def _axis(
+    context: Context, runs: _Runs, working: Integers, large: Integers, inputs: Integers
+) -> int:
+    """The length of the axis that most bytes share, and of equals the outermost; or 0."""
+    arrays, size = context.arrays, context.replay.size
+    shapes = [arrays[block].shape or () for block in context.largest(working, 8)]
+    if max(map(len, shapes)) <= _whole_axes(context, large):
+        return 0
+    results = large[~runs.is_working[large]]
+
+    def shared(length: int) -> tuple[int, ...]:
+        """In tenths, so that a few small arrays do not decide."""
+        has_axis = arrays.with_axis(length)
+        groups = (working, results, inputs)
+        return tuple(
+            round(10 * int(size[g] @ has_axis[g]) / max(int(size[g].sum()), 1)) for g in groups
+        )
+
+    lengths = [length for shape in shapes for length in shape if length > 1]
+    return max(dict.fromkeys(lengths), key=shared, default=0)
+
+
+def _whole_axes(context: Context, blocks: Integers) -> int:
+    stacks = (context.lines.stacks[stack] for stack in set(context.blocks["stack"][blocks]))
+    inner = (stack.within_package() or stack for stack in stacks)
+    calls = [f"{s.call} {s.line.expression} {s.frames[0].file}" for s in inner if s.call]
+    found = (n for pattern, n in _WHOLE_AXES.items() if any(re.search(pattern, c) for c in calls))
+    return max(found, default=0)
+
+
+def _is_worth_saying(
+    context: Context, frame: Frame, working: Integers, inputs: Integers, is_cut_short: bool
+) -> bool:
+    """Whether the working memory is several times the input, or is a library's hidden workspace.
+
+    A temporary of plain arithmetic, or two locals of the user's function, surprise nobody.
+    """
+    size, stacks = context.replay.size, context.blocks["stack"]
+    largest = context.largest(working, 1)[0]
+    expression = context.line(stacks[largest]).expression
+    if is_cut_short and 2 * size[working].sum() < 3 * size[largest]:
+        # A lone block is the statement's result, unless it is the index array of a selection.
+        is_index = expression.endswith("]") and "int" in (context.arrays[largest].dtype or "")
+        return is_index or _GIVES_VALUE.sub("", frame.source, count=1) != expression
+    work, given = int(size[working].sum()), int(size[inputs].sum())
+    if not frame.package and {context.line(s).function for s in stacks[working]} != {
+        frame.function
+    }:
+        return 0 < 3 * given <= work  # a function that makes its own data is the whole job
+    return not is_elementwise(expression) or work >= 2 * given
+
+
+def _in_pieces(
+    context: Context, runs: _Runs, is_cut: Mask, shrinks: Mask, share: float, guess: list[int]
+) -> Change:
+    replay, history = context.replay, context.history
+    cut, results = np.flatnonzero(is_cut & shrinks), np.flatnonzero(is_cut & ~shrinks)
+    # The last piece needs the inputs too, so none of them can go before the run has ended.
+    last_run = runs.at(np.where(context.followed, history.after_use, replay.end) - 1)
+    inputs = np.flatnonzero((last_run >= 0) & (replay.start < runs.start[last_run]))
+    inputs = np.setdiff1d(inputs, results)
+    held, of = np.append(results, inputs), np.append(runs.run[results], last_run[inputs])
+    extra = np.append(results, guess).astype(np.int64)
+    of_extra = np.append(runs.run[results], [runs.highest] * len(guess)).astype(np.int64)
+    extra_start = np.append(replay.start[results], runs.start[of_extra[len(results) :]])
+    return Change(
+        cut,
+        replay.start[cut],
+        replay.end[cut],
+        scale=share,
+        held=Span(held, runs.start[of], runs.end[of]),
+        extra=Span(extra, extra_start, runs.end[of_extra]),
+        extra_scale=np.append(np.full(len(results), share), np.ones(len(guess))),
+    )
