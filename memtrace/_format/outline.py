@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import hashlib
-import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -13,7 +12,6 @@ UNNAMED = "?"  # among the callees: an import, or a call of something that is no
 SETS_ITEM = ".__setitem__"  # among the callees, after the `x` of `x[i] = ...` or `del x[i]`
 DICT_DISPLAY = "{}"  # the name of a statement that assigns or returns one, or a dict comprehension
 IMPORTS_CUPY = "cupy as "  # starts the name of such an import, and the alias follows
-TAKES_ADDRESS = re.compile(r"\.(ptr|data_ptr|ctypes|device_\w*pointer|__\w*array_interface__)\b")
 
 
 def digest_of(source: bytes) -> str:

@@ -6,6 +6,7 @@ This is a compiler's liveness analysis. The trace shows which kernels used a blo
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from copy import copy
 from functools import cached_property
@@ -46,6 +47,7 @@ class Variable:
         self.source, self.chain, self.local_to = source, chain, local_to
         self.text = "".join(chain)
         self._readers: set[str] | None = None
+        self._walks: dict[Function, _Walk] = {}
 
     def is_read_by(self, statement: Statement) -> bool:
         """By the statement itself, or by a function of the user's that it names."""
@@ -76,12 +78,18 @@ class Variable:
     def reads_after(self, function: Function, statement: Statement, deletes: bool) -> Reads:
         """Those that can follow the statement. With `deletes`, a `del` that stands there counts as
         one, since it fails if it comes again with the variable unbound."""
-        return _Walk(self, function, statement, deletes).after_mark
+        if function not in self._walks:
+            self._walks[function] = _Walk(self, function, is_home=True)
+        reads = self._walks[function].after[id(statement)]
+        if deletes and not reads:
+            return _Walk(self, function, True, statement).after[id(statement)]
+        return reads
 
     def lasts_between(self, function: Function, first: Statement, second: Statement) -> bool:
         """Whether some path leads from the end of one statement to the end of the other, without
         giving it a new value."""
-        return any(not read.line for read in _Walk(self, function, first, until=second).after_mark)
+        later = _Walk(self, function, True, second).after[id(first)]
+        return first is second or any(not read.line for read in later)
 
     def is_needed_after(self, sites: Sequence[Site | None]) -> bool:
         """Whether it is live after any of these running statements, or in the body of one."""
@@ -120,7 +128,11 @@ class Variable:
         return self._readers
 
     def _scopes(self) -> list[Function]:
-        return [self.local_to] if self.local_to else list(self.source.modules.values())
+        """The code whose lambdas or `eval` can reach it."""
+        if self.local_to:
+            return [self.local_to]
+        files = {function.file for _, function, _ in self.source.bindings.get(self.text, [])}
+        return [m for m in self.source.modules.values() if m.file in files or not files]
 
     def _pins(self) -> Iterator[Chain]:
         return (pin for function in self._scopes() for pin in function.pins)
@@ -144,7 +156,7 @@ class Variable:
 
     def _with_readers(self, chain: Chain, readers: set[str]) -> Variable:
         variable = copy(self)
-        variable.chain, variable._readers = chain, readers
+        variable.chain, variable._readers, variable._walks = chain, readers, {}
         return variable
 
     def _counts(self, read: Chain, statement: Statement) -> bool:
@@ -197,9 +209,12 @@ class VariableInRun(Variable):
 
     @cached_property
     def is_pinned(self) -> bool:
-        """Whether it is a frozen field, or a closure can read its shape at any time."""
-        nested = self.local_to.nested if self.local_to else []
-        later = [*self._pins(), *(chain_of(r) for f in nested for s in f.body for r in s.reads)]
+        """Whether it is a frozen field, or a closure or callback can read its shape at any time."""
+        functions = self.local_to.nested if self.local_to else []
+        for name in filter(self.source.may_run_any_time, () if self.chain[1:] else self.readers):
+            functions = functions + self.source.functions_called_as(name)
+        reads = (read for f in functions for s in f.statements() for read in s.reads)
+        later = [*self._pins(), *map(chain_of, reads)]
         return self.chain[-1] in self.source.frozen_fields or any(map(self._is_metadata, later))
 
     def _may_read(self, function: Function, words: set[str]) -> bool:
@@ -215,33 +230,34 @@ class VariableInRun(Variable):
 
 
 class _Walk:
-    """One backward pass over a function, which notes the reads after the marked statement.
+    """One backward pass over a function, which notes the reads that can follow each statement.
 
-    The end of the statement `until` counts as a read, on line 0.
+    In the variable's home, a new value for its owner ends its life too. The end of the statement
+    `read_after` is followed by one more read, on line 0.
     """
 
     def __init__(
         self,
         variable: Variable,
         function: Function,
-        mark: Statement | None = None,
-        mark_reads: bool = False,
-        until: Statement | None = None,
+        is_home: bool = False,
+        read_after: Statement | None = None,
     ) -> None:
-        self._variable, self._mark, self._mark_reads = variable, mark, mark_reads
-        self._until, self._own_read = until, frozenset({Read(variable.chain, 0)})
+        self._variable, self._is_home, self._read_after = variable, is_home, read_after
         self._is_shadowed = not variable.local_to and variable.text in function.locals
-        self.after_mark = _NONE
+        self.after: dict[int, Reads] = defaultdict(frozenset)  # by the statement's id
+        self._reads: dict[int, Reads] = {}
         self.at_entry = self._live_before(function.body, _NONE, _Exits())
 
     def _live_before(self, block: Sequence[Statement], live: Reads, exits: _Exits) -> Reads:
         for statement in reversed(block):
-            live |= self._own_read if statement is self._until else _NONE
             live |= exits.error
-            if statement is self._mark:
-                self.after_mark |= live
-                live |= self._own_read if self._mark_reads else _NONE
-            live = self._step(statement, live, exits) | self._variable.reads_in(statement)
+            self.after[id(statement)] |= live
+            if statement is self._read_after:
+                live |= {Read(self._variable.chain, 0)}
+            if id(statement) not in self._reads:
+                self._reads[id(statement)] = self._variable.reads_in(statement)
+            live = self._step(statement, live, exits) | self._reads[id(statement)]
         return live | exits.error
 
     def _step(self, statement: Statement, live: Reads, exits: _Exits) -> Reads:
@@ -277,7 +293,7 @@ class _Walk:
             return live
         bound = {chain for chain in map(chain_of, statement.binds) if chain[0].isidentifier()}
         own = self._variable.chain
-        if self._mark and any(chain == own[: len(chain)] for chain in bound):
+        if self._is_home and any(chain == own[: len(chain)] for chain in bound):
             bound.add(own)
         return frozenset(read for read in live if read.spelling not in bound)
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any
 
-from memtrace._format.outline import TAKES_ADDRESS, Statement
+from memtrace._format.outline import Statement
 from memtrace._read.frames import Frame
 
 MODULE = "<module>"
@@ -19,6 +19,7 @@ ENTRY = "entry"  # the kind of an empty statement that stands for the start of a
 Chain = tuple[str, ...]  # such as ("self", ".stages", "['raw']")
 
 _STEP = re.compile(r"""\.?\w+|\[(?:'[^']*'|"[^"]*"|[^]]*)]|.""")
+_HOST_ADDRESS = re.compile(r"\.(ctypes|data_ptr|__array_interface__)\b")
 _PLAIN_DECORATORS = {"property", "cached_property", "staticmethod", "classmethod", "setter"}
 _FINALIZERS = {"weakref", "finalize", "WeakValueDictionary", "WeakKeyDictionary", "WeakSet"}
 _FINALIZERS |= {"TemporaryDirectory", "NamedTemporaryFile"}
@@ -209,9 +210,9 @@ class Source:
 
     @cached_property
     def takes_addresses(self) -> bool:
-        """Whether any statement takes the address of an array."""
+        """Whether any statement takes the address of an array on the host."""
         statements = (s for module in self.modules.values() for s in module.statements(True))
-        return any(TAKES_ADDRESS.search(read) for s in statements for read in s.reads)
+        return any(_HOST_ADDRESS.search(read) for s in statements for read in s.reads)
 
     def may_run_any_time(self, name: str) -> bool:
         """Whether a function may be called where its name does not stand, as a callback is."""

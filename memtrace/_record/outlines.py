@@ -27,7 +27,6 @@ from memtrace._format.outline import (
     IMPORTS_CUPY,
     SETS_ITEM,
     SUSPENDS,
-    TAKES_ADDRESS,
     UNNAMED,
     Statement,
     chain_text,
@@ -41,6 +40,7 @@ _MAX_SOURCE_BYTES = 500_000
 _MAX_OUTLINE_BYTES = 1_000_000
 _BUDGET_BYTES = 600_000  # of source, beyond which only the user's running files are outlined
 _INSTALLED = re.compile(r".*/(?:site|dist)-packages/(\w*)")
+_TAKES_ADDRESS = re.compile(r"\.(ptr|data_ptr|ctypes|device_\w*pointer|__\w*array_interface__)\b")
 _CHAIN_FIELDS = ("reads", "binds", "pins")
 _CONSUMES_GENERATOR = ("sum", "min", "max", "any", "all", "list", "tuple")
 _KINDS: dict[type, str] = {
@@ -178,7 +178,7 @@ def _statement(node: ast.stmt, lines: list[bytes]) -> Statement:
         *names.reads,
         *(read for part in (inner if kind == "loop" else ()) for read in part.reads),
     ]
-    if any(map(TAKES_ADDRESS.search, looped)):
+    if any(map(_TAKES_ADDRESS.search, looped)):
         names.pins |= names.reads
     reads, binds, pins = (sorted(getattr(names, field)) for field in _CHAIN_FIELDS)
     once = [call for call, count in Counter(names.calls).items() if count == 1 and kind != "loop"]
@@ -263,7 +263,9 @@ class _ChainCollector(ast.NodeVisitor):
         self.reads |= inner.reads
         self.callees |= inner.callees
         self.calls += 2 * inner.calls  # so that none of them counts as called once
-        self.pins |= inner.pins | (inner.reads if is_deferred else set())
+        free = {read for read in inner.reads if re.split(r"[.\[]", read)[0] not in inner.binds}
+        attributes = {read for read in inner.reads if not read.isidentifier()}
+        self.pins |= inner.pins | (free | attributes if is_deferred else set())
 
     def visit_deferred(self, node: ast.AST) -> None:
         """Visits a lambda or a generator expression."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -90,11 +90,18 @@ class Releases:
         site = self._sites[depth]
         assert site
         part = partial(releasable_part, self._source, must_prove=must_prove)
-        cuts: list[Callable[[str], Chain]] = [partial(part, file=site.function.file), part]
+        paths = [keeper.path for keeper in self._keepers]
         # Where uses are not seen, nothing would show a library's reading of an attribute.
-        cuts = [*(cuts if self._evidence.has_uses else ()), lambda path: chain_of(path)[:1]]
-        choices = dict.fromkeys(tuple(cut(k.path) for k in self._keepers) for cut in cuts)
-        found = (self._in_frame(depth, site, chains, must_prove) for chains in choices)
+        files = (site.function.file, "") if self._evidence.has_uses else ()
+        choices = dict.fromkeys(tuple(part(path, file=file) for path in paths) for file in files)
+        found = [self._in_frame(depth, site, chains, must_prove) for chains in choices]
+        if (names := tuple(chain_of(path)[:1] for path in paths)) not in choices:
+            whole = [r for r in self._in_frame(depth, site, names, must_prove) if not r.callers]
+            # One `del` of an object is simpler than a line for each of its attributes.
+            is_object = whole and any(step[0] == "." for step in whole[0].dropped)
+            has_cycle = any(about.passes_cycle for about in self._evidence.descriptions)
+            is_plain = must_prove and not (has_cycle or self._source.has_finalizers)
+            found.insert(0 if is_object and is_plain else len(found), whole)
         return min(filter(None, found), key=lambda releases: releases[0].after.last, default=[])
 
     def _in_frame(

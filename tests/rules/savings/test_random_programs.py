@@ -1,73 +1,123 @@
-"""Seeded random programs with loops, branches and aliases. Their advice is applied and measured."""
+"""Seeded random programs. Each is patched, and must print the same, also on paths it did not take."""
 
+import os
 import random
 
 import pytest
-from advice import applied
+from batch import Batch
 
 pytestmark = [pytest.mark.hostcuda, pytest.mark.usefixtures("launches")]
 
-COUNT = 20
-RUNNER = """
-    import glob, runpy, sys, launches, memtrace
-    for path in sorted(glob.glob(f"{sys.argv[1]}/*/job.py")):
-        with memtrace.trace(explain=sys.argv[1] == "before", dir=path.removesuffix("job.py")):
-            runpy.run_path(path)
-    """
+SEEDS = range(*map(int, os.environ.get("SEEDS", "0 30").split()))
+# Each array has a size of its own, so what is printed tells which one a name stood for.
+START = """\
+import contextlib, itertools, sys
+import cupy as cp, numpy as np
+from launches import compute, launch
+serial = itertools.count(1)
+def taken(bit):
+    return int(sys.argv[1]) >> bit & 1
+def new(mib, *inputs):
+    print([array.size for array in inputs])
+    array = XP.empty((mib << 20) + 512 * next(serial), "u1")
+    launch(*(a for a in (array, *inputs) if isinstance(a, cp.ndarray)))
+    return array
+def risky(bit, mib):
+    if taken(bit):
+        raise OSError
+    return new(mib)
+class Box:
+    def __init__(self):
+        self.p = new(4)
+        self.q = new(8)
+    def step(self):
+        self.p = new(8, self.q)
+        new(24, self.p)
+    def show(self):
+        print(self.p.shape)
+def describe(box):
+    print([array.size for array in vars(box).values()])
+def main():
+    i, hooks = 0, []
+"""
+OWNERS = {
+    "one, other = Box(), Box()": ["one.p", "one.q", "other.p", "other.q"],
+    "one = other = Box()": ["one.p", "one.q", "other.p", "other.q"],
+    "held = {'p': new(8), 'q': new(4)}": ["held['p']", "held['q']"],
+    "pass": [],
+}
 
 
-def block(rng, bound, depth, length):
-    """Lines that read only the names in `bound`, to which they add."""
+def statement(rng, bound, places):
+    """One that reads only what is in `bound`, to which it adds."""
+    target, mib, bit = (
+        rng.choice([*"abcdefg", *places]),
+        rng.choice([2, 4, 8, 16]),
+        rng.randrange(3),
+    )
+    x, y = rng.choices(sorted(bound), k=2)
+    common = [
+        *[f"{target} = new({mib}, {x}, {y})"] * 8,
+        *[f"{target} = new({mib})"] * 3,
+        *[f"new(24, {x})", f"new(0, {x}, {y})"] * 3,
+        f"{target} = XP.empty({mib} << 20, 'u1')",
+        f"{target} = XP.empty(({mib} << 20) + 512 * next(serial), 'u1')",
+        f"{target} = XP.empty_like({x})",
+        f"{target} = {x}[:]",
+        f"{target} = {x}",
+        f"{x}, {y} = {y}, {x}",
+        f"print({x}.shape)",
+        f"[new({mib}, {x}) for _ in range(2)]",
+        f"if taken({bit}): print({x}.size)",
+        f"if taken({bit}): return",
+        f"try:\n    {x} = risky({bit}, {mib})\nexcept OSError:\n    pass",
+        f"with contextlib.suppress(OSError):\n    {x} = risky({bit}, {mib})",
+        rng.choice([f"hooks.append(lambda: {x}.size)", "print([hook() for hook in hooks])"]),
+    ]
+    methods = ["one.step()", "other.show()", "describe(one)"] * ("one.p" in places)
+    line = rng.choice(common + methods)
+    bound |= {target} if line.startswith(f"{target} =") else set()
+    return line.splitlines()
+
+
+def block(rng, bound, places, depth, length, in_loop=False):
+    def inner(is_loop=False):
+        lines = block(rng, set(bound), places, depth + 1, rng.randint(1, 4), in_loop or is_loop)
+        return [f"    {line}" for line in lines]
+
     lines = []
     for _ in range(length):
-        target, mib = rng.choice("abcdefg"), rng.choice([2, 4, 8, 16])
-        x, y = rng.choices(sorted(bound), k=2)
-        header = rng.choice(["for i in range(3):", "for i in range(3):", "if i % 2:", "if not i:"])
-        if depth < 2 and rng.random() < 0.2:
-            body = block(rng, set(bound), depth + 1, rng.randint(2, 4))
-            lines += [header, *(f"    {line}" for line in body)]
-            continue
-        line = rng.choice(
-            [
-                *[f"{target} = compute({x}, {y}, mib={mib})"] * 4,
-                f"{target} = ones({mib})",
-                f"{target} = cp.empty({mib} << 20, 'u1')",
-                f"{target} = cp.empty_like({x})",
-                f"{target} = {x}[:]",
-                f"launch({x}, {y})",
-                f"print({x}.shape)",
-                f"compute({x}, mib=24)",
-            ]
-        )
-        bound |= {target} if line.startswith(f"{target} =") else set()
-        lines.append(line)
+        test = rng.choice(["i % 2", "not i", "taken(0)", "not taken(1)", "taken(2)"])
+        kind = rng.random() if depth < 2 else 1
+        if kind < 0.1:
+            lines += [f"for i in range({rng.choice(['3', '2 - 2 * taken(1)'])}):", *inner(True)]
+        elif kind < 0.2:
+            lines += [f"if {test}:", *inner(), *rng.choice([[], ["else:", *inner()]])]
+        elif kind < 0.25 and in_loop:
+            lines += [f"if {test}:", f"    {rng.choice(['break', 'continue'])}"]
+        else:
+            lines += statement(rng, bound, places)
     return lines
 
 
 def program(seed):
-    body = ["i = 0", "a = ones(4)", *block(random.Random(seed), {"a"}, 0, 12)]
-    start = ["import cupy as cp", "from launches import compute, launch, ones", "def main():"]
-    return "\n".join([*start, *(f"    {line}" for line in body), "main()\n"])
+    rng = random.Random(seed)
+    owners, places = rng.choice(list(OWNERS.items()))
+    body = [owners, "a = new(4)", *block(rng, {"a", *places}, places, 0, 14)]
+    start = START.replace("XP", library := "cp" if seed % 3 else "np")
+    return start + "".join(f"    {line}\n" for line in body).replace("XP", library) + "main()\n"
 
 
-def run_all(lab, folder, programs):
-    for seed, source in enumerate(programs):
-        lab.write(source, f"{folder}/{seed:03}/job.py")
-    output = lab.python(lab.write(RUNNER, "runner.py"), folder).stdout
-    traces = lab.files(f"{folder}/*/*.memtrace")
-    return output, sorted(lab.summary(*traces)["processes"], key=lambda p: p["start_time"])
-
-
-def test_the_edited_programs_run_alike_and_peak_no_higher_than_predicted(lab):
-    programs = [program(seed) for seed in range(COUNT)]
-    output, before = run_all(lab, "before", programs)
-    edited = [applied(source, p["findings"]) for source, p in zip(programs, before, strict=True)]
-    same_output, after = run_all(lab, "after", edited)
-    assert same_output == output
-    errors = {
-        seed: new["spaces"]["Cuda"]["peak_bytes"] - old["savings"][-1]["peak_after_bytes"]
-        for seed, (old, new) in enumerate(zip(before, after, strict=True))
-        if old["savings"]
-    }
-    assert {seed: error for seed, error in errors.items() if error > 0} == {}
-    assert list(errors.values()).count(0) >= COUNT * 0.6, errors
+def test_a_patch_changes_no_result_and_keeps_its_promise(lab):
+    batch = Batch(lab, map(program, SEEDS))
+    before, (printed, _) = batch.explain(), batch.run(*range(8))
+    batch.patch()
+    printed_after, peaks = batch.run(*range(8))
+    assert [seed for seed, a, b in zip(SEEDS, printed, printed_after, strict=True) if a != b] == []
+    errors = {}
+    for seed, process, peak in zip(SEEDS, before, peaks, strict=True):
+        safe = [f for f in process["findings"] if f["peak_after_bytes"] and not f["condition"]]
+        if safe and all(finding["edits"] for finding in safe):
+            errors[seed] = round(peak[safe[-1]["space"]] / safe[-1]["peak_after_bytes"] - 1, 3)
+    assert {seed: error for seed, error in errors.items() if error > 0.02} == {}
+    assert sum(error > -0.02 for error in errors.values()) >= len(SEEDS) / 2, errors
