@@ -28,16 +28,20 @@ _MAX_HOLDERS = 4
 def findings(model: Model) -> Iterator[Finding]:
     """For each space that was traced with --explain: the changes, in the order to make them."""
     is_over = model.may_reread and not model.recording.running
+    edited: set[tuple[str, str]] = set()
     for space in model.spaces.values():
         causes = {about.cause for about, _ in space.described.values()}
-        has_clues = space.has_peak_scans and causes & {"temporary", *leftovers.CAUSES}
+        has_clues = space.has_peak_scans and (
+            causes & {"temporary", *leftovers.CAUSES} or dead.goes_by_source(model, space)
+        )
         if is_over and (space.has_uses or has_clues):
-            yield from _plan(model, space)
+            yield from _plan(model, space, edited)
         else:
             yield from precision.unpriced(space, model.lines)
 
 
-def _plan(model: Model, space: SpaceUsage) -> Iterator[Finding]:
+def _plan(model: Model, space: SpaceUsage, edited: set[tuple[str, str]]) -> Iterator[Finding]:
+    """`edited` gains the files and names that its changes touch, which other spaces leave alone."""
     if not (history := model.history_of(space)):
         is_coarse = model.recording.coarse_from is not None
         why = "turned coarse" if is_coarse else f"has over {MAX_BLOCKS:,} blocks"
@@ -51,7 +55,7 @@ def _plan(model: Model, space: SpaceUsage) -> Iterator[Finding]:
         return
     context = Context(model, space, history)
     releases = [p for rule in (early, dead, leftovers) for p in rule.proposals(context)]
-    releases = [_unless_needed_later(context, proposal) for proposal in releases]
+    releases = [_unless_needed_later(context, p) for p in releases if not p.names & edited]
     _find_conflicts(releases)
     # Changes that take more work must save more. Beside a much larger space, they do not pay.
     peak = context.replay.peak_with([])
@@ -70,6 +74,7 @@ def _plan(model: Model, space: SpaceUsage) -> Iterator[Finding]:
     for proposals, least in stages:
         least = min(least, max(short_by or least, context.min_gain))
         plan += context.replay.plan([p.change for p in proposals], least, plan)
+    edited.update(name for p in releases if p.change in plan for name in p.names)
     found = {proposal.change: proposal.finding for proposal in releases + edits + pieces}
     yield from _priced(context, [(change, found[change]) for change in plan])
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -22,8 +23,10 @@ from memtrace._read.events import Integers, Mask
 from memtrace._read.frames import Frame
 from memtrace._rules.cupy import makes_plan
 from memtrace._rules.finding import Finding
-from memtrace._rules.savings.deletions import Removal
 from memtrace._units import MIB
+
+if TYPE_CHECKING:
+    from memtrace._rules.savings.deletions import Removal
 
 _MAX_GROUPS = 300  # for each rule: only the largest are considered
 
@@ -39,16 +42,21 @@ class Proposal:
     needs: list[tuple[str, str, int]] = field(default_factory=list)
     removals: list[Removal] = field(default_factory=list)
 
+    @property
+    def names(self) -> set[tuple[str, str]]:
+        """Each name that it deletes or needs, with its file."""
+        return {(file, name) for file, name, _ in (*self.deletes, *self.needs)}
+
 
 class Context:
     """A space's history, with the stacks, the source and the descriptions that it refers to."""
 
     def __init__(self, model: Model, space: SpaceUsage, history: History) -> None:
-        self.space, self.history, self.lines = space, history, model.lines
+        self.model, self.space, self.history, self.lines = model, space, history, model.lines
         self.process, self.failure = model.recording.process, model.fatal_failure_in(space)
         self.is_cut_short = self.process.uses_ending == "failure" or not model.recording.complete
         self.arrays = Arrays(history, model.reader.descriptions, self.failure)
-        self.source = Source(self.process.outlines, self.process.aliases)
+        self.source = self._source_of(self.lines.is_own)
         self.descriptions = {number: about for number, (about, _) in space.described.items()}
         self.blocks, self.replay = history.blocks, history.replay
         self.is_freed: Mask = self.blocks["freed"] != NEVER
@@ -63,6 +71,16 @@ class Context:
     def line(self, stack: int) -> Frame:
         """The line that is blamed for a stack."""
         return self.lines.stacks[stack].line
+
+    @cached_property
+    def package_source(self) -> Source:
+        """The outlined files of the installed packages that are not the user's own."""
+        return self._source_of(lambda file: not self.lines.is_own(file))
+
+    def _source_of(self, takes: Callable[[str], bool]) -> Source:
+        frames = (frame for stack in self.lines.stacks for frame in stack.frames)
+        process = self.process
+        return Source(process.outlines, process.aliases, takes, frames, process.lacks_outlines)
 
     @cached_property
     def pairs(self) -> Pairs:
