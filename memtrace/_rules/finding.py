@@ -35,12 +35,15 @@ class Finding:
     peak_before: int = 0  # with all changes before it, also those that have a condition
     peak_with_all: int = 0  # with those and this one
     next_peak: str = ""  # for the last change of a plan: what holds the peak that remains
+    peak_after: int | None = None  # by the replay, with this change and those before it
+    needs_after: int | None = None  # likewise, the need
     used_at: Frame | None = None  # the last use of a dead block, or the first of an early one
     kept: Kept | None = None  # the blocks whose keeper the text names
 
     # For the ranking:
     seconds: float = 0  # the time at stake, where it is about speed
     frees: int = 0  # the bytes that the remedy would have freed at the last failed allocation
+    gets_past: bool | None = None  # whether a replay with the remedy got past that allocation
     in_plan: bool = False  # those of a space build on each other, so they keep their order
     covers: tuple[str, ...] = ()  # codes that would only repeat this one on its line
     stacks: frozenset[int] = frozenset()  # if it is about only these stacks of that line

@@ -23,6 +23,7 @@ from memtrace._units import MIB, format_size, listed
 _NOT_NEEDED = "the rest of the job does not need it"
 _MIN_FOR_EDITS = 4 * MIB
 _MAX_HOLDERS = 4
+_MAX_NAMED = 50  # blocks; smaller ones are known by their line
 
 
 def findings(model: Model) -> Iterator[Finding]:
@@ -139,17 +140,17 @@ def _next_peak(context: Context, changes: list[Change]) -> str:
     top, stacks = int(levels.argmax()), context.blocks["stack"]
     size, start, end = (column[: len(stacks)] for column in context.replay.blocks_with(changes))
     live = np.flatnonzero((start <= top) & (top < end))
-    by_stack = np.bincount(stacks[live], size[live])
+    largest, rest = np.split(live[np.argsort(-size[live], kind="stable")], [_MAX_NAMED])
     held: Counter[str] = Counter()
-    for stack in np.argsort(-by_stack, kind="stable")[:100]:
-        if by_stack[stack]:
-            about = context.about(context.largest(live[stacks[live] == stack], 1)[0])
-            line = context.line(stack)
-            is_named = about and about.cause != "temporary" and not Frame(about.file).package
-            name = about.path if about and is_named else None
-            held[f"in {name} ({line.place})" if name else f"from {line.place}"] += int(
-                by_stack[stack]
-            )
+    for block in largest.tolist():
+        about, place = context.about(block), context.line(stacks[block]).place
+        if about and about.cause == "variable" and not Frame(about.file).package:
+            held[f"in {about.path} ({place})"] += int(size[block])
+        else:
+            held[f"from {place}"] += int(size[block])
+    by_line = np.bincount(context.lines.line_of[stacks[rest]], size[rest])
+    for line in np.flatnonzero(by_line):
+        held[f"from {context.lines.frames[line].place}"] += int(by_line[line])
     parts = [
         f"{format_size(size)} {holder}"
         for holder, size in held.most_common(_MAX_HOLDERS)
