@@ -57,8 +57,3 @@ def listed(words: list[str]) -> str:
 def shortened(code: str, length: int = 56) -> str:
     """Source code, cut to fit a sentence or a table."""
     return code if len(code) <= length else code[: length - 3] + "..."
-
-
-def listed(items: list[str]) -> str:
-    """Such as a, b and c."""
-    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter, deque
+from collections import defaultdict, deque
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -59,7 +59,7 @@ class Failures:
 
     latest: list[Failure]  # oldest first
     count: int
-    repeats: list[tuple[Failure, int]]  # the last of each line and its count, oldest first
+    repeats: list[tuple[Failure, list[int]]]  # each line's last, and all its sizes; oldest first
     holders: list[HoldingLine]  # in all spaces that share its memory
     neighbours: list[Neighbour]
     last_was_fatal: bool
@@ -151,10 +151,12 @@ class FailureCollector:
         if fatal and process.died_in and (line := self._latest[-1].line).line:
             fatal = f"{line.line} {line.function}" in process.died_in
         holders = holders_of(self._lines, self._held)
-        counts = Counter((failure.line, failure.space) for failure in self._latest)
+        sizes = defaultdict(list)
+        for failure in self._latest:
+            sizes[failure.line, failure.space].append(failure.bytes)
         newest = {(f.line, f.space): at for at, f in enumerate(self._latest)}
         latest = list(self._latest)
         repeats = [
-            (latest[newest[key]], counts[key]) for key in sorted(newest, key=newest.__getitem__)
+            (latest[newest[key]], sizes[key]) for key in sorted(newest, key=newest.__getitem__)
         ]
         return Failures(latest, self._count, repeats, holders, self._neighbours, fatal)

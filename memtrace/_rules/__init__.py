@@ -38,7 +38,7 @@ def findings_of(model: Model) -> list[Finding]:
     min_seconds = _MIN_SHARE_OF_TIME * model.recording.duration * NANOSECOND
     found = [f for rule in _RULES for f in rule(model) if not 0 < f.seconds < min_seconds]
     found = _without_repeats(found)
-    groups = sorted(grouped(found), key=lambda group: _rank(group, model))
+    groups = sorted(grouped(found), key=_rank)
     answer = failures.findings(model, found)
     return [*answer, *(finding for group in groups for finding in group)]
 

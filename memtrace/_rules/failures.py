@@ -28,12 +28,13 @@ def findings(model: Model, others: list[Finding]) -> Iterator[Finding]:
         yield Finding("out_of_memory", last.space, last.line, last.bytes, text)
 
 
-def describe(failure: Failure, count: int) -> str:
-    """The facts of a failure, whose line failed `count` times."""
+def describe(failure: Failure, sizes: list[int]) -> str:
+    """The facts of a failure, whose line failed for each of these sizes."""
     levels = f"{format_size(failure.live)} live"
     if BY_NAME[failure.space].memory != "host":
         levels += f" and {format_size(failure.reserved)} reserved"
-    times = f", the last of its {count:,} failures," if count > 1 else ""
+    asked = " to ".join(dict.fromkeys(map(format_size, (min(sizes), max(sizes)))))
+    times = f", the last of its {len(sizes):,} failed requests for {asked}," * (len(sizes) > 1)
     short = f" It fell {format_size(failure.short_by)} short." if failure.short_by else ""
     limit = format_size(failure.pool_limit)
     cause = {

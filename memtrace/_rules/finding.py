@@ -32,11 +32,10 @@ class Finding:
     condition: str | None = None  # what the user must check first; None if the change is safe
     edits: tuple[Edit, ...] = ()
     peak_after: int | None = None  # by the replay, with this change and the safe ones before it
+    needs_after: int | None = None  # likewise, the need
     peak_before: int = 0  # with all changes before it, also those that have a condition
     peak_with_all: int = 0  # with those and this one
     next_peak: str = ""  # for the last change of a plan: what holds the peak that remains
-    peak_after: int | None = None  # by the replay, with this change and those before it
-    needs_after: int | None = None  # likewise, the need
     used_at: Frame | None = None  # the last use of a dead block, or the first of an early one
     kept: Kept | None = None  # the blocks whose keeper the text names
 

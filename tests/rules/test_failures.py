@@ -84,3 +84,16 @@ def test_the_limit_is_the_advice_where_nothing_can_be_freed(lab):
     assert not lab.trace(RETRY.format("pass"))["died_of_memory"]
     assert "It wanted a (419430400,) uint8 array for cp.empty_like(hidden)." in lab.text()
     assert "If all that was held is needed, pool.set_limit() or" in lab.text()
+
+
+@pytest.mark.cupy
+def test_failed_requests_of_one_line_are_not_all_given_the_last_size(lab):
+    source = """
+        import contextlib, cupy as cp
+        cp.get_default_memory_pool().set_limit(200 << 20)
+        for mib in (400, 350, 250):
+            with contextlib.suppress(MemoryError):
+                cp.empty(mib << 20, "u1")
+    """
+    lab.trace(source)
+    assert "the last of its 3 failed requests for 250.0 MiB to 400.0 MiB," in lab.text()

@@ -39,7 +39,7 @@ def _called(expression: str) -> str:
     return (chain_text(node.func) or "").rpartition(".")[2] if isinstance(node, ast.Call) else ""
 
 
-def is_elementwise(expression: str) -> bool:
+def _is_elementwise(expression: str) -> bool:
     """Whether it is an operator or a ufunc that makes each element from its operands' own."""
     node = _parsed(expression)
     if isinstance(node, ast.BinOp | ast.UnaryOp):
@@ -67,7 +67,7 @@ def proposals(context: Context) -> Iterator[Proposal]:
         is_last_use = _is_last_use(context, operands, made).all()
         if call in _CONVERSIONS or (call in _COPIES and is_last_use):
             yield _copy(context, line, made, operands)
-        elif is_last_use and is_elementwise(expression) and _is_direct(context, line, made):
+        elif is_last_use and _is_elementwise(expression) and _is_direct(context, line, made):
             in_place[line][expression] = made
     for line, found in in_place.items():
         made = np.concatenate(list(found.values()))

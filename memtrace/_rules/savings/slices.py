@@ -20,7 +20,6 @@ from memtrace._read.events import Integers, Mask
 from memtrace._read.frames import Frame
 from memtrace._rules.finding import Finding
 from memtrace._rules.savings.context import Context, Proposal
-from memtrace._rules.savings.operands import is_elementwise
 from memtrace._units import MIB, format_size, shortened
 
 _MIN_BYTES = 8 * MIB
@@ -216,23 +215,26 @@ def _whole_axes(context: Context, blocks: Integers) -> int:
 def _is_worth_saying(
     context: Context, frame: Frame, working: Integers, inputs: Integers, is_cut_short: bool
 ) -> bool:
-    """Whether the working memory is several times the input, or is a library's hidden workspace.
+    """Whether the working memory is several times what it is made from, or the job died of it.
 
-    A temporary of plain arithmetic, or two locals of the user's function, surprise nobody.
+    A temporary as large as its operand, or two locals of the user's function, surprise nobody.
     """
-    size, stacks = context.replay.size, context.blocks["stack"]
-    largest = context.largest(working, 1)[0]
-    expression = context.line(stacks[largest]).expression
-    if is_cut_short and 2 * size[working].sum() < 3 * size[largest]:
+    size, stacks, pairs = context.replay.size, context.blocks["stack"], context.pairs
+    work, largest = int(size[working].sum()), context.largest(working, 1)[0]
+    functions = {context.line(stack).function for stack in stacks[working]}
+    is_call = not frame.package and functions != {frame.function}
+    if is_call and not len(inputs):  # a function that makes its own data is the whole job
+        return False
+    if is_cut_short and 2 * work < 3 * size[largest]:
         # A lone block is the statement's result, unless it is the index array of a selection.
+        expression = context.line(stacks[largest]).expression
         is_index = expression.endswith("]") and "int" in (context.arrays[largest].dtype or "")
-        return is_index or _GIVES_VALUE.sub("", frame.source, count=1) != expression
-    work, given = int(size[working].sum()), int(size[inputs].sum())
-    if not frame.package and {context.line(s).function for s in stacks[working]} != {
-        frame.function
-    }:
-        return 0 < 3 * given <= work  # a function that makes its own data is the whole job
-    return not is_elementwise(expression) or work >= 2 * given
+        value = _GIVES_VALUE.sub("", frame.source, count=1)
+        return not is_call and (is_index or value != expression)
+    is_made = np.isin(pairs.block, working) & (pairs.time == context.blocks["first_use"][pairs.block])
+    operands = np.intersect1d(pairs.other[is_made], inputs)
+    given = size[operands].sum() if len(operands) else size[inputs].max(initial=0)
+    return is_cut_short or bool(work >= (3 if is_call else 2) * given)
 
 
 def _in_pieces(

@@ -613,12 +613,18 @@ def test_no_advice_where_it_could_be_wrong_or_gains_little(lab, case):
 
 @pytest.mark.parametrize(
     ("ending", "status"),
-    [("ones(1 << 20)", 1), ("1 / 0", 1), ("import os; os.kill(os.getpid(), 9)", None)],
+    [
+        ("cp.get_default_memory_pool().set_limit(90 << 20); compute(y)", 1),
+        ("1 / 0", 1),
+        ("import os; os.kill(os.getpid(), 9)", None),
+    ],
 )
-def test_a_run_that_ends_early_gets_only_idle_times(lab, ending, status):
+def test_a_run_that_ends_early_is_priced_up_to_its_end(lab, ending, status):
     source = f"\nimport time\nx = ones(16)\ntime.sleep(0.2)\ny = ones(64)\n{ending}"
-    assert explain(lab, source, status=status)["savings"] == []
-    assert "x (job.py:3, 16.0 MiB) had been idle for " in lab.text()
+    process = explain(lab, source, status=status)
+    (finding,) = (f for f in process["findings"] if f["code"] == "dead" and f["line"] == 3)
+    assert finding["bytes"] == 16 * MIB
+    assert bool(finding["condition"]) == (status is None)  # a kill leaves no outline of the source
 
 
 def test_what_outlives_a_scope_is_not_dead(lab):

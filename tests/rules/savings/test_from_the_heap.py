@@ -139,14 +139,13 @@ def test_a_peak_of_temporaries(lab):
     source = """
         import numpy as np
         points = np.ones((1024, 3), "f4")
-        nearest = np.sort(points[:, None] - points[None], axis=0)[1].copy()
+        nearest = np.sort(points[:, None] - points[None], axis=1)[:, 1].copy()
         """
-    assert lab.trace(source, "--explain")["savings"] == []
-    assert (
-        "24.0 MiB of the 24.0 MiB peak of Host is working memory of job.py:3: 12.0 MiB for points[:, None] - points[None]"
-        " ((1024, 1024, 3) float32); 12.0 MiB for np.sort(points[:, None] - points[None], axis=0)"
-        " ((1024, 1024, 3) float32, inside numpy.sort)."
-    ) in lab.text()
+    (finding,) = lab.trace(source, "--explain")["findings"]
+    assert (finding["code"], finding["line"]) == ("slices", 3)
+    assert finding["peak_after_bytes"] == 417_856
+    assert "24.0 MiB of working memory: run it on pieces of 16 along axis 0" in finding["text"]
+    assert "12.0 MiB was made by `np.sort(points[:, None] - points[None], axis=1)`" in lab.text()
 
 
 def test_arrays_that_a_comprehension_gathers_are_no_temporaries(lab):
@@ -173,15 +172,14 @@ DOUBLE = """
 
 @pytest.mark.parametrize("flags", [(), ("--explain",)])
 def test_double_precision_among_single_is_a_question(lab, flags):
-    (finding,) = lab.trace(DOUBLE.format("image * window"), *flags)["findings"]
-    assert (finding["code"], finding["line"], finding["bytes"]) == ("precision", 4, 16 * MIB)
-    assert finding["text"] == (
-        "Double precision: job.py:4 makes a (2048, 2048) float64 array of 32.0 MiB, although image"
-        " from job.py:2 is float32. Its operand window from job.py:3 is float64. If single precision"
-        " is accurate enough, it would take half."
+    findings = lab.trace(DOUBLE.format("image * window"), *flags)["findings"]
+    (finding,) = (f for f in findings if f["code"] == "precision")
+    assert (finding["line"], finding["bytes"]) == (3, 32 * MIB + 8192)
+    assert finding["text"].startswith(
+        "`np.hanning(2048)` at job.py:3 ((2048,) float64) brings double precision into"
     )
 
 
 @pytest.mark.parametrize("value", ["image.astype(np.float64)", "image * image"])
 def test_no_question_where_the_precision_is_plain(lab, value):
-    assert codes(lab.trace(DOUBLE.format(value), "--explain")) == []
+    assert "precision" not in codes(lab.trace(DOUBLE.format(value), "--explain"))

@@ -341,4 +341,4 @@ def test_a_peak_of_temporaries(lab):
         "--explain",
     )
     assert process["savings"] == []
-    assert "192.0 MiB for points[:, None] - points[None] ((4096, 4096, 3) float32)" in lab.text()
+    assert "along axis 0 of points, (4096, 3) float32, if the pieces" in lab.text()

@@ -1,0 +1,170 @@
+"""Changes that take work and have a condition. Each is made by hand, and the peak measured again."""
+
+import textwrap
+
+import pytest
+from advice import put_aside
+from lab import MIB, TESTS, codes
+
+START = "import cupy as cp; from launches import compute, launch, ones"
+PHASES = TESTS / "data/phases.py"
+BY_HAND = {
+    "100003": "100352",
+    "cp.log(2 * cp.pi)": "float(cp.log(2 * cp.pi))",
+    "y = cp.sqrt(x * 2)": "y = x * 2; cp.sqrt(y, out=y)",
+    'astype("f4")': 'astype("f4", copy=False)',
+}
+
+
+def explain(lab, source, **options):
+    """The program's first line is line 2."""
+    return lab.trace(START + textwrap.dedent(source), "--explain", **options)
+
+
+def plan(process):
+    """The code, line, and peaks in MiB: with the safe changes only, and with all above."""
+    return [
+        (f["code"], f["line"], f["peak_after_bytes"] // MIB, f["peak_with_all_bytes"] // MIB)
+        for f in process["findings"]
+        if f["peak_after_bytes"] is not None
+    ]
+
+
+def peak_after(lab, changes, source=None):
+    """The peak of job.py once each of these texts has been replaced."""
+    source = source or (lab.folder / "job.py").read_text()
+    for old, new in changes.items():
+        assert old in source
+        source = source.replace(old, new)
+    put_aside(lab)
+    return lab.trace(source)["spaces"]["Cuda"]["peak_bytes"]
+
+
+def check_phases(process):
+    assert plan(process) == [
+        ("fft_size", 8, 960, 960),
+        ("precision", 15, 1181, 840),
+        ("in_place", 22, 1181, 720),
+        ("copy", 28, 1181, 586),
+    ]
+
+
+def test_each_phase_of_a_recorded_run_gets_its_own_change(lab):
+    trace = PHASES.with_suffix(".memtrace")
+    process = lab.process(trace)
+    check_phases(process)
+    assert process["savings"] == []
+    length, double, in_place, copy = (f for f in process["findings"] if f["condition"])
+    assert "length of 100,003 has a large prime factor" in length["text"]
+    assert length["condition"] == "the data can have a length of 100,352 from the start"
+    assert double["text"].startswith("`cp.log(2 * cp.pi)` at phases.py:15 (a 0-d float64) brings")
+    assert in_place["text"].startswith("`cp.sqrt(x * 2)` at phases.py:22 makes 280.0 MiB from an")
+    assert "copies 360.0 MiB of float32 as it is: pass copy=False" in copy["text"]
+
+
+@pytest.mark.gpu
+def test_the_phases_give_what_was_promised(lab):
+    process = lab.trace(PHASES.read_text(), "--explain")
+    check_phases(process)
+    promised = max(
+        f["peak_with_all_bytes"] or 0 for f in process["findings"] if f["code"] == "copy"
+    )
+    assert peak_after(lab, BY_HAND) == pytest.approx(promised, rel=0.01)
+
+
+FILTERS = """
+    def made(*operands, shape, dtype="f4"):
+        result = cp.empty(shape, dtype)
+        launch(*operands, result)
+        return result
+    def blur(images):
+        spectra = made(images, shape=(len(images), 256, 1024), dtype="c8")
+        return made(made(spectra, shape=spectra.shape, dtype="c8"), shape=images.shape)
+    def destripe(images):
+        spectra = made(images, shape=(512, images.shape[1], 1024), dtype="c8")
+        return made(made(spectra, shape=spectra.shape, dtype="c8"), shape=images.shape)
+    def main():
+        raw = made(shape=(64, 48, 1024))
+        smooth = blur(raw)
+        clean = destripe(smooth)
+        launch(raw, smooth, clean)
+    main()
+    """
+IN_PIECES = {
+    "clean = destripe(smooth)": "clean = cp.empty_like(smooth)\n"
+    "    for at in range(48): launch(clean, destripe(smooth[:, at : at + 1]))",
+    "smooth = blur(raw)": "smooth = cp.empty_like(raw)\n"
+    "    for at in range(64): launch(smooth, blur(raw[at : at + 1]))",
+}
+
+
+@pytest.mark.hostcuda
+@pytest.mark.usefixtures("launches")
+class TestWithoutKernels:
+    def test_two_calls_are_cut_along_the_axes_that_their_arrays_share(self, lab):
+        process = explain(lab, FILTERS)
+        assert plan(process)[-2:] == [("slices", 15, 280, 280), ("slices", 14, 420, 44)]
+        stripes, blur = (f for f in process["findings"] if f["code"] == "slices")
+        assert "pieces of 1 along axis 1 of smooth, (64, 48, 1024) float32" in stripes["text"]
+        assert "pieces of 1 along axis 0 of raw, (64, 48, 1024) float32" in blur["text"]
+        assert stripes["condition"] == "the pieces are independent"
+        assert "that remains is at job.py:3" in lab.text()
+        promised = blur["peak_with_all_bytes"]
+        assert peak_after(lab, IN_PIECES) == pytest.approx(promised, rel=0.02)
+
+    def test_a_job_that_ran_out_is_told_which_change_gets_it_past(self, lab):
+        limit = "\n    cp.get_default_memory_pool().set_limit(200 << 20)"
+        process = explain(lab, limit + FILTERS, status=1)
+        (finding,) = (f for f in process["findings"] if f["code"] == "slices")
+        assert finding["line"] == lab.line("smooth = blur")
+        assert finding["text"].endswith("This gets the job past the failed allocation")
+        assert "Cuda peak 268.0 MiB with the failed allocation." in lab.text()
+        assert peak_after(lab, IN_PIECES) < 200 * MIB
+
+    def test_a_result_that_does_not_fit_is_no_working_memory(self, lab):
+        source = """
+            cp.get_default_memory_pool().set_limit(100 << 20)
+            x = ones(64)
+            y = cp.empty_like(x)
+            launch(x, y)
+            """
+        assert codes(explain(lab, source, status=1)) == ["out_of_memory"]
+
+    def test_a_solver_that_iterates_is_not_cut(self, lab):
+        source = """
+            def solve(b):
+                x = compute(b)
+                for _ in range(10):
+                    x = compute(compute(b), compute(x), compute(x, b))
+                return x
+            b = ones(16)
+            launch(b, solve(b))
+            """
+        assert "slices" not in codes(explain(lab, source))
+
+    def test_double_precision_is_followed_back_to_a_scalar(self, lab):
+        source = """
+            noise, x = cp.empty(2 << 20), cp.empty(4 << 20, "f4")
+            launch(noise, x); del noise
+            scale = cp.empty(())
+            launch(scale)
+            y = cp.empty(x.shape, scale.dtype)
+            launch(scale, x, y)
+            z = cp.empty_like(y)
+            launch(z)
+            launch(x, y, z)
+            """
+        process = explain(lab, source)
+        assert plan(process) == [("precision", 4, 48, 48)]
+        assert peak_after(lab, {"cp.empty(())": 'cp.empty((), "f4")'}) == 48 * MIB + 4
+
+    def test_an_operand_is_seen_however_often_it_was_used(self, lab):
+        source = """
+            scale, x = cp.empty(()), cp.empty(4 << 20, "f4")
+            for _ in range(5):
+                launch(scale, x)
+            y = cp.empty(x.shape)
+            launch(scale, x, y)
+            launch(scale, x, y)
+            """
+        assert plan(explain(lab, source)) == [("precision", 2, 32, 32)]
