@@ -16,11 +16,19 @@ from memtrace._model.usage import SpaceUsage
 from memtrace._read.events import Integers
 from memtrace._read.frames import Frame
 from memtrace._rules.finding import Finding
-from memtrace._rules.savings import dead, early, fft, leftovers, operands, precision, slices
+from memtrace._rules.savings import (
+    cut_short,
+    dead,
+    early,
+    fft,
+    leftovers,
+    operands,
+    precision,
+    slices,
+)
 from memtrace._rules.savings.context import Context, Proposal
 from memtrace._units import MIB, format_size, listed
 
-_NOT_NEEDED = "the rest of the job does not need it"
 _MIN_FOR_EDITS = 4 * MIB
 _MAX_HOLDERS = 4
 _MAX_NAMED = 50  # blocks; smaller ones are known by their line
@@ -55,8 +63,8 @@ def _plan(model: Model, space: SpaceUsage, edited: set[tuple[str, str]]) -> Iter
     if not len(history.blocks):
         return
     context = Context(model, space, history)
-    releases = [p for rule in (early, dead, leftovers) for p in rule.proposals(context)]
-    releases = [_unless_needed_later(context, p) for p in releases if not p.names & edited]
+    releases = [p for rule in (early, dead, cut_short, leftovers) for p in rule.proposals(context)]
+    releases = [cut_short.with_condition(context, p) for p in releases if not p.names & edited]
     _find_conflicts(releases)
     # Changes that take more work must save more. Beside a much larger space, they do not pay.
     peak = context.replay.peak_with([])
@@ -78,21 +86,6 @@ def _plan(model: Model, space: SpaceUsage, edited: set[tuple[str, str]]) -> Iter
     edited.update(name for p in releases if p.change in plan for name in p.names)
     found = {proposal.change: proposal.finding for proposal in releases + edits + pieces}
     yield from _priced(context, [(change, found[change]) for change in plan])
-
-
-def _unless_needed_later(context: Context, proposal: Proposal) -> Proposal:
-    """In a run that was cut short, only the source shows that an array has no later use.
-
-    It does so for a plain variable, but an attribute or an item may be read by code that it lacks.
-    """
-    finding, removals = proposal.finding, proposal.removals
-    is_shown = removals and not any(removal.variable.chain[1:] for removal in removals)
-    if not context.is_cut_short or finding.code not in ("dead", "unused"):
-        return proposal
-    if finding.condition or is_shown:
-        return proposal
-    finding = replace(finding, text=f"{finding.text}, if {_NOT_NEEDED}", condition=_NOT_NEEDED)
-    return replace(proposal, finding=finding)
 
 
 def _priced(context: Context, plan: list[tuple[Change, Finding]]) -> Iterator[Finding]:

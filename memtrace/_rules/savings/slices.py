@@ -36,6 +36,7 @@ _WHOLE_AXES = {r"fftn (?!.*axes)": 3, r"fft[2n] |/linalg/": 2, r"fft |sort ": 1}
 class _Runs:
     """All runs of one statement."""
 
+    within: Mask  # by stack: whether it passes through the statement
     start: Integers  # by run: its first point, and the point after its last
     end: Integers
     run: Integers  # by block: the run that made it, or -1
@@ -110,7 +111,7 @@ def _runs(context: Context, frame: Frame, within: Mask) -> _Runs:
     is_working[last] = False
     if (failed := context.history.failed) is not None and run[failed] >= 0:
         is_working[run == run[failed]] = True  # it was cut short, and has no result yet
-    return _Runs(start, end, run, is_working, int(points[replay.levels[points].argmax()]))
+    return _Runs(within, start, end, run, is_working, int(points[replay.levels[points].argmax()]))
 
 
 def _proposal(context: Context, frame: Frame, runs: _Runs) -> Proposal | None:
@@ -178,7 +179,7 @@ def _inputs(context: Context, runs: _Runs) -> Integers:
     if history.failed is not None and runs.run[history.failed] == run:
         is_used = np.ones(len(is_older), bool)
     points = np.searchsorted(history.times, history.use_times, "right") - 1
-    is_used[history.used_blocks[runs.at(points) == run]] = True
+    is_used[history.used_blocks[(runs.at(points) == run) & runs.within[history.use_stacks]]] = True
     return np.flatnonzero(is_older & is_used)
 
 
@@ -231,7 +232,9 @@ def _is_worth_saying(
         is_index = expression.endswith("]") and "int" in (context.arrays[largest].dtype or "")
         value = _GIVES_VALUE.sub("", frame.source, count=1)
         return not is_call and (is_index or value != expression)
-    is_made = np.isin(pairs.block, working) & (pairs.time == context.blocks["first_use"][pairs.block])
+    is_made = np.isin(pairs.block, working) & (
+        pairs.time == context.blocks["first_use"][pairs.block]
+    )
     operands = np.intersect1d(pairs.other[is_made], inputs)
     given = size[operands].sum() if len(operands) else size[inputs].max(initial=0)
     return is_cut_short or bool(work >= (3 if is_call else 2) * given)
