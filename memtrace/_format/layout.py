@@ -60,6 +60,8 @@ class Kind:
     DEVICE_PEAK = 36
     TRIM = 37
     SEGMENT = 38
+    ARRAY = 41
+    OPERAND = 42
 
 
 COARSE_WITH_DEVICE_PEAKS = 1  # the id of Kind.COARSE in a trace that has Kind.DEVICE_PEAK

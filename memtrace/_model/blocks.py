@@ -28,6 +28,7 @@ BLOCK = np.dtype(
         ("early_stacks", np.int32, EARLY_USES),  # -1 where there was no such use
         ("use_stack", np.int32),  # of the last use; -1 without one
         ("description", np.int32),  # from the latest heap scan that saw it; 0 if none did
+        ("array", np.int32),  # the description of the array that it was allocated for, or 0
         ("space", np.uint8),
         ("device", np.uint8),
         ("other_queues", np.uint8),  # that have used it: ON_SIDE_STREAM and ON_OTHER_DEVICE
@@ -36,7 +37,7 @@ BLOCK = np.dtype(
 )
 Blocks = NDArray[Any]
 
-_ABOUT_A_BLOCK = (Kind.KEPT, Kind.FIRST_USE, Kind.LAST_USE, Kind.ESCAPE)
+_ABOUT_A_BLOCK = (Kind.KEPT, Kind.FIRST_USE, Kind.LAST_USE, Kind.ESCAPE, Kind.ARRAY, Kind.OPERAND)
 
 
 class Joined(NamedTuple):
@@ -119,8 +120,9 @@ def _rows_of(live: Blocks, events: Events, takes: Mask, gives_back: Mask) -> Int
 
 def _fill_in(blocks: Blocks, events: Events, row: Integers) -> None:
     """Copies uses, escapes and descriptions into the rows. Of several, the last one counts."""
-    kept, first, last, escape = (events.kind == kind for kind in _ABOUT_A_BLOCK)
+    kept, first, last, escape, array, _ = (events.kind == kind for kind in _ABOUT_A_BLOCK)
     blocks["description"][row[kept]] = events.id[kept]
+    blocks["array"][row[array]] = events.id[array]
     np.minimum.at(blocks["escaped"], row[escape], events.time[escape])
     np.minimum.at(blocks["first_use"], row[first], events.time[first])
     early = first & (events.size >= 1) & (events.size <= EARLY_USES)

@@ -14,6 +14,8 @@ from memtrace._read.events import Events, Integers, Mask
 
 MAX_BLOCKS = 1_000_000
 
+_NOWHERE = 1  # the address of the failed block
+_USES = (Kind.FIRST_USE, Kind.LAST_USE, Kind.OPERAND)
 _ON_A_GPU = np.isin(np.arange(256), (*GPU_SPACES, CUDA_UVM))
 # One block as one heap scan saw it. `block` is -1 for a sum of `count` small ones. The scan came
 # between the points `previous` and `point`, or within that point if they are the same.
@@ -25,11 +27,14 @@ class History:
     """Takes a trace's batches with `add`. Its attributes are there after `close`.
 
     Its points are the allocations, and each early use of a block that others were made after, since
-    that is where the block would be made if it came later.
+    that is where the block would be made if it came later. The allocation that failed at the time
+    `fatal` counts as made and freed again, so that changes can be priced against it. Its block is
+    `failed`.
     """
 
-    def __init__(self, space: int) -> None:
-        self.space = space
+    def __init__(self, space: int, fatal: int | None = None) -> None:
+        self.space, self._fatal = space, fatal
+        self.failed: int | None = None
         self.placements: set[tuple[int, int, int]] = set()  # stack, space and device, of any GPU
         self._table = BlockTable([space])
         self._freed: list[Blocks] = []
@@ -43,6 +48,7 @@ class History:
 
     def add(self, events: Events) -> None:
         """Takes in the next batch."""
+        events = self._with_failed_block(events)
         is_here = events.space == self.space
         allocates = (events.kind == Kind.ALLOCATE) & is_here
         newest = self._table.count - 1 + np.cumsum(allocates)
@@ -68,6 +74,8 @@ class History:
         self._keep(allocates, starts=next_point - 1)
         self._keep((events.kind == Kind.FREE) & (block >= 0), freed=block, ends=next_point)
         self._keep(events.kind == Kind.FAILURE, failure_points=next_point, failures=events.time)
+        is_use = np.isin(events.kind, _USES) & (block >= 0)
+        self._keep(is_use, used_blocks=block, use_times=events.time, use_stacks=events.id)
         self._keep(is_scan, scan_points=next_point, scan_reasons=events.id)
         self._keep(is_observed, block=block, description=events.id)
         self._keep(is_observed, count=np.where(is_sum, events.address, 1))
@@ -85,6 +93,11 @@ class History:
         self.blocks = blocks = blocks.take(np.argsort(blocks["number"]))
         self.times, self.stacks = column["times"], column["stacks"]
         self.failure_points, self.failure_times = column["failure_points"], column["failures"]
+        self.used_blocks, self.use_times = column["used_blocks"], column["use_times"]
+        self.use_stacks = column["use_stacks"]
+        if self._fatal is not None:
+            self.failed = int(np.flatnonzero(blocks["address"] == _NOWHERE)[-1])
+            blocks["escaped"][self.failed] = 0  # nothing is known of its uses
         ends = np.full(len(blocks), self._points)
         ends[column["freed"]] = column["ends"]
         self.replay = Replay(column["levels"], blocks["size"], column["starts"], ends)
@@ -103,6 +116,15 @@ class History:
         self.observations["previous"] = column["scan_points"][scan] - 1
         self.observations["point"] = points[scan]
         self.observations["reason"] = column["scan_reasons"][scan]
+
+    def _with_failed_block(self, events: Events) -> Events:
+        fails = np.flatnonzero((events.kind == Kind.FAILURE) & (events.time == self._fatal))
+        if not len(fails):
+            return events
+        at = fails[-1]
+        made = events[np.array([at, at])]
+        made.kind[:], made.address[:] = (Kind.ALLOCATE, Kind.FREE), _NOWHERE
+        return Events.joined([events[: at + 1], made, events[at + 1 :]])
 
     def _keep(self, which: Mask, **columns: Integers) -> None:
         for name, values in columns.items():

@@ -25,6 +25,7 @@ from memtrace._rules.finding import Finding
 
 Json = dict[str, Any]
 
+_SAVINGS = {"dead", "unused", "early", "garbage", "view"}  # the codes that the key `savings` lists
 # The codes that the key `advice` lists, with their causes. New codes go to `findings` alone.
 _ADVICE = {"fragmentation": "split_block"} | {
     code: code
@@ -87,7 +88,7 @@ def process_json(model: Model, stacks: bool = False) -> Json:
             {"name": t.name, "space": t.space, "peak_bytes": t.peak, "live_bytes": t.live}
             for t in model.tasks
         ],
-        "savings": [_saving(finding) for finding in findings if finding.peak_after is not None],
+        "savings": [_saving(f) for f in findings if f.in_plan and f.code in _SAVINGS],
         "advice": [
             {"cause": _ADVICE[f.code], "text": f.text} for f in findings if f.code in _ADVICE
         ],
@@ -111,6 +112,8 @@ def _finding(finding: Finding) -> Json:
         "text": finding.text,
         "condition": finding.condition,
         "peak_after_bytes": finding.peak_after,
+        "peak_with_all_bytes": finding.peak_with_all if finding.in_plan else None,
+        "next_peak": finding.next_peak or None,
         "needs_after_bytes": finding.needs_after,
         "edits": [edit._asdict() for edit in finding.edits],
     }

@@ -16,7 +16,6 @@ from memtrace._rules import (
     fragmentation,
     keepers,
     pools,
-    precision,
     savings,
 )
 from memtrace._rules.finding import Finding
@@ -30,7 +29,6 @@ _RULES: tuple[Callable[[Model], Iterable[Finding]], ...] = (
     pools.findings,
     cupy.findings,
     driver.findings,
-    precision.findings,
     copies.findings,
 )
 
@@ -40,7 +38,7 @@ def findings_of(model: Model) -> list[Finding]:
     min_seconds = _MIN_SHARE_OF_TIME * model.recording.duration * NANOSECOND
     found = [f for rule in _RULES for f in rule(model) if not 0 < f.seconds < min_seconds]
     found = _without_repeats(found)
-    groups = sorted(grouped(found), key=lambda group: _rank(group, model))
+    groups = sorted(grouped(found), key=_rank)
     answer = failures.findings(model, found)
     return [*answer, *(finding for group in groups for finding in group)]
 
@@ -67,8 +65,8 @@ def _covers(one: Finding, other: Finding) -> bool:
     return other.code in one.covers and (one.space, place) == (other.space, other_place)
 
 
-def _rank(group: list[Finding], model: Model) -> tuple[bool, bool, int, float]:
+def _rank(group: list[Finding]) -> tuple[bool, bool, int, float]:
     first, at_stake = group[0], group[0].bytes
-    if peaks := [finding.peak_after for finding in group if finding.peak_after is not None]:
-        at_stake = model.spaces[str(first.space)].peak - peaks[-1]
+    if first.in_plan:
+        at_stake = first.peak_before - group[-1].peak_with_all
     return not first.answers_failure, bool(first.seconds), -at_stake, -first.seconds

@@ -73,6 +73,8 @@ typedef enum {
     KIND_DEVICE_PEAK = 36,
     KIND_TRIM = 37,
     KIND_SEGMENT = 38,
+    KIND_ARRAY = 41,
+    KIND_OPERAND = 42,
 } Kind;
 
 /* The id of KIND_COARSE in a trace that has KIND_DEVICE_PEAK. */

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from itertools import groupby
+from textwrap import wrap
 
 from memtrace._model.model import Model
 from memtrace._report.layout import Section, Table
@@ -13,43 +13,63 @@ from memtrace._rules.failures import describe
 from memtrace._rules.finding import Finding
 from memtrace._units import counted, format_size
 
+_TEXT_WIDTH = 90
+
 
 def sections(model: Model, findings: list[Finding], detail: Detail, most: int) -> list[Section]:
     """The answer to a failure, and then so many more. A space's plan counts as one."""
     answer = [finding for finding in findings if finding.answers_failure]
     groups = grouped(findings[len(answer) :])
     found = [_failure(model, answer, detail)] if answer else []
-    for title, run in groupby(groups[:most], lambda group: _title(model, group)):
-        shown = [finding for group in run for finding in group]
-        texts = [finding.text for finding in shown if finding.peak_after is None]
+    for title, run in groupby(groups[:most], _title):
+        if title is None:
+            found += [section for plan in run for section in _plan(plan)]
+            continue
         if title == "Findings" and any(section.title == title for section in found):
             title = "More findings"
-        found.append(Section(title, [*_plan_table(model, shown), *texts], is_finding=True))
+        found.append(Section(title, [group[0].text for group in run], is_finding=True))
     if rest := len(groups[most:]):
         more = counted(rest, "smaller finding")
         found[-1].parts.append(f"{more} left out: memtrace summary --top {len(groups)} shows all.")
     return found
 
 
-def _title(model: Model, group: list[Finding]) -> str:
-    if not (peaks := [finding.peak_after for finding in group if finding.peak_after is not None]):
-        return "Speed" if group[0].seconds else "Findings"
-    space = model.spaces[str(group[0].space)]
-    subject = "This change brings" if len(peaks) == 1 else "These changes bring"
-    return f"{space.name} peak {format_size(space.peak)}. {subject} it to {format_size(peaks[-1])}"
+def _title(group: list[Finding]) -> str | None:
+    """None for a plan, which has titles of its own."""
+    return None if group[0].in_plan else "Speed" if group[0].seconds else "Findings"
 
 
-def _plan_table(model: Model, findings: list[Finding]) -> Iterator[Table]:
+def _plan(plan: list[Finding]) -> list[Section]:
+    """The safe changes, and then those from the first one that has a condition."""
+    count = next((at for at, finding in enumerate(plan) if finding.condition), len(plan))
+    head = f"{plan[0].space} peak {format_size(plan[0].peak_before)}"
+    head += " with the failed allocation. " if any(f.frees for f in plan) else ". "
+    found: list[Section] = []
+    for part in filter(None, (plan[:count], plan[count:])):
+        subject = "These changes bring" if part[1:] else "This change brings"
+        if part[0].condition:
+            holds = "their conditions hold" if part[1:] else "its condition holds"
+            subject = f"If {holds}, {subject.lower()}"
+        goal = f"it {'on ' * len(found)}to {format_size(part[-1].peak_with_all)}"
+        title = f"{'' if found else head}{subject} {goal}"
+        found.append(Section(title, [_plan_table(part)], is_finding=True))
+    found[-1].parts += filter(None, [plan[-1].next_peak])
+    return found
+
+
+def _plan_table(plan: list[Finding]) -> Table:
     """Where the peak stands in several places, a change pays off only with a later one."""
-    if priced := [(f.peak_after, f.text) for f in findings if f.peak_after is not None]:
-        table = Table([">Change", ">Peak after", "What to do"], [])
-        peak = model.spaces[str(findings[0].space)].peak
-        for after, text in priced:
-            pending = "with next" if peak > priced[-1][0] else ""
-            change = format_size(after - peak) if after != peak else pending
-            table.rows.append([change, format_size(after), text])
-            peak = after
-        yield table
+    table = Table([">Change", ">Peak after", ">If alone", "What to do"], [])
+    for finding in plan:
+        before, after = finding.peak_before, finding.peak_with_all
+        pending = "with next" if before > plan[-1].peak_with_all else ""
+        change = format_size(after - before) if after != before else pending
+        alone = format_size(finding.peak_after or 0) if finding.peak_after != after else ""
+        first, *rest = wrap(
+            finding.text, _TEXT_WIDTH, break_long_words=False, break_on_hyphens=False
+        )
+        table.rows += [[change, format_size(after), alone, first], *(["", "", "", r] for r in rest)]
+    return table
 
 
 def _failure(model: Model, answer: list[Finding], detail: Detail) -> Section:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import permutations
@@ -10,24 +11,46 @@ import numpy as np
 
 from memtrace._model.history import MAX_BLOCKS
 from memtrace._model.model import Model
+from memtrace._model.replay import Change
 from memtrace._model.usage import SpaceUsage
+from memtrace._read.events import Integers
+from memtrace._read.frames import Frame
 from memtrace._rules.finding import Finding
-from memtrace._rules.savings import dead, early, idle, leftovers, slices
+from memtrace._rules.savings import (
+    cut_short,
+    dead,
+    early,
+    fft,
+    leftovers,
+    operands,
+    precision,
+    slices,
+)
 from memtrace._rules.savings.context import Context, Proposal
+from memtrace._units import MIB, format_size, listed
+
+_MIN_FOR_EDITS = 4 * MIB
+_MAX_HOLDERS = 4
+_MAX_NAMED = 50  # blocks; smaller ones are known by their line
 
 
 def findings(model: Model) -> Iterator[Finding]:
     """For each space that was traced with --explain: the changes, in the order to make them."""
-    if model.may_reread and not model.recording.running:
-        for space in model.spaces.values():
-            causes = {about.cause for about, _ in space.described.values()}
-            if space.has_uses or (
-                space.has_peak_scans and causes & {"temporary", *leftovers.CAUSES}
-            ):
-                yield from _plan(model, space)
+    is_over = model.may_reread and not model.recording.running
+    edited: set[tuple[str, str]] = set()
+    for space in model.spaces.values():
+        causes = {about.cause for about, _ in space.described.values()}
+        has_clues = space.has_peak_scans and (
+            causes & {"temporary", *leftovers.CAUSES} or dead.goes_by_source(model, space)
+        )
+        if is_over and (space.has_uses or has_clues):
+            yield from _plan(model, space, edited)
+        else:
+            yield from precision.unpriced(space, model.lines)
 
 
-def _plan(model: Model, space: SpaceUsage) -> Iterator[Finding]:
+def _plan(model: Model, space: SpaceUsage, edited: set[tuple[str, str]]) -> Iterator[Finding]:
+    """`edited` gains the files and names that its changes touch, which other spaces leave alone."""
     if not (history := model.history_of(space)):
         is_coarse = model.recording.coarse_from is not None
         why = "turned coarse" if is_coarse else f"has over {MAX_BLOCKS:,} blocks"
@@ -37,20 +60,98 @@ def _plan(model: Model, space: SpaceUsage) -> Iterator[Finding]:
         )
         yield Finding("not_explained", space.name, None, 0, text)
         return
-    context = Context(model, space, history)
-    if not space.peak:
+    if not len(history.blocks):
         return
-    proposals = {p.change: p for rule in (early, dead, leftovers) for p in rule.proposals(context)}
-    _find_conflicts(list(proposals.values()))
-    plan = context.replay.plan(list(proposals), context.min_gain)
-    for change, peak in plan:
-        size = context.replay.most_freed_by(change)
-        yield replace(proposals[change].finding, bytes=size, peak_after=peak, in_plan=True)
-    # Beside a much larger space, temporaries are not worth a word.
-    if 2 * space.peak >= max(other.peak for other in model.spaces.values()):
-        yield from slices.findings(context, [change for change, _ in plan])
-    if context.process.uses_ending == "failure" or not model.recording.complete:
-        yield from idle.findings(context, model.recording.duration)
+    context = Context(model, space, history)
+    releases = [p for rule in (early, dead, cut_short, leftovers) for p in rule.proposals(context)]
+    releases = [cut_short.with_condition(context, p) for p in releases if not p.names & edited]
+    _find_conflicts(releases)
+    # Changes that take more work must save more. Beside a much larger space, they do not pay.
+    peak = context.replay.peak_with([])
+    is_large = 2 * peak >= max(other.peak for other in model.spaces.values())
+    edits = [p for rule in (precision, fft, operands) if is_large for p in rule.proposals(context)]
+    pieces = list(slices.proposals(context)) if is_large else []
+    stages = [
+        ([p for p in releases if not p.finding.condition], context.min_gain),
+        (releases, context.min_gain),
+        (releases + edits, max(peak // 20, _MIN_FOR_EDITS)),
+        (releases + edits + pieces, max(peak // 10, _MIN_FOR_EDITS)),
+        (releases, context.min_gain),
+    ]
+    short_by = context.failure and context.failure.short_by
+    plan: list[Change] = []
+    for proposals, least in stages:
+        least = min(least, max(short_by or least, context.min_gain))
+        plan += context.replay.plan([p.change for p in proposals], least, plan)
+    edited.update(name for p in releases if p.change in plan for name in p.names)
+    found = {proposal.change: proposal.finding for proposal in releases + edits + pieces}
+    yield from _priced(context, [(change, found[change]) for change in plan])
+
+
+def _priced(context: Context, plan: list[tuple[Change, Finding]]) -> Iterator[Finding]:
+    """Each finding with its peaks, and with what it does for the allocation that failed."""
+    replay, failed = context.replay, context.history.failed
+    before = replay.levels
+    safe: list[Change] = []
+    for at, (change, finding) in enumerate(plan):
+        changes = [change for change, _ in plan[: at + 1]]
+        alone, with_all = replay.levels_with([*safe, change]), replay.levels_with(changes)
+        finding = replace(
+            finding,
+            bytes=replay.most_freed_by(change),
+            peak_after=int(alone.max()),
+            peak_before=int(before.max()),
+            peak_with_all=int(with_all.max()),
+            next_peak=_next_peak(context, changes) if at == len(plan) - 1 else "",
+            in_plan=True,
+        )
+        if failed is not None:
+            point, text = replay.start[failed], finding.text
+            if _fits(context, alone) and not _fits(context, replay.levels_with(safe)):
+                text += ". This gets the job past the failed allocation"
+            elif _fits(context, with_all) and not _fits(context, before):
+                text += ". With the changes above, this gets the job past the failed allocation"
+            finding = replace(finding, text=text, frees=int(before[point] - with_all[point]))
+        yield finding
+        before = with_all
+        safe += [change] * (not finding.condition)
+
+
+def _fits(context: Context, levels: Integers) -> bool:
+    """Whether these levels make up what the fatal failure fell short by, and rise nowhere above."""
+    failure, replay = context.failure, context.replay
+    if not failure or not failure.short_by:
+        return False
+    point = replay.start[context.history.failed]
+    room = replay.levels[point] - failure.short_by
+    return bool(levels[point] <= room and levels.max() <= max(room, context.space.peak))
+
+
+def _next_peak(context: Context, changes: list[Change]) -> str:
+    """Where the peak is once these changes are made, and the largest arrays that hold it."""
+    levels = context.replay.levels_with(changes)
+    top, stacks = int(levels.argmax()), context.blocks["stack"]
+    size, start, end = (column[: len(stacks)] for column in context.replay.blocks_with(changes))
+    live = np.flatnonzero((start <= top) & (top < end))
+    largest, rest = np.split(live[np.argsort(-size[live], kind="stable")], [_MAX_NAMED])
+    held: Counter[str] = Counter()
+    for block in largest.tolist():
+        about, place = context.about(block), context.line(stacks[block]).place
+        if about and about.cause == "variable" and not Frame(about.file).package:
+            held[f"in {about.path} ({place})"] += int(size[block])
+        else:
+            held[f"from {place}"] += int(size[block])
+    by_line = np.bincount(context.lines.line_of[stacks[rest]], size[rest])
+    for line in np.flatnonzero(by_line):
+        held[f"from {context.lines.frames[line].place}"] += int(by_line[line])
+    parts = [
+        f"{format_size(size)} {holder}"
+        for holder, size in held.most_common(_MAX_HOLDERS)
+        if 20 * size >= levels[top]
+    ]
+    place = context.line(context.history.stacks[top]).place
+    holders = f", with {listed(parts)}" if parts else ""
+    return f"The peak of {format_size(int(levels[top]))} that remains is at {place}{holders}."
 
 
 def _find_conflicts(proposals: list[Proposal]) -> None:
