@@ -47,6 +47,12 @@ class DeviceNeed:
         """The pool as it really was after these, the first of its requests."""
         return Replayer(self.rules, _CHECK_STEPS).replay(runs, checks=True)[0]
 
+    def with_runs(self, runs: list[Run]) -> DeviceNeed:
+        """The same pool, given the requests of a changed program."""
+        changed = DeviceNeed(self.rules, self.steps, self._log, self._recording)
+        changed.runs = runs
+        return changed
+
     @cached_property
     def why_unknown(self) -> str:
         """Why replays of this pool cannot be trusted, as a clause; empty if they can."""

@@ -82,9 +82,11 @@ class Replayer:
         before, self._ties = self.steps, 0
         found = self.search(runs)
         orders = min(_MOST_ORDERS, _STEPS_FOR_ORDERS // (before - self.steps + 1))
+        spare = Replayer(self.rules, 2 * _STEPS_FOR_ORDERS)
         for order in range(1, orders if self._ties and found.is_exact else 0):
-            other = Replayer(self.rules, _STEPS_FOR_ORDERS).search(runs, order)
+            other = spare.search(runs, order)
             found = other if other.is_exact and other.bytes > found.bytes else found
+        self.steps -= 2 * _STEPS_FOR_ORDERS - spare.steps
         return found
 
     def search(self, runs: list[Run], order: int = 0) -> Search:

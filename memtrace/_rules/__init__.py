@@ -25,7 +25,6 @@ _MIN_SHARE_OF_TIME = 0.02
 _RULES: tuple[Callable[[Model], Iterable[Finding]], ...] = (
     savings.findings,
     keepers.findings,
-    fragmentation.findings,
     pools.findings,
     cupy.findings,
     driver.findings,
@@ -37,8 +36,13 @@ def findings_of(model: Model) -> list[Finding]:
     """An out-of-memory error and its remedies first, then memory by bytes, then speed by time."""
     min_seconds = _MIN_SHARE_OF_TIME * model.recording.duration * NANOSECOND
     found = [f for rule in _RULES for f in rule(model) if not 0 < f.seconds < min_seconds]
-    found = _without_repeats(found)
-    groups = sorted(grouped(found), key=_rank)
+    changed = {finding.space: finding.pool_after for finding in found if finding.pool_after}
+    found = _without_repeats([*found, *fragmentation.findings(model, changed)])
+    plans = {group[0].space: _rank(group) for group in grouped(found) if group[0].in_plan}
+    groups = sorted(
+        grouped(found),
+        key=lambda g: max(_rank(g), plans[g[0].space]) if g[0].follows_plan else _rank(g),
+    )
     answer = failures.findings(model, found)
     return [*answer, *(finding for group in groups for finding in group)]
 

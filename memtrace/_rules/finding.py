@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from memtrace._model.keepers import Kept
+from memtrace._model.needs import DeviceNeed
 from memtrace._read.frames import Frame
 
 
@@ -35,6 +36,7 @@ class Finding:
     needs_after: int | None = None  # likewise, the need
     peak_before: int = 0  # with all changes before it, also those that have a condition
     peak_with_all: int = 0  # with those and this one
+    needs_with_all: int | None = None  # likewise, the need
     next_peak: str = ""  # for the last change of a plan: what holds the peak that remains
     used_at: Frame | None = None  # the last use of a dead block, or the first of an early one
     kept: Kept | None = None  # the blocks whose keeper the text names
@@ -44,6 +46,8 @@ class Finding:
     frees: int = 0  # the bytes that the remedy would have freed at the last failed allocation
     gets_past: bool | None = None  # whether a replay with the remedy got past that allocation
     in_plan: bool = False  # those of a space build on each other, so they keep their order
+    pool_after: DeviceNeed | None = None  # for the last of those: the pool with the safe ones made
+    follows_plan: bool = False  # its figures are those after the safe changes
     covers: tuple[str, ...] = ()  # codes that would only repeat this one on its line
     stacks: frozenset[int] = frozenset()  # if it is about only these stacks of that line
 

@@ -42,14 +42,17 @@ class _Remedy(NamedTuple):
 _Measure = Callable[[list[Run]], _Outcome | None]
 
 
-def findings(model: Model) -> Iterator[Finding]:
-    """For each pool: its need, or else what the program's last trim could not release."""
+def findings(model: Model, changed: dict[str | None, DeviceNeed]) -> Iterator[Finding]:
+    """For each pool: its need, or else what the program's last trim could not release.
+
+    `changed` has the pools of the spaces that have safe changes, as they are once those are made.
+    """
     for space in model.spaces.values() if model.may_reread else ():
         pools = [pool for pool in space.needs.values() if not pool.why_unknown]
         if not pools:
             continue
         pool = max(pools, key=lambda pool: (pool.has_failed, pool.search and pool.search.bytes))
-        found = _of_need(model, space, pool)
+        found = _of_need(model, space, changed.get(space.name, pool))
         if found := found or pinned_cache(model, space, pool, up_to_last_trim(pool.runs)):
             yield found
 
@@ -89,7 +92,8 @@ def _of_need(model: Model, space: SpaceUsage, pool: DeviceNeed) -> Finding | Non
     if not splits:
         return None
 
-    so_far = "up to that allocation, " * is_answer
+    follows_plan = pool not in space.needs.values()
+    so_far = "up to that allocation, " * is_answer + "after the safe changes, " * follows_plan
     text = (
         f"Fragmentation: {so_far}the pool needs {format_size(need)} to hold {format_size(peak)}."
         f" {_cause(model, splits[0])} "
@@ -112,6 +116,7 @@ def _of_need(model: Model, space: SpaceUsage, pool: DeviceNeed) -> Finding | Non
         remedy and remedy.condition,
         covers=("split_block", "pool_cache"),
         needs_after=remedy.bytes if remedy and space.need.bytes and len(space.needs) == 1 else None,
+        follows_plan=follows_plan,
         frees=gain * is_answer,
         gets_past=bool(remedy and remedy.bytes <= (room or 0)) if is_answer else None,
     )

@@ -3,6 +3,7 @@
 import re
 
 import pytest
+from advice import applied, install_launches
 from lab import MIB, causes, codes
 
 TRIM = "cupy.get_default_memory_pool().free_all_blocks()"
@@ -158,3 +159,30 @@ def test_expandable_segments_get_pytorch_past_its_failure(lab):
         r"Set (\w+)=(\S+)\. The need then falls to about 940.0 MiB", finding["text"]
     )
     lab.python("job.py", env={setting[1]: setting[2]})
+
+
+@pytest.mark.hostcuda
+def test_a_saving_that_leaves_the_need_says_so_and_fragmentation_follows_it(lab, tmp_path_factory):
+    install_launches(lab, tmp_path_factory.mktemp("launches"))
+    source = """
+        import cupy, launches
+        def main():
+            cupy.empty(256 << 20, "u1")
+            small = cupy.empty(8 << 20, "u1")
+            table = cupy.empty(100 << 20, "u1")
+            launches.launch(table, small)
+            second = cupy.empty(256 << 20, "u1")
+            launches.launch(second, small)
+        main()
+    """
+    process = lab.trace(source, "--explain")
+    saving, fragmentation = process["findings"]
+    assert (saving["peak_after_bytes"], saving["needs_after_bytes"]) == (264 * MIB, 512 * MIB)
+    assert saving["text"].endswith("This does not lower the need")
+    assert (
+        "after the safe changes, the pool needs 512.0 MiB to hold 264.0 MiB"
+        in fragmentation["text"]
+    )
+    lab.write(applied((lab.folder / "job.py").read_text(), [saving]))
+    after = follow_trims(lab, fragmentation)["spaces"]["Cuda"]
+    assert after["needs_bytes"] == fragmentation["needs_after_bytes"] == 264 * MIB

@@ -23,7 +23,7 @@ def sections(model: Model, findings: list[Finding], detail: Detail, most: int) -
     found = [_failure(model, answer, detail)] if answer else []
     for title, run in groupby(groups[:most], _title):
         if title is None:
-            found += [section for plan in run for section in _plan(plan)]
+            found += [section for plan in run for section in _plan(model, plan)]
             continue
         if title == "Findings" and any(section.title == title for section in found):
             title = "More findings"
@@ -39,10 +39,12 @@ def _title(group: list[Finding]) -> str | None:
     return None if group[0].in_plan else "Speed" if group[0].seconds else "Findings"
 
 
-def _plan(plan: list[Finding]) -> list[Section]:
+def _plan(model: Model, plan: list[Finding]) -> list[Section]:
     """The safe changes, and then those from the first one that has a condition."""
     count = next((at for at, finding in enumerate(plan) if finding.condition), len(plan))
     head = f"{plan[0].space} peak {format_size(plan[0].peak_before)}"
+    if need := model.spaces[str(plan[0].space)].need.bytes:
+        head += f", needs {format_size(need)}"
     head += " with the failed allocation. " if any(f.frees for f in plan) else ". "
     found: list[Section] = []
     for part in filter(None, (plan[:count], plan[count:])):
@@ -50,8 +52,8 @@ def _plan(plan: list[Finding]) -> list[Section]:
         if part[0].condition:
             holds = "their conditions hold" if part[1:] else "its condition holds"
             subject = f"If {holds}, {subject.lower()}"
-        goal = f"it {'on ' * len(found)}to {format_size(part[-1].peak_with_all)}"
-        title = f"{'' if found else head}{subject} {goal}"
+        goal = f"{'the peak' if need else 'it'} {'on ' * len(found)}to"
+        title = f"{'' if found else head}{subject} {goal} {format_size(part[-1].peak_with_all)}"
         found.append(Section(title, [_plan_table(part)], is_finding=True))
     found[-1].parts += filter(None, [plan[-1].next_peak])
     return found
@@ -59,16 +61,18 @@ def _plan(plan: list[Finding]) -> list[Section]:
 
 def _plan_table(plan: list[Finding]) -> Table:
     """Where the peak stands in several places, a change pays off only with a later one."""
-    table = Table([">Change", ">Peak after", ">If alone", "What to do"], [])
+    table = Table([">Change", ">Peak after", ">If alone", ">Needs after", "What to do"], [])
     for finding in plan:
         before, after = finding.peak_before, finding.peak_with_all
         pending = "with next" if before > plan[-1].peak_with_all else ""
         change = format_size(after - before) if after != before else pending
         alone = format_size(finding.peak_after or 0) if finding.peak_after != after else ""
+        need = format_size(finding.needs_with_all) if finding.needs_with_all else ""
         first, *rest = wrap(
             finding.text, _TEXT_WIDTH, break_long_words=False, break_on_hyphens=False
         )
-        table.rows += [[change, format_size(after), alone, first], *(["", "", "", r] for r in rest)]
+        table.rows.append([change, format_size(after), alone, need, first])
+        table.rows += [["", "", "", "", line] for line in rest]
     return table
 
 

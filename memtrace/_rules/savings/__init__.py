@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import permutations
 
 import numpy as np
@@ -13,7 +14,6 @@ from memtrace._model.history import MAX_BLOCKS
 from memtrace._model.model import Model
 from memtrace._model.replay import Change
 from memtrace._model.usage import SpaceUsage
-from memtrace._read.events import Integers
 from memtrace._read.frames import Frame
 from memtrace._rules.finding import Finding
 from memtrace._rules.savings import (
@@ -27,6 +27,7 @@ from memtrace._rules.savings import (
     slices,
 )
 from memtrace._rules.savings.context import Context, Proposal
+from memtrace._rules.savings.needs import NeedPricer
 from memtrace._units import MIB, format_size, listed
 
 _MIN_FOR_EDITS = 4 * MIB
@@ -89,42 +90,47 @@ def _plan(model: Model, space: SpaceUsage, edited: set[tuple[str, str]]) -> Iter
 
 
 def _priced(context: Context, plan: list[tuple[Change, Finding]]) -> Iterator[Finding]:
-    """Each finding with its peaks, and with what it does for the allocation that failed."""
-    replay, failed = context.replay, context.history.failed
-    before = replay.levels
+    """Each finding with its peaks and needs, and what it does for the allocation that failed."""
+    replay, failed, needs = context.replay, context.history.failed, NeedPricer(context)
+    is_whole_run = context.space.need.bytes is not None
     safe: list[Change] = []
     for at, (change, finding) in enumerate(plan):
-        changes = [change for change, _ in plan[: at + 1]]
-        alone, with_all = replay.levels_with([*safe, change]), replay.levels_with(changes)
+        above = [change for change, _ in plan[:at]]
+        alone, with_all = [*safe, change], [*above, change]
+        before, after = replay.levels_with(above), replay.levels_with(with_all)
         finding = replace(
             finding,
             bytes=replay.most_freed_by(change),
-            peak_after=int(alone.max()),
+            peak_after=replay.peak_with(alone),
             peak_before=int(before.max()),
-            peak_with_all=int(with_all.max()),
-            next_peak=_next_peak(context, changes) if at == len(plan) - 1 else "",
+            peak_with_all=int(after.max()),
+            next_peak=_next_peak(context, with_all) if at == len(plan) - 1 else "",
             in_plan=True,
         )
+        if is_whole_run:
+            was, need = needs.need_with(above), needs.need_with(with_all)
+            finding = replace(finding, needs_after=needs.need_with(alone), needs_with_all=need)
+            if was and need and 4 * (was - need) < before.max() - after.max():
+                effect = "does not lower" if need >= was else "hardly lowers"
+                finding = replace(finding, text=f"{finding.text}. This {effect} the need")
         if failed is not None:
             point, text = replay.start[failed], finding.text
-            if _fits(context, alone) and not _fits(context, replay.levels_with(safe)):
-                text += ". This gets the job past the failed allocation"
-            elif _fits(context, with_all) and not _fits(context, before):
-                text += ". With the changes above, this gets the job past the failed allocation"
-            finding = replace(finding, text=text, frees=int(before[point] - with_all[point]))
-        yield finding
-        before = with_all
+            fits = partial(_fits, context, needs)
+            if fits(with_all) and not fits(above):
+                subject = "This" if fits(alone) else "With the changes above, this"
+                text += f". {subject} gets the job past the failed allocation"
+            frees = int(before[point] - after[point])
+            finding = replace(finding, text=text, frees=frees, gets_past=fits(with_all))
         safe += [change] * (not finding.condition)
+        if at == len(plan) - 1 and safe and is_whole_run and needs.pool:
+            finding = replace(finding, pool_after=needs.pool.with_runs(needs.runs_with(safe)))
+        yield finding
 
 
-def _fits(context: Context, levels: Integers) -> bool:
-    """Whether these levels make up what the fatal failure fell short by, and rise nowhere above."""
-    failure, replay = context.failure, context.replay
-    if not failure or not failure.short_by:
-        return False
-    point = replay.start[context.history.failed]
-    room = replay.levels[point] - failure.short_by
-    return bool(levels[point] <= room and levels.max() <= max(room, context.space.peak))
+def _fits(context: Context, needs: NeedPricer, changes: list[Change]) -> bool | None:
+    """Whether the changed program gets past the fatal failure. None if the replay cannot tell."""
+    need, room = needs.need_with(changes), context.failure and context.failure.room
+    return need + needs.pool.still_to_come <= room if need and room and needs.pool else None
 
 
 def _next_peak(context: Context, changes: list[Change]) -> str:
