@@ -32,6 +32,7 @@ BLOCK = np.dtype(
         ("early_stacks", np.int32, EARLY_USES),  # -1 where there was no such use
         ("use_stack", np.int32),  # of the last use; -1 without one
         ("description", np.int32),  # from the latest heap scan that saw it; 0 if none did
+        ("array", np.int32),  # the description of the array that it was allocated for, or 0
         ("role", np.uint8),  # in a PyTorch model; 0 if it has none
         ("space", np.uint8),
         ("device", np.uint8),
@@ -41,7 +42,7 @@ BLOCK = np.dtype(
 )
 Blocks = NDArray[Any]
 
-_ABOUT_A_BLOCK = (Kind.KEPT, Kind.FIRST_USE, Kind.LAST_USE, Kind.ESCAPE)
+_ABOUT_A_BLOCK = (Kind.KEPT, Kind.FIRST_USE, Kind.LAST_USE, Kind.ESCAPE, Kind.ARRAY, Kind.OPERAND)
 _OF_PYTORCH = (Kind.ROLE, Kind.SAVED)
 
 
@@ -126,8 +127,9 @@ def _rows_of(live: Blocks, events: Events, takes: Mask, gives_back: Mask) -> Int
 
 def _fill_in(blocks: Blocks, events: Events, row: Integers) -> None:
     """Copies uses, escapes and descriptions into the rows. Of several, the last one counts."""
-    kept, first, last, escape = (events.kind == kind for kind in _ABOUT_A_BLOCK)
+    kept, first, last, escape, array, _ = (events.kind == kind for kind in _ABOUT_A_BLOCK)
     blocks["description"][row[kept]] = events.id[kept]
+    blocks["array"][row[array]] = events.id[array]
     role, saved = (events.kind == kind for kind in _OF_PYTORCH)
     blocks["role"][row[role]], blocks["module"][row[role]] = events.size[role], events.id[role]
     np.minimum.at(blocks["first_saved"], row[saved], events.time[saved])

@@ -45,6 +45,7 @@ class Process:
     uses_ending: str = ""  # what ended that: exit, failure or scope
     modules: dict[int, str] = field(default_factory=dict)  # PyTorch's, by number
     outlines: list[str] = field(default_factory=list)  # see _format/outline.py
+    lacks_outlines: bool = False  # of some of the user's files
 
     def take_notes(self, payload: bytes) -> None:
         """Updates the fields from the payload of a NOTE event. Unknown keys are ignored."""
@@ -67,6 +68,8 @@ class Process:
                 self.modules[module] = rest
             elif key == "outline":
                 self.outlines.append(value)
+            elif key == "not_outlined":
+                self.lacks_outlines = True
             elif key == "spaces":
                 self.spaces = value.split()
             elif key == "warning":

@@ -14,11 +14,11 @@ from memtrace._rules import (
     cupy,
     driver,
     failures,
+    fragmentation,
     graphs,
     keepers,
     pinned,
     pools,
-    precision,
     savings,
     trainer,
 )
@@ -36,7 +36,6 @@ _RULES: tuple[Callable[[Model], Iterable[Finding]], ...] = (
     cupy.findings,
     pinned.findings,
     driver.findings,
-    precision.findings,
     copies.findings,
 )
 
@@ -45,9 +44,14 @@ def findings_of(model: Model) -> list[Finding]:
     """An out-of-memory error and its remedies first, then memory by bytes, then speed by time."""
     min_seconds = _MIN_SHARE_OF_TIME * model.recording.duration * NANOSECOND
     found = [f for rule in _RULES for f in rule(model) if not 0 < f.seconds < min_seconds]
-    found = _without_repeats(found)
-    groups = sorted(grouped(found), key=lambda group: _rank(group, model))
-    answer = failures.findings(model, sum(finding.frees for finding in found))
+    changed = {finding.space: finding.pool_after for finding in found if finding.pool_after}
+    found = _without_repeats([*found, *fragmentation.findings(model, changed)])
+    plans = {group[0].space: _rank(group) for group in grouped(found) if group[0].in_plan}
+    groups = sorted(
+        grouped(found),
+        key=lambda g: max(_rank(g), plans[g[0].space]) if g[0].follows_plan else _rank(g),
+    )
+    answer = failures.findings(model, found)
     return [*answer, *(finding for group in groups for finding in group)]
 
 
@@ -73,9 +77,9 @@ def _covers(one: Finding, other: Finding) -> bool:
     return other.code in one.covers and (one.space, place) == (other.space, other_place)
 
 
-def _rank(group: list[Finding], model: Model) -> tuple[bool, bool, int, float]:
+def _rank(group: list[Finding]) -> tuple[bool, bool, int, float]:
     first, at_stake = group[0], group[0].bytes
-    if peaks := [finding.peak_after for finding in group if finding.peak_after is not None]:
-        at_stake = model.spaces[str(first.space)].peak - peaks[-1]
+    if first.in_plan:
+        at_stake = first.peak_before - group[-1].peak_with_all
     is_last_resort = bool(first.seconds) or first.code == "activations"
     return not first.answers_failure, is_last_resort, -at_stake, -first.seconds

@@ -38,7 +38,7 @@ def kinds_text(moment: Moment) -> str:
 
 
 def module_table(moment: Moment, detail: Detail) -> Iterator[Table]:
-    """The largest modules, with a column for each kind. If they say little, whole layers instead."""
+    """The largest modules, or whole layers if those say little, with a column for each kind."""
     rows = list(moment.modules.items())
     if 2 * sum(k.total() for _, k in rows[: detail.top]) < sum(k.total() for _, k in rows):
         layers: dict[str, Counter[str]] = {}

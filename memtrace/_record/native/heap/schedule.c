@@ -9,22 +9,50 @@
 #define MIN_BYTES_AT_EXIT (64 << 20) /* without explain */
 #define SMALL_PEAK_BYTES (1 << 20)
 #define SCALAR_BYTES 256
-#define MAX_FAILING_STACKS 100 /* after these, a stack's first failure is a routine scan */
+#define MAX_FAILING_STACKS 100 /* after these, a stack's first failure has to fit the budget */
 #define MAX_POLLS 16000 /* Python runs a pending call that re-adds itself 32 times in a row */
+#define MAX_DELAY 1000  /* allocations after a peak, by which its climb counts as ended */
 #define POSITION_DEPTH 32
 
-typedef enum { NO_SCAN, SMALL, ROUTINE, IMPORTANT, ALWAYS, PRIORITY_COUNT } ScanPriority;
+/* Why a scan is wanted. Each purpose has its own budget, so that none can starve another. */
+typedef enum {
+    NO_SCAN,
+    SMALL,
+    ROUTINE,
+    LOWER_PEAK,
+    NEW_PEAK,
+    MISSED_PEAK,
+    FAILURE,
+    PARTIAL, /* one of the others, which its budget no longer allows in full */
+    PURPOSES
+} Purpose;
+
+/* The CPU time that scans may take: so many milliseconds, and a share of the time so far. */
+static const struct {
+    uint64_t milliseconds, per_cent;
+} budgets[PURPOSES] = {
+    [SMALL] = {60, 0},       [ROUTINE] = {150, 1},  [LOWER_PEAK] = {150, 3}, [NEW_PEAK] = {450, 6},
+    [MISSED_PEAK] = {50, 3}, [FAILURE] = {1000, 5}, [PARTIAL] = {150, 3},
+};
+
+#ifdef __SANITIZE_ADDRESS__
+#define SLOWNESS 10 /* so that a build with the sanitizers makes the same scans */
+#else
+#define SLOWNESS 1
+#endif
 
 /* What decides whether a space needs a scan, in bytes. */
 typedef struct {
     int64_t peak;
     int64_t scanned_peak; /* the highest one that has triggered a scan */
     int64_t allocated;    /* since the last scan near any space's peak */
+    int64_t missed;       /* what `allocated` was at the peak, if no full scan has come since */
+    int blocks_since_peak;
 } SpaceProgress;
 
 /* A scan that an allocation has triggered. */
 typedef struct {
-    ScanPriority priority;
+    Purpose purpose;
     Space space;
     CurrentAllocation allocation;
 } ScanTrigger;
@@ -51,7 +79,7 @@ typedef struct {
 typedef struct ScanSchedule {
     Recorder *recorder;
     struct ScanSchedule *next;
-    _Atomic uint64_t cpu_time[PRIORITY_COUNT], trace_bytes; /* that scans have used */
+    _Atomic uint64_t cpu_time[PURPOSES], trace_bytes; /* that scans have used */
     SpaceProgress spaces[SPACE_COUNT];
     ScanTrigger due;
     FollowUp follow_up;
@@ -67,49 +95,64 @@ static _Atomic bool is_any_due, is_call_pending;
 
 /* The policy */
 
-/* Routine scans also stop at 1/16 of the trace's size limit, so that they do not turn it coarse. */
-static bool is_within_budget(const ScanSchedule *schedule, ScanPriority priority)
+/* All scans but those of new peaks also stop at 1/16 of the trace's size limit, so that they do not
+ * turn it coarse. */
+static bool is_within_budget(const ScanSchedule *schedule, Purpose purpose)
 {
-    uint64_t used = schedule->cpu_time[priority], elapsed = recorder_time(schedule->recorder);
-    if (priority == SMALL || priority == ROUTINE)
-        return used < (priority == SMALL ? SECOND / 8 : SECOND + elapsed / 20) &&
-               schedule->trace_bytes < schedule->recorder->max_size / 16;
-    return priority == IMPORTANT ? used < 10 * SECOND + elapsed / 5 : priority == ALWAYS;
+    uint64_t budget = budgets[purpose].milliseconds * MILLISECOND * SLOWNESS +
+                      budgets[purpose].per_cent * (recorder_time(schedule->recorder) / 100);
+    return schedule->cpu_time[purpose] < budget &&
+           (purpose == NEW_PEAK || schedule->trace_bytes < schedule->recorder->max_size / 16);
 }
 
 /* `level` is the space's live bytes, including the new block. */
-static ScanPriority priority_of_allocation(Recorder *recorder, const SpaceProgress *space,
-                                           const Fields *block, int64_t level)
+static Purpose purpose_of_allocation(const ScanSchedule *schedule, const Fields *block,
+                                     int64_t level)
 {
+    const SpaceProgress *space = &schedule->spaces[block->space];
     /* A few bytes on the host are scalars, or CuPy's own tables. */
     if (space_table.on_host >> block->space & 1 &&
         level < (library_types[CUPY_ARRAY] ? SMALL_PEAK_BYTES : SCALAR_BYTES))
         return NO_SCAN;
-    bool is_peak = level > space->peak, is_small = level < SMALL_PEAK_BYTES;
+    int64_t size = (int64_t)block->size, growth = level - space->scanned_peak;
+    bool is_peak = level > space->peak, is_changed = is_peak && 100 * space->allocated >= level;
+    if (level < SMALL_PEAK_BYTES && space->peak < SMALL_PEAK_BYTES)
+        return is_changed && is_within_budget(schedule, SMALL) ? SMALL : NO_SCAN;
+
     /* Once the user has fixed the peak, a lower one takes its place. So we also scan at each
      * stack's first large block, if the level is above half of the peak. */
     static TableName stacks_with_large_blocks;
     bool is_first_large = false;
-    if (!is_small && 2 * level > space->peak && 16 * (int64_t)block->size > level)
-        table_number(recorder_table(recorder, &stacks_with_large_blocks), block->id + 1,
+    if (2 * level > space->peak && 16 * size > level)
+        table_number(recorder_table(schedule->recorder, &stacks_with_large_blocks), block->id + 1,
                      &is_first_large);
-    int64_t growth = is_peak && !is_small ? level - space->scanned_peak : 0;
-    if (2 * growth >= level)
-        return ALWAYS;
-    if (20 * growth >= level)
-        return IMPORTANT;
-    if (!is_first_large && !(is_peak && 100 * space->allocated >= level))
-        return NO_SCAN;
-    return is_small ? SMALL : ROUTINE; /* so that start-up cannot use up the real peak's budget */
+    /* A climb in small steps has many peaks, so it takes 8% of growth to count, and not 5%. */
+    bool has_grown = is_peak && 20 * Py_MAX(Py_MIN(size, growth), growth * 5 / 8) >= level;
+    if (has_grown && (2 * growth >= level || is_within_budget(schedule, NEW_PEAK)))
+        return NEW_PEAK;
+    if (is_changed && is_within_budget(schedule, ROUTINE))
+        return ROUTINE;
+    if (is_first_large && is_within_budget(schedule, LOWER_PEAK))
+        return LOWER_PEAK;
+    /* When a climb has ended without a full scan, a late one names all that outlasts its top. */
+    bool has_ended = 10 * (level - size) < 9 * space->peak || space->blocks_since_peak > MAX_DELAY;
+    if (!is_peak && has_ended && 20 * space->missed >= space->peak &&
+        is_within_budget(schedule, MISSED_PEAK))
+        return MISSED_PEAK;
+    bool is_wanted = has_grown || is_first_large || (is_peak && 20 * space->allocated >= level);
+    if (is_wanted && is_within_budget(schedule, PARTIAL))
+        return PARTIAL;
+    return NO_SCAN;
 }
 
-static ScanPriority priority_of_failure(Recorder *recorder, Space space)
+/* Each stack's first failure is scanned, whatever that costs. */
+static bool is_failure_worth_a_scan(const ScanSchedule *schedule, Space space)
 {
     static TableName failed_stacks;
     bool is_first;
-    uint32_t count = table_number(recorder_table(recorder, &failed_stacks),
+    uint32_t count = table_number(recorder_table(schedule->recorder, &failed_stacks),
                                   frames_key(DEPTH_LIMIT, space), &is_first);
-    return is_first && count <= MAX_FAILING_STACKS ? ALWAYS : ROUTINE;
+    return (is_first && count <= MAX_FAILING_STACKS) || is_within_budget(schedule, FAILURE);
 }
 
 static bool can_scan_here(void)
@@ -122,8 +165,9 @@ static ScanResult run_scan(ScanSchedule *schedule, ScanReason reason, ScanTrigge
                            const ScanResult *previous_scan)
 {
     uint64_t start = read_clock(CLOCK_THREAD_CPUTIME_ID);
-    ScanResult result = scan_heap(schedule->recorder, reason, trigger.allocation, previous_scan);
-    schedule->cpu_time[trigger.priority] += read_clock(CLOCK_THREAD_CPUTIME_ID) - start;
+    ScanResult result = scan_heap(schedule->recorder, reason, trigger.allocation, previous_scan,
+                                  trigger.purpose == PARTIAL);
+    schedule->cpu_time[trigger.purpose] += read_clock(CLOCK_THREAD_CPUTIME_ID) - start;
     schedule->trace_bytes += result.trace_bytes;
     schedule->live_at_exit_scan = 0;
     return result;
@@ -193,12 +237,18 @@ static void on_recorded(Recorder *recorder, uint64_t key, const Fields *block)
         SpaceProgress *space = &schedule->spaces[block->space];
         int64_t level = recorder->state.live[block->space];
         space->allocated += (int64_t)block->size;
-        ScanPriority priority = priority_of_allocation(recorder, space, block, level);
-        space->peak = Py_MAX(level, space->peak);
-        if (priority && is_within_budget(schedule, priority) &&
-            coarse_admits(recorder, KIND_SCAN)) {
+        if (block->space <= CUDA_UVM && can_scan_here())
+            describe_new_block(recorder, *block);
+        Purpose purpose = purpose_of_allocation(schedule, block, level);
+        space->blocks_since_peak += space->blocks_since_peak <= MAX_DELAY;
+        if (level > space->peak) {
+            space->peak = level;
+            space->missed = Py_MAX(space->missed, space->allocated);
+            space->blocks_since_peak = 0;
+        }
+        if (purpose && coarse_admits(recorder, KIND_SCAN)) {
             space->scanned_peak = Py_MAX(level, space->scanned_peak);
-            schedule->due = (ScanTrigger){priority, block->space, {key, block->size, 0}};
+            schedule->due = (ScanTrigger){purpose, block->space, {key, block->size, 0}};
             is_any_due = true;
         }
     }
@@ -208,19 +258,21 @@ static void run_due_scan(ScanSchedule *schedule)
 {
     recorders_lock();
     ScanTrigger due = schedule->due;
-    schedule->due.priority = NO_SCAN;
-    for (Space space = 0; space < SPACE_COUNT && due.priority; space++)
+    schedule->due.purpose = NO_SCAN;
+    for (Space space = 0; space < SPACE_COUNT && due.purpose; space++) {
         schedule->spaces[space].allocated = 0;
+        schedule->spaces[space].missed *= due.purpose == PARTIAL;
+    }
     uint64_t peak = (uint64_t)schedule->spaces[due.space].peak;
     recorders_unlock();
-    if (!due.priority)
+    if (!due.purpose)
         return;
     ScanResult result = run_scan(schedule, SCAN_PEAK, due, NULL);
     schedule->follow_up.previous_scan = result;
     if (peak >= SMALL_PEAK_BYTES && 10 * result.temporary_bytes[due.space] > peak &&
         is_at_scanned_peak(schedule, due.space)) {
         schedule->follow_up.polls_left = MAX_POLLS;
-        schedule->follow_up.trigger = (ScanTrigger){due.priority, due.space, {0}};
+        schedule->follow_up.trigger = (ScanTrigger){due.purpose, due.space, {0}};
         note_position(&schedule->follow_up.position, PyThreadState_Get());
     }
 }
@@ -290,10 +342,10 @@ static void on_failed(Space space, int Py_UNUSED(device), uint64_t size)
             continue;
         recorders_lock();
         bool is_recorded = coarse_admits(recorder, KIND_WANTED); /* as often as the failure */
-        ScanPriority priority = priority_of_failure(recorder, space);
+        bool is_wanted = is_failure_worth_a_scan(schedule, space);
         recorders_unlock();
-        if (is_recorded && is_within_budget(schedule, priority))
-            run_scan(schedule, SCAN_FAILURE, (ScanTrigger){priority, space, {0, size, 0}}, NULL);
+        if (is_recorded && is_wanted)
+            run_scan(schedule, SCAN_FAILURE, (ScanTrigger){FAILURE, space, {0, size, 0}}, NULL);
     }
 }
 
@@ -309,7 +361,7 @@ static void scan_at_exit(ScanSchedule *schedule)
     bool has_grown = 9 * live > 10 * schedule->live_at_exit_scan;
     if (!has_grown || live < (recorder->explain ? 1 : MIN_BYTES_AT_EXIT) || !can_scan_here())
         return;
-    scan_heap(recorder, SCAN_EXIT, (CurrentAllocation){0}, NULL);
+    scan_heap(recorder, SCAN_EXIT, (CurrentAllocation){0}, NULL, false);
     schedule->live_at_exit_scan = live;
 }
 
@@ -325,7 +377,7 @@ static PyObject *heap_scan(PyObject *Py_UNUSED(module), PyObject *argument)
     Recorder *recorder = (Recorder *)argument; /* not read unless it is in the list of recorders */
     if (!recorder_is_running(recorder) || !can_scan_here())
         Py_RETURN_FALSE;
-    ScanResult result = scan_heap(recorder, SCAN_REQUEST, (CurrentAllocation){0}, NULL);
+    ScanResult result = scan_heap(recorder, SCAN_REQUEST, (CurrentAllocation){0}, NULL, false);
     return PyBool_FromLong(result.trace_bytes > 0);
 }
 
