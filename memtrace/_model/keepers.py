@@ -232,6 +232,11 @@ class KeeperCollector:
         held = self._accounts.of(LIVE, space).held_at_peak
         return self._groups(space, self._at_peak[space], held)
 
+    def addresses_at_peak(self, space: int) -> Integers:
+        """Those of the large blocks in the groups at the peak."""
+        blocks = self._at_peak[space]
+        return blocks[blocks.kind == Kind.KEPT].address
+
     def now(self, space: int, device: int | None = None) -> list[Kept]:
         """The groups of the latest scan that are still live."""
         blocks = self._described[space]

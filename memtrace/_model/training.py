@@ -11,9 +11,11 @@ import numpy as np
 
 from memtrace._format.layout import LIVE, Kind, Role
 from memtrace._model.blocks import NEVER, Blocks, BlockTable, join_rows
+from memtrace._model.keepers import Kept
 from memtrace._model.levels import Accounts
 from memtrace._model.lines import Lines, Stack
 from memtrace._read.events import Events, Integers, Mask
+from memtrace._units import MIB
 
 KINDS = ("parameters", "gradients", "optimizer", "activations", "other")
 PARAMETERS, GRADIENTS, OPTIMIZER, ACTIVATIONS, OTHER = range(len(KINDS))
@@ -54,6 +56,10 @@ class Passes:
     def next_backward(self, times: Integers) -> Integers:
         """When the first backward pass after each time begins, or NEVER."""
         return np.append(self.backward_begins, NEVER)[np.searchsorted(self.backward_begins, times)]
+
+    def end_of_backward(self, times: Integers) -> Integers:
+        """When the backward pass ends that runs at each time, or else the next one; or NEVER."""
+        return np.append(self.backward_ends, NEVER)[np.searchsorted(self.backward_ends, times)]
 
     def is_in_backward(self, times: Integers) -> Mask:
         """Whether a backward pass runs at each time."""
@@ -196,6 +202,25 @@ class TrainingCollector:
             self._used_sites,
             self._dropped_sites,
         )
+
+
+def kept_unscanned(training: Training, scanned: Integers, lines: Lines, space: str) -> list[Kept]:
+    """The large blocks at the peak that no scan saw, but that a graph or backward pass holds."""
+    if not training.at_peak:
+        return []
+    passes, blocks = training.passes, training.at_peak.blocks
+    blocks = blocks.compress((blocks["size"] >= MIB) & ~np.isin(blocks["address"], scanned))
+    is_saved = passes.is_for_one_pass(blocks)
+    is_passing = passes.is_in_backward(blocks["allocated"]) & ~is_saved
+    is_passing &= blocks["freed"] < passes.end_of_backward(blocks["allocated"])
+    groups = []
+    for cause, rows in ("autograd_graph", blocks[is_saved]), ("temporary", blocks[is_passing]):
+        for line in np.unique(lines.line_of[rows["stack"]]):
+            own = rows[lines.line_of[rows["stack"]] == line]
+            sizes, stacks = (int(own["size"].sum()), len(own)), frozenset(own["stack"].tolist())
+            facts = (None, None, None, cause, "", 0)
+            groups.append(Kept(lines.frames[line], space, *sizes, *facts, False, False, stacks))
+    return groups
 
 
 def kinds_of(blocks: Blocks, passes: Passes, module_of: Integers, lines: Lines) -> Integers:

@@ -16,7 +16,7 @@ from memtrace._model.needs import DeviceNeed, Need, largest_need
 from memtrace._model.peaks import DevicePeakCollector
 from memtrace._model.pools import Pool, PoolCollector
 from memtrace._model.temporaries import Temporaries
-from memtrace._model.training import Training, TrainingCollector
+from memtrace._model.training import Training, TrainingCollector, kept_unscanned
 from memtrace._read.events import Events, Integers
 from memtrace._read.frames import Frame
 from memtrace._units import MIB
@@ -102,7 +102,10 @@ class SpaceCollector:
         temporary = self._temporaries.result(at_peak, lines.by_line(self._growth.allocations))
         on_host = lines.recording.from_kokkos or space in HOST_SPACES
         largest = max(accounts.of(LIVE, other).peak for other in accounts.spaces())
-        kept_last = keepers.now(space)
+        kept_last, kept_at_peak = keepers.now(space), keepers.at_peak(space)
+        if training and Scan.PEAK in keepers.reasons:
+            scanned = keepers.addresses_at_peak(space)
+            kept_at_peak += kept_unscanned(training, scanned, lines, TABLE[space].name)
         return SpaceUsage(
             **vars(holdings),
             number=space,
@@ -113,7 +116,7 @@ class SpaceCollector:
             temporary={lines.frames[n]: size for n, size in temporary.items() if n not in grows},
             growing=growing,
             allocations=self._growth.allocations,
-            kept_at_peak=keepers.at_peak(space),
+            kept_at_peak=sorted(kept_at_peak, key=lambda kept: -kept.bytes),
             kept_at_exit=kept_last if keepers.reasons[-1:] == [Scan.EXIT] else [],
             kept_last=kept_last,
             described=keepers.described(space),

@@ -77,9 +77,10 @@ def _covers(one: Finding, other: Finding) -> bool:
     return other.code in one.covers and (one.space, place) == (other.space, other_place)
 
 
-def _rank(group: list[Finding]) -> tuple[bool, bool, int, float]:
+def _rank(group: list[Finding]) -> tuple[bool, bool, bool, int, float]:
     first, at_stake = group[0], group[0].bytes
     if first.in_plan:
         at_stake = first.peak_before - group[-1].peak_with_all
     is_last_resort = bool(first.seconds) or first.code == "activations"
-    return not first.answers_failure, is_last_resort, -at_stake, -first.seconds
+    is_later = not (first.code == graphs.CODE and first.frees)
+    return not first.answers_failure, is_later, is_last_resort, -at_stake, -first.seconds

@@ -49,10 +49,7 @@ def findings(model: Model) -> Iterator[Finding]:
         if is_over and (space.has_uses or has_clues):
             yield from _plan(model, space, edited)
         elif is_over and unused_graphs(model, space) and (history := model.history_of(space)):
-            context = Context(model, space, history)
-            yield from _priced(
-                context, [(p.change, p.finding) for p in graphs.proposals(model, context)]
-            )
+            yield from _graphs_alone(model, Context(model, space, history))
         else:
             yield from precision.unpriced(space, model.lines)
 
@@ -81,6 +78,7 @@ def _plan(model: Model, space: SpaceUsage, edited: set[tuple[str, str]]) -> Iter
     is_large = 2 * peak >= max(other.peak for other in model.spaces.values())
     edits = [p for rule in (precision, fft, operands) if is_large for p in rule.proposals(context)]
     pieces = list(slices.proposals(context)) if is_large else []
+    pieces = [p for p in pieces if not context.blocks["last_saved"][p.change.blocks].any()]
     stages = [
         ([p for p in releases if not p.finding.condition], context.min_gain),
         (releases, context.min_gain),
@@ -96,6 +94,13 @@ def _plan(model: Model, space: SpaceUsage, edited: set[tuple[str, str]]) -> Iter
     edited.update(name for p in releases if p.change in plan for name in p.names)
     found = {proposal.change: proposal.finding for proposal in releases + edits + pieces}
     yield from _priced(context, [(change, found[change]) for change in plan])
+
+
+def _graphs_alone(model: Model, context: Context) -> Iterator[Finding]:
+    """Unused autograd graphs need no heap scan. At a failure, they are the first answer."""
+    plan = [(proposal.change, proposal.finding) for proposal in graphs.proposals(model, context)]
+    for finding in _priced(context, plan):
+        yield replace(finding, in_plan=False, text=f"{finding.text}.") if finding.frees else finding
 
 
 def _priced(context: Context, plan: list[tuple[Change, Finding]]) -> Iterator[Finding]:

@@ -10,7 +10,6 @@ from functools import cache
 import numpy as np
 
 from memtrace._format.spaces import TABLE
-from memtrace._model.blocks import NEVER
 from memtrace._model.model import Model
 from memtrace._model.replay import Change
 from memtrace._model.training import Training
@@ -49,8 +48,8 @@ def proposals(model: Model, context: Context) -> Iterator[Proposal]:
 def protect(context: Context, changes: Iterable[Change]) -> None:
     """A saved block stays until the next backward pass has ended, whatever else lets it go."""
     if training := context.space.training:
-        saved, ends = context.blocks["last_saved"], training.passes.backward_ends
-        released = np.append(ends, NEVER)[np.searchsorted(ends, saved)]
+        saved = context.blocks["last_saved"]
+        released = training.passes.end_of_backward(saved)
         held_until = np.where(saved > 0, np.searchsorted(context.history.times, released), 0)
         for change in changes:
             change.end = np.maximum(change.end, held_until[change.blocks])

@@ -184,7 +184,7 @@ def test_the_entries_of_the_real_pytorch_are_found(lab):
         import torch
         from memtrace._record.adapters.torch import _follow_backward, _patch, _core
         assert _patch("libtorch_python.so", {"PyEval_RestoreThread": _core.torch_hooks()[2]})
-        _follow_backward(torch._C._ImperativeEngine.run_backward)
+        _follow_backward(torch)
         weights = torch.ones(3, requires_grad=True)
         (2 * weights).sum().backward()
         print(weights.grad.numpy().copy())
