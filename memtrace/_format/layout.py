@@ -67,6 +67,7 @@ class Kind:
     SAVED = 45
     FORWARD = 46
     BACKWARD = 47
+    AT_FAILURE = 48
 
 
 COARSE_WITH_DEVICE_PEAKS = 1  # the id of Kind.COARSE in a trace that has Kind.DEVICE_PEAK

@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from memtrace._format.layout import LIVE, Kind, Role
-from memtrace._model.blocks import NEVER, Blocks, BlockTable, join_rows
+from memtrace._model.blocks import BLOCK, NEVER, Blocks, BlockTable, join_rows
 from memtrace._model.keepers import Kept
 from memtrace._model.levels import Accounts
 from memtrace._model.lines import Lines, Stack
@@ -39,7 +39,8 @@ class Passes:
         self.is_training: Mask = np.append(True, forward.size > 0)
         backward = events[events.kind == Kind.BACKWARD]
         self.backward_begins = backward.time[backward.size > 0]
-        self.backward_ends = backward.time[backward.size == 0]
+        ends = backward.time[backward.size == 0]  # the trace may have begun inside the first
+        self.backward_ends = ends[ends > self.backward_begins.min(initial=NEVER)]
 
     def call_at(self, times: Integers) -> Integers:
         """The latest call at each time."""
@@ -134,12 +135,15 @@ class TrainingCollector:
     def add(self, events: Events) -> None:
         """Takes in the next batch."""
         moves = self._accounts.of(LIVE, self._space).moves
-        if self._is_coarse:
-            self._at_peak = None if moves.to_peak else self._at_peak
-            return
-        self._is_coarse = bool((events.kind == Kind.COARSE).any())
         is_here, named = events.space == self._space, events[events.kind == Kind.STACK_MODULE]
         self._modules.update(zip(named.id.tolist(), named.size.tolist(), strict=True))
+        if self._is_coarse:
+            self._at_peak = None if moves.to_peak else self._at_peak
+            self._add_listed(
+                events[is_here & np.isin(events.kind, (Kind.FAILURE, Kind.AT_FAILURE))]
+            )
+            return
+        self._is_coarse = bool((events.kind == Kind.COARSE).any())
         is_pass = np.isin(events.kind, (Kind.FORWARD, Kind.BACKWARD))
         self._passes = Events.joined([self._passes, events[is_pass]])
 
@@ -169,6 +173,22 @@ class TrainingCollector:
             self._at_failures.append((int(events.time[position]), live))
         self._note_sites(freed.compress(freed["last_saved"] > 0))
 
+    def _add_listed(self, events: Events) -> None:
+        """In a coarse trace, a failure is followed by its blocks, of which no times are known."""
+        for part in np.split(np.arange(len(events)), np.flatnonzero(events.kind == Kind.FAILURE)):
+            if len(part) and events.kind[part[0]] == Kind.FAILURE:
+                self._at_failures.append((int(events.time[part[0]]), np.zeros(0, BLOCK)))
+                part = part[1:]
+            if len(part) and self._at_failures:
+                (time, earlier), listed = self._at_failures.pop(), events[part]
+                rows = np.zeros(len(listed), BLOCK)
+                rows["size"], rows["stack"] = listed.size, listed.id
+                rows["role"], rows["module"] = listed.address & 3, listed.address >> 3
+                rows["first_saved"] = np.where(listed.address & 4, time, NEVER)
+                rows["allocated"] = rows["freed"] = time
+                self._has_graphs |= bool((listed.address & 4).any())
+                self._at_failures.append((time, join_rows(earlier, rows)))
+
     def _note_sites(self, freed: Blocks) -> None:
         if not len(freed):
             return
@@ -197,7 +217,7 @@ class TrainingCollector:
         return Training(
             passes,
             None if self._at_peak is None else moment(self._at_peak),
-            {time: moment(blocks) for time, blocks in self._at_failures},
+            {time: moment(rows) for time, rows in self._at_failures if len(rows)},
             module_of,
             self._used_sites,
             self._dropped_sites,
@@ -217,9 +237,9 @@ def kept_unscanned(training: Training, scanned: Integers, lines: Lines, space: s
     for cause, rows in ("autograd_graph", blocks[is_saved]), ("temporary", blocks[is_passing]):
         for line in np.unique(lines.line_of[rows["stack"]]):
             own = rows[lines.line_of[rows["stack"]] == line]
-            sizes, stacks = (int(own["size"].sum()), len(own)), frozenset(own["stack"].tolist())
-            facts = (None, None, None, cause, "", 0)
-            groups.append(Kept(lines.frames[line], space, *sizes, *facts, False, False, stacks))
+            size, stacks = int(own["size"].sum()), frozenset(own["stack"].tolist())
+            facts = (size, len(own), None, None, None, cause, "", 0, False, False, stacks)
+            groups.append(Kept(lines.frames[line], space, *facts))
     return groups
 
 

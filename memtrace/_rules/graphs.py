@@ -86,8 +86,9 @@ def explained_stacks(model: Model, space: SpaceUsage) -> set[int]:
 
 
 def _at_failure(model: Model, training: Training) -> Moment | None:
-    latest = model.failures.latest
-    return training.at_failures.get(latest[-1].time) if latest else None
+    """None in a coarse trace, which does not tell since when its blocks were live."""
+    latest, is_coarse = model.failures.latest, model.recording.coarse_from is not None
+    return training.at_failures.get(latest[-1].time) if latest and not is_coarse else None
 
 
 def causes_of(blocks: Blocks, space: SpaceUsage) -> list[Description | None]:
@@ -125,6 +126,7 @@ def _graphs_at(
         count = int(min(repeats[repeats > 1], default=1))
     process, failed = model.recording.process, [f.time for f in model.failures.latest]
     is_cut_short = not model.recording.complete or process.raised or process.scope is not None
+    is_cut_short = is_cut_short or model.recording.coarse_from is not None
     is_interrupted = bool(failed) and bool((blocks["freed"][which] > failed[-1]).any())
     is_interrupted |= bool(is_cut_short and (blocks["freed"][which] == NEVER).any())
     is_certain = not is_interrupted or (site in training.dropped_sites and count < _MIN_KEPT)

@@ -34,6 +34,8 @@ _REMEDIES = {
     " what it needs, or drop the function.",
     "cache": "A cache keeps each result and its arguments, such as self. Lower its maxsize, or call"
     " cache_clear() on the function.",
+    "autograd_graph": "If no backward pass is to use it, add or store a .detach() or .item()"
+    " instead.",
     "variable": "Drop what is no longer needed, or keep only a number or a copy on disk.",
 }
 

@@ -136,6 +136,14 @@ def test_steps_that_run_out_of_memory(lab):
         assert "Checkpointing would free most of the activations of layers[*]" in text
         shares[name] = int(text.partition("% of this batch")[0].split()[-1]) / 100
 
+    steps = "for _ in range(20): model(batch(1)).sum().backward(); model.zero_grad()"
+    late = {"late": programs["first"].replace("limit();", f"{steps}\n        limit();")}
+    coarse = trace_each(lab, late, "--max-size", "64KiB")["late"]
+    assert coarse["coarse"]
+    (failure,) = coarse["failures"]
+    assert failure["kinds"]["parameters"] == PARAMETER_BYTES
+    assert failure["kinds"]["activations"] == failure["live_bytes"] - PARAMETER_BYTES
+
     room = processes["larger"]["failures"][0]["live_bytes"]
     step = "model(batch({})).square().mean().backward()"
     rows = {"fits": shares["larger"], "too_many": shares["larger"] + 0.05}

@@ -95,6 +95,7 @@ typedef enum {
     KIND_SAVED = 45,
     KIND_FORWARD = 46,
     KIND_BACKWARD = 47,
+    KIND_AT_FAILURE = 48,
 } Kind;
 
 /* What a block is to a PyTorch model. */

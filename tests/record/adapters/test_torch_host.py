@@ -8,6 +8,7 @@ from lab import MIB, by_line, codes
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs PyTorch")
 
 
+@pytest.mark.no_sanitizer
 def test_cpu_tensors_are_exact(lab):
     process = lab.trace(
         """
@@ -22,7 +23,6 @@ def test_cpu_tensors_are_exact(lab):
         except RuntimeError:
             pass
     """,
-        env={"ASAN_OPTIONS": "allocator_may_return_null=1:detect_leaks=0"},
     )
     assert lab.changes("TorchHost") == [4000, 12000, -4000, 5, -5]
     assert by_line(process["spaces"]["TorchHost"]["at_exit"]) == {lab.line("# resized"): 12000}

@@ -7,7 +7,6 @@
 /* What a recorder knows about a live block. */
 typedef struct {
     uint64_t first_node, last_node; /* 1 + the sequence numbers of the nodes that saved it, or 0 */
-    uint8_t role;
 } BlockTags;
 
 /* The number of a module's name, from 1. Equal names have the same number. 0 if memory runs out. */
@@ -21,5 +20,5 @@ void training_record_role(uint64_t address, TensorRole role, uint32_t module);
 void training_record_saved(uint64_t address, uint64_t node);
 /* All zeros for a block that has no tags. */
 BlockTags training_tags(Recorder *recorder, uint64_t key);
-/* Starts to drop the tags of blocks as they are freed. Needs the GIL, and not the lock. */
+/* Starts to listen for frees and failures. Needs the GIL, and not the lock. */
 void training_begin(void);
