@@ -24,7 +24,7 @@ from memtrace._model.training import (
 )
 from memtrace._read.events import Integers
 from memtrace._rules.finding import Finding
-from memtrace._rules.graphs import unused_graphs
+from memtrace._rules.graphs import explained_stacks, unused_graphs
 from memtrace._units import format_size
 
 _MIN_SHARE = 0.1  # of what was live, for a remedy to be named
@@ -33,7 +33,7 @@ _STEPS = 20  # shares of the batch are rounded down to 5%
 
 
 def findings(model: Model) -> Iterator[Finding]:
-    """For the failure that ended the program, unless unused graphs explain it."""
+    """For the failure that ended the program, unless unused graphs or a leak explain it."""
     if not model.failures.last_was_fatal:
         return
     failure = model.failures.latest[-1]
@@ -41,6 +41,9 @@ def findings(model: Model) -> Iterator[Finding]:
     if not (space and (training := space.training)) or unused_graphs(model, space):
         return
     if not (moment := training.at_failures.get(failure.time)):
+        return
+    of_step = explained_stacks(model, space)
+    if any(4 * g.bytes > failure.live and not g.stacks & of_step for g in space.growing):
         return
     kinds, least = moment.kinds, _MIN_SHARE * failure.live
     remedies, frees = [], 0
@@ -81,7 +84,8 @@ def _smaller_batch(
     else:
         share = (room - failure.live + held) / (_when_complete(moment) + failure.bytes)
         text += " before the step was complete. At most {} of this batch would fit"
-        text += ", and less once the optimizer has its state" * (not moment.kinds["optimizer"])
+        if not (training.passes.backward_ends < failure.time).any():
+            text += ", and less once an optimizer has its state"
     share = min(int(share * _STEPS), _STEPS - 1) / _STEPS
     if share <= 0:
         return f"Activations took {format_size(held)}, but not even 5% of this batch would fit.", 0

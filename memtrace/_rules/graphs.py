@@ -107,13 +107,14 @@ def _graphs_at(
     meets_backward = passes.next_backward(saved) < blocks["freed"]
     only_in_graph = np.array([bool(about and about.cause == CODE) for about in described], bool)
     is_left: Mask = ~passes.is_in_backward(saved) & ~passes.is_in_backward(blocks["freed"])
-    # A graph that outlives a backward pass may have been used with retain_graph. And a call that
-    # trains may have a side branch. Either is a fault only if a scan saw such graphs pile up.
+    # A graph that outlives a backward pass may have been used with retain_graph, or be a side
+    # branch. It is a fault only if a scan saw such graphs pile up.
     is_unused = is_left & ~meets_backward & ~is_used
     piles_up = is_left & only_in_graph & (passes.repeated(calls, _MIN_KEPT - 1) < blocks["freed"])
+    piles_up &= meets_backward
     least = max(MIB, _MIN_SHARE * moment.blocks["size"].sum())
     is_piling = blocks["size"][piles_up & ~is_unused].sum() >= least
-    which = is_unused | is_left & only_in_graph & is_piling
+    which = is_unused | is_left & only_in_graph & meets_backward & is_piling
     if blocks["size"][which].sum() < least:
         return None
 

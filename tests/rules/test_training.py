@@ -58,11 +58,11 @@ MISTAKES = {
 }
 
 HEALTHY = {
-    "one_backward": """
-        total = 0
-        for _ in range(4):
-            total += model(batch()).square().mean()
-        total.backward()
+    "episodes": """
+        for length in 3, 4:  # the last episode is cut short
+            losses = [model(batch()).square().mean() for _ in range(length)]
+            if length == 3:
+                sum(losses).backward()
         """,
     "retained": """
         for _ in range(4):

@@ -81,8 +81,7 @@ def _attach_checked_hooks() -> None:
         (hooks.follow_host, "CPU tensors", [TORCH_HOST]),
         (hooks.follow_host_failures, "failed CPU allocations", []),
         (hooks.follow_pinned, "pinned tensors", [TORCH_HOST_PINNED]),
-        (_follow_backward, "the lines of backward passes", []),
-        (hooks.follow_training, "the kinds and modules of tensors", []),
+        (_follow_training, "the kinds and modules of tensors", []),
         (hooks.follow_graphs, "the keepers of autograd graphs", []),
     ):
         try:
@@ -104,6 +103,14 @@ def _patch(file_name: str, hooks: dict[str, tuple[int, int]]) -> bool:
     except (ImportError, LookupError, OSError):
         return False
     return True
+
+
+def _follow_training(torch: Any) -> None:
+    """Without the backward passes, every graph would seem unused. So they come first."""
+    from memtrace._record.adapters.torch_training import follow_training
+
+    _follow_backward(torch)
+    follow_training(torch)
 
 
 def _follow_backward(torch: Any) -> None:
