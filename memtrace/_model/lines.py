@@ -76,6 +76,11 @@ class Stack:
         pairs = zip_longest(own, own[1:], fillvalue=NO_STACK)
         return [f for f, outer in pairs if f.line != outer.line or f.file != outer.file]
 
+    @property
+    def innermost(self) -> Stack:
+        """The same stack, blamed on the innermost line that is not an array library's."""
+        return self.within_package() or self
+
     def within_package(self) -> Stack | None:
         """The same stack, blamed on the installed package beneath its line, if there is one."""
         own = self.priorities.index(min(self.priorities)) if self.priorities else 0

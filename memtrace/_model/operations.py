@@ -75,7 +75,6 @@ class Pairs(NamedTuple):
     block: Integers
     other: Integers
     time: Integers
-    stack: Integers  # of the call
 
 
 def pairs_of(history: History) -> Pairs:
@@ -88,4 +87,4 @@ def pairs_of(history: History) -> Pairs:
     firsts = [np.flatnonzero(time[step:] == time[:-step]) for step in steps]
     seconds = [first + step for first, step in zip(firsts, steps, strict=True)]
     one, other = np.concatenate(firsts + seconds), np.concatenate(seconds + firsts)
-    return Pairs(block[one], block[other], time[one], history.use_stacks[order[one]])
+    return Pairs(block[one], block[other], time[one])

@@ -106,7 +106,7 @@ def _expressions(shares: list[Share], total: int) -> list[str]:
     """The sub-expressions that made these bytes, inside a package if the line calls one."""
     sizes: Counter[str] = Counter()
     for stack, size, _ in shares:
-        line = (stack.within_package() or stack).line
+        line = stack.innermost.line
         if line != stack.line:
             sizes[f"`{shortened(line.expression or line.source)}` at {line.place}"] += size
         elif line.expression and not line.source.endswith(f"= {line.expression}"):
@@ -114,7 +114,7 @@ def _expressions(shares: list[Share], total: int) -> list[str]:
     notable = [
         item for item in sizes.most_common(_MAX_EXPRESSIONS) if item[1] >= _MIN_SHARE * total
     ]
-    return [f"{format_size(size)} was made by {expression}" for expression, size in notable]
+    return [f"{expression} made {format_size(size)} of this" for expression, size in notable]
 
 
 def _unnamed(model: Model, space: SpaceUsage) -> list[Share]:

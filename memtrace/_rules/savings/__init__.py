@@ -29,7 +29,10 @@ from memtrace._rules.savings import (
 from memtrace._rules.savings.context import Context, Proposal
 from memtrace._units import MIB, format_size, listed
 
-_MIN_FOR_EDITS = 4 * MIB
+# A change that takes more work must save more of the peak. Codes not listed take none.
+_EFFORT = {"precision": 1, "fft_size": 1, "copy": 1, "in_place": 1, "slices": 2}
+_MIN_SHARES = (0, 0.05, 0.1)
+_MIN_FOR_WORK = 4 * MIB
 _MAX_HOLDERS = 4
 _MAX_NAMED = 50  # blocks; smaller ones are known by their line
 
@@ -66,26 +69,41 @@ def _plan(model: Model, space: SpaceUsage, edited: set[tuple[str, str]]) -> Iter
     releases = [p for rule in (early, dead, cut_short, leftovers) for p in rule.proposals(context)]
     releases = [cut_short.with_condition(context, p) for p in releases if not p.names & edited]
     _find_conflicts(releases)
-    # Changes that take more work must save more. Beside a much larger space, they do not pay.
-    peak = context.replay.peak_with([])
-    is_large = 2 * peak >= max(other.peak for other in model.spaces.values())
-    edits = [p for rule in (precision, fft, operands) if is_large for p in rule.proposals(context)]
-    pieces = list(slices.proposals(context)) if is_large else []
-    stages = [
-        ([p for p in releases if not p.finding.condition], context.min_gain),
-        (releases, context.min_gain),
-        (releases + edits, max(peak // 20, _MIN_FOR_EDITS)),
-        (releases + edits + pieces, max(peak // 10, _MIN_FOR_EDITS)),
-        (releases, context.min_gain),
-    ]
-    short_by = context.failure and context.failure.short_by
-    plan: list[Change] = []
-    for proposals, least in stages:
-        least = min(least, max(short_by or least, context.min_gain))
-        plan += context.replay.plan([p.change for p in proposals], least, plan)
+    proposals = list(releases)
+    # Beside a much larger space, changes that take work do not pay.
+    if 2 * context.replay.peak_with([]) >= max(other.peak for other in model.spaces.values()):
+        proposals += [
+            p for rule in (precision, fft, operands, slices) for p in rule.proposals(context)
+        ]
+    found = {proposal.change: proposal.finding for proposal in proposals}
+    plan = _chosen(context, found)
     edited.update(name for p in releases if p.change in plan for name in p.names)
-    found = {proposal.change: proposal.finding for proposal in releases + edits + pieces}
     yield from _priced(context, [(change, found[change]) for change in plan])
+
+
+def _chosen(context: Context, found: dict[Change, Finding]) -> list[Change]:
+    """The safe changes first, and then the others by the work that they take.
+
+    Those of installed packages come last, so that the peaks above them are the user's to reach.
+    """
+    replay, least = context.replay, context.min_gain
+    peak, short_by = replay.peak_with([]), context.failure and context.failure.short_by
+    own = [change for change, finding in found.items() if _is_the_users(context, finding)]
+    safe = replay.plan([change for change in own if not found[change].condition], least)
+    plan = list(safe)
+    for changes in (own, list(found)):
+        for effort in (*range(len(_MIN_SHARES)), 0):
+            gain = max(int(_MIN_SHARES[effort] * peak), _MIN_FOR_WORK) if effort else least
+            easy = [change for change in changes if _EFFORT.get(found[change].code, 0) <= effort]
+            plan += replay.plan(easy, min(gain, max(short_by or gain, least)), plan)
+    # What a package could simply free is worth a word, even if the user can work around it.
+    releases = [c for c in found if c not in own and found[c].code not in _EFFORT]
+    return plan + [c for c in replay.plan(releases, max(peak // 20, least), safe) if c not in plan]
+
+
+def _is_the_users(context: Context, finding: Finding) -> bool:
+    line = finding.used_at or finding.line
+    return not finding.condition or not line or context.lines.is_own(line.file)
 
 
 def _priced(context: Context, plan: list[tuple[Change, Finding]]) -> Iterator[Finding]:

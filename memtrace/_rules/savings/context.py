@@ -4,16 +4,18 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from memtrace._format.layout import Scan
 from memtrace._format.spaces import GPU_SPACES
 from memtrace._model.blocks import NEVER
 from memtrace._model.history import History
 from memtrace._model.keepers import Description
+from memtrace._model.lines import Lines
 from memtrace._model.model import Model
 from memtrace._model.operations import Arrays, Pairs, pairs_of
 from memtrace._model.replay import Change
@@ -48,6 +50,15 @@ class Proposal:
         return {(file, name) for file, name, _ in (*self.deletes, *self.needs)}
 
 
+def for_maintainers(finding: Finding, lines: Lines) -> Finding:
+    """Says whose change it is, if its line is in an installed package and not the user's."""
+    if not finding.line or lines.is_own(finding.line.file):
+        return finding
+    whose = f"the maintainers of {finding.line.package}"
+    condition = f"{whose} make the change, and {finding.condition}"
+    return replace(finding, text=f"For {whose}: {finding.text}", condition=condition)
+
+
 class Context:
     """A space's history, with the stacks, the source and the descriptions that it refers to."""
 
@@ -62,6 +73,8 @@ class Context:
         self.is_freed: Mask = self.blocks["freed"] != NEVER
         self.min_gain = max(space.peak // 50, MIB)  # a smaller one is not worth a finding
         seen = history.observations
+        if self.is_cut_short:  # at exit, the traceback keeps what variables kept until the error
+            seen = seen[seen["reason"] != Scan.EXIT]
         self.observations = seen[np.isin(seen["description"], list(self.descriptions))]
 
     def frames(self, stack: int) -> tuple[Frame, ...]:
@@ -86,6 +99,14 @@ class Context:
     def pairs(self) -> Pairs:
         """The blocks that kernels and copies used together."""
         return pairs_of(self.history)
+
+    @cached_property
+    def expression_of(self) -> Integers:
+        """By stack: a number for its innermost expression that is not an array library's."""
+        numbers: dict[tuple[str, int, str], int] = {}
+        lines = (stack.innermost.line for stack in self.lines.stacks)
+        keys = ((line.file, line.line, line.expression) for line in lines)
+        return np.array([numbers.setdefault(key, len(numbers)) for key in keys])
 
     @cached_property
     def is_fft_plan(self) -> Mask:

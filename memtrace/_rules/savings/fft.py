@@ -12,6 +12,7 @@ from memtrace._units import format_size
 
 _LARGEST_DIRECT = 127  # beyond this factor, cuFFT pads the data for Bluestein's algorithm
 _LARGEST_GOOD = 7
+_LONGEST_IN_ONE_KERNEL = 8400  # up to here, a good length took no work area on an H200
 
 
 def proposals(context: Context) -> Iterator[Proposal]:
@@ -30,6 +31,9 @@ def proposals(context: Context) -> Iterator[Proposal]:
         good = next(n for n in count(lengths[-1]) if _rest(n, _LARGEST_GOOD) == 1)
         line, blocks = context.line(stacks[area]), group[replay.size[group] == replay.size[area]]
         scale = replay.size[data[0]] * good / lengths[-1] / replay.size[area]
+        is_1d = "Plan1d" in context.frames(stacks[area])[0].source
+        if is_1d and good <= _LONGEST_IN_ONE_KERNEL and "rfft" not in line.expression:
+            scale = 0
         condition = f"the data can have a length of {good:,} from the start"
         text = (
             f"the FFT at {line.place} takes a work area of {format_size(int(replay.size[area]))},"

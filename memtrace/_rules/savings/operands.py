@@ -24,11 +24,12 @@ _COPIES = {"copy": "leave it out", "clone": "leave it out"}
 
 @cache
 def _parsed(expression: str) -> ast.expr | None:
-    """None for an expression that goes on in later lines, of which the trace has only the first."""
+    """Of an expression over several lines, the trace has only the first: a sum, if it ends in +."""
+    if expression.endswith("..."):
+        expression = expression.removesuffix("...").rstrip("\\ ") + " _"
     try:
         with warnings.catch_warnings(action="ignore"):
-            text = "" if expression.endswith("...") else expression
-            return ast.parse(text, mode="eval").body
+            return ast.parse(expression, mode="eval").body
     except (SyntaxError, ValueError, RecursionError):
         return None
 
@@ -54,7 +55,7 @@ def proposals(context: Context) -> Iterator[Proposal]:
     by_expression: dict[tuple[Frame, str], list[Integers]] = defaultdict(list)
     for group in context.groups(replay.size >= context.min_gain // 16, context.blocks["stack"]):
         line = context.line(context.blocks["stack"][group[0]])
-        if not line.package:
+        if context.lines.is_own(line.file):
             by_expression[line, line.expression].append(group)
 
     in_place: dict[Frame, dict[str, Integers]] = defaultdict(dict)
@@ -79,7 +80,7 @@ def _operands(context: Context) -> Integers:
 
     Of several, it is the one whose last use comes first.
     """
-    blocks, number, (made, other, time, _) = context.blocks, context.arrays.number, context.pairs
+    blocks, number, (made, other, time) = context.blocks, context.arrays.number, context.pairs
     fits = (time == blocks["first_use"][made]) & (blocks["first_use"][other] < time)
     fits &= (number[made] == number[other]) & (number[made] > 0) & context.followed[other]
     made, other = made[fits], other[fits]

@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from memtrace._model.replay import Change
 from memtrace._model.usage import SpaceUsage
 from memtrace._read.frames import Frame
 from memtrace._rules.finding import Finding
-from memtrace._rules.savings.context import Context, Proposal
+from memtrace._rules.savings.context import Context, Proposal, for_maintainers
 from memtrace._units import MIB, format_size, listed, shortened
 
 _DOUBLE = ("float64", "complex128")
@@ -66,26 +66,23 @@ class _Graph:
 
     def line(self, stack: int) -> Frame:
         """The innermost line of a stack that is not an array library's."""
-        whole = self.lines.stacks[stack]
-        return (whole.within_package() or whole).line
+        return self.lines.stacks[stack].innermost.line
 
     def finding(self, space: str, sources: list[int], size: int) -> Finding:
         """`size` is what the doubles from these sources hold at the peak."""
         lines = [self.line(source) for source in sources]
         named = [
             f"`{shortened(line.expression or line.source)}` at {line.place}"
-            f" ({'a 0-d ' + str(array.dtype) if array.shape == () else array_of(*array)})"
+            f", a {array_of(*array).replace('()', '0-d')} array,"
             for line, array in zip(lines, (self.sources[source] for source in sources), strict=True)
         ]
-        packages = sorted({line.package for line in lines} - {""})
         text = (
             f"{listed(named)} bring{'s' * (len(named) == 1)} double precision into"
             f" single-precision work, and {format_size(size)} follows from it: make"
             f" {'them' if named[1:] else 'it'} single, if {_CONDITION}"
-            + f" (for the maintainers of {listed(packages)} to change)"
-            * bool(packages)
         )
-        return Finding("precision", space, lines[0], size // 2, text, _CONDITION)
+        finding = Finding("precision", space, lines[0], size // 2, text, _CONDITION)
+        return for_maintainers(finding, self.lines)
 
 
 def proposals(context: Context) -> Iterator[Proposal]:
@@ -117,13 +114,12 @@ def unpriced(space: SpaceUsage, lines: Lines) -> Iterator[Finding]:
         for sources, stacks in graph.causes(large)
     ]
     for finding in sorted(found, key=lambda finding: -finding.bytes)[:1]:
-        text = f"{finding.text}."
-        yield Finding(finding.code, space.name, finding.line, finding.bytes, text, _CONDITION)
+        yield replace(finding, text=f"{finding.text}.")
 
 
 def _from_kernels(context: Context, is_double: np.ndarray) -> tuple[_Graph, np.ndarray]:
     """The graph, and which blocks are a library's casts of a single-precision operand."""
-    blocks, (block, other, time, call) = context.blocks, context.pairs
+    blocks, (block, other, time) = context.blocks, context.pairs
     graph, stacks, size = _Graph(context.lines), blocks["stack"], context.replay.size
     is_single = context.arrays.of_dtype(*_SINGLE)
     is_first = time == blocks["first_use"][block]
@@ -131,17 +127,24 @@ def _from_kernels(context: Context, is_double: np.ndarray) -> tuple[_Graph, np.n
     has_operand = np.zeros(len(blocks), bool)
     has_operand[block[is_pair & is_first]] = True
 
-    # A block that is filled first takes its dtype from one that it meets later, if the same library
-    # call made it, or if its expression asks for another array's dtype.
-    lines = [stack.line for stack in context.lines.stacks]
-    numbers: dict[tuple[Frame, str], int] = {}
-    expression = np.array([numbers.setdefault((f, f.expression), len(numbers)) for f in lines])
-    takes_dtype = np.array([bool(_TAKES_DTYPE.search(line.expression)) for line in lines])
-    is_inner = expression[call] == expression[stacks[block]]
-    follows = (
-        is_pair & ~has_operand[block] & (other < block) & (is_inner | takes_dtype[stacks[block]])
+    # A block that is filled first, or through a work area, has no operand of its own. It follows
+    # one that it meets later if it asks for another array's dtype, or else those of its call.
+    takes_dtype = np.array(
+        [bool(_TAKES_DTYPE.search(s.line.expression)) for s in graph.lines.stacks]
     )
+    follows = is_pair & ~has_operand[block] & (other < block) & takes_dtype[stacks[block]]
     has_operand[block[follows]] = True
+    expression, history = context.expression_of, context.history
+    used, used_by = history.used_blocks, expression[history.use_stacks]
+    is_given = is_double[used] & (used_by != expression[stacks[used]])
+    # By expression: the stacks of the doubles that it was given.
+    given: dict[int, set[int]] = defaultdict(set)
+    for number, stack in np.unique([used_by[is_given], stacks[used[is_given]]], axis=1).T.tolist():
+        given[number].add(stack)
+    is_inner = is_double & ~has_operand & _is_given(context, used_by[is_given], used[is_given])
+    for stack in np.unique(stacks[is_inner]).tolist():
+        graph.operands[stack] |= given[expression[stack]]
+    has_operand |= is_inner
 
     edges = is_pair & is_first | follows
     for key in np.unique(
@@ -154,8 +157,18 @@ def _from_kernels(context: Context, is_double: np.ndarray) -> tuple[_Graph, np.n
     meets = is_double[block] & is_single[other] & (size[other] >= context.min_gain // 4)
     graph.meet_single = set(np.unique(stacks[block[meets]]).tolist())
     is_cast = np.zeros(len(blocks), bool)
-    is_cast[np.intersect1d(block[meets & is_first], block[follows & is_inner])] = True
-    return graph, is_cast
+    is_cast[block[meets & is_first]] = True
+    return graph, is_cast & is_inner & (expression[blocks["use_stack"]] == expression[stacks])
+
+
+def _is_given(context: Context, expressions: np.ndarray, blocks: np.ndarray) -> np.ndarray:
+    """For each block, whether its expression used one of these blocks that is older than it."""
+    oldest = np.full(len(context.lines.stacks), len(context.blocks))
+    np.minimum.at(oldest, expressions, blocks)
+    found: np.ndarray = (
+        oldest[context.expression_of[context.blocks["stack"]]] < context.blocks["number"]
+    )
+    return found
 
 
 def _from_names(space: SpaceUsage, lines: Lines) -> _Graph:

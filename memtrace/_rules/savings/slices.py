@@ -19,7 +19,7 @@ from memtrace._model.replay import Change, Span
 from memtrace._read.events import Integers, Mask
 from memtrace._read.frames import Frame
 from memtrace._rules.finding import Finding
-from memtrace._rules.savings.context import Context, Proposal
+from memtrace._rules.savings.context import Context, Proposal, for_maintainers
 from memtrace._units import MIB, format_size, shortened
 
 _MIN_BYTES = 8 * MIB
@@ -79,13 +79,12 @@ def _statements(context: Context) -> list[Frame]:
     groups = context.groups(size >= context.min_gain // 4, stacks)
     for group in sorted(groups, key=lambda group: -size[group].max()):
         stack = context.lines.stacks[stacks[group[0]]]
-        inner = stack.within_package()
-        found += [*stack.own_frames, *([inner.line] if inner else [])]
+        found += [*stack.own_frames, stack.innermost.line]
     return sorted(list(dict.fromkeys(found))[:_MAX_STATEMENTS], key=lambda f: bool(f.package))
 
 
 def _runs(context: Context, frame: Frame, within: Mask) -> _Runs:
-    """A run ends where other code allocates, its caller changes, or its first stack recurs."""
+    """A run ends where other code allocates, its caller changes, or it starts over."""
     replay, blocks, stacks = context.replay, context.blocks, context.history.stacks
     made = np.flatnonzero(within[blocks["stack"]])
     stack, points = blocks["stack"][made], replay.start[made]
@@ -95,8 +94,9 @@ def _runs(context: Context, frame: Frame, within: Mask) -> _Runs:
         outwards = dropwhile(lambda f: f.function != frame.function, context.frames(number))
         callers[number] = hash(tuple([caller.line for caller in outwards][1:]))
     begins = (np.diff(outside, prepend=-1) > 0) | (callers[stack] != np.roll(callers[stack], 1))
-    first_stack = stack[begins][np.cumsum(begins) - 1]
-    begins |= (stack == first_stack) & (np.diff(stack, prepend=-1) != 0)
+    expression = context.expression_of[stack]
+    first = expression[begins][np.cumsum(begins) - 1]
+    begins |= (expression == first) & (np.diff(expression, prepend=-1) != 0)
     start = points[begins]
     end = np.minimum(outside[begins], np.append(start[1:], len(stacks)))
     run = np.full(len(blocks), -1)
@@ -149,19 +149,31 @@ def _proposal(context: Context, frame: Frame, runs: _Runs) -> Proposal | None:
         context, runs, is_cut, runs.is_working | is_workspace, piece / length, guess
     )
 
-    subject = context.largest(inputs if len(inputs) else working[has_axis[working]], 1)[0]
-    about, array = context.about(subject), context.arrays[subject]
-    name = about.path if about and about.path and about.function == frame.function else ""
-    data = name or ("its input" if len(inputs) else "its arrays")
+    subject, data = _subject(context, frame, inputs, working[has_axis[working]])
+    array = context.arrays[subject]
     condition = "the pieces are independent"
     text = (
         f"`{shortened(frame.source)}` at {frame.place} takes {format_size(work)} of working memory:"
         f" run it on pieces of {piece:,} along axis {(array.shape or ()).index(length)} of {data},"
         f" {array_of(*array)}, if {condition}"
-        + f" (for the maintainers of {frame.package} to change)"
-        * bool(frame.package)
     )
-    return Proposal(change, Finding("slices", context.space.name, frame, 0, text, condition))
+    finding = Finding("slices", context.space.name, frame, 0, text, condition)
+    return Proposal(change, for_maintainers(finding, context.lines))
+
+
+def _subject(
+    context: Context, frame: Frame, inputs: Integers, working: Integers
+) -> tuple[int, str]:
+    """The block to cut, and words for it. Best is an input that the statement names."""
+    words = re.findall(r"[\w.]+", frame.source)
+    for block in context.largest(inputs, 8):
+        about = context.about(block)
+        for keeper in about.keepers if about else ():
+            if keeper.path in words or keeper.path.partition(".")[0] in words:
+                return block, keeper.path
+    if len(inputs):
+        return context.largest(inputs, 1)[0], "its input"
+    return context.largest(working, 1)[0], "its arrays"
 
 
 def _is_a_loop(context: Context, own: Integers, large: Integers) -> bool:
@@ -176,10 +188,11 @@ def _inputs(context: Context, runs: _Runs) -> Integers:
     replay, history, run = context.replay, context.history, runs.highest
     is_older = (replay.start < runs.start[run]) & (replay.end > runs.start[run])
     is_used = ~context.followed
-    if history.failed is not None and runs.run[history.failed] == run:
-        is_used = np.ones(len(is_older), bool)
     points = np.searchsorted(history.times, history.use_times, "right") - 1
-    is_used[history.used_blocks[(runs.at(points) == run) & runs.within[history.use_stacks]]] = True
+    used = history.used_blocks[(runs.at(points) == run) & runs.within[history.use_stacks]]
+    is_used[used] = True
+    if not len(used):  # as when its first allocation failed
+        is_used[:] = True
     return np.flatnonzero(is_older & is_used)
 
 
@@ -191,15 +204,14 @@ def _axis(
     shapes = [arrays[block].shape or () for block in context.largest(working, 8)]
     if max(map(len, shapes)) <= _whole_axes(context, large):
         return 0
-    results = large[~runs.is_working[large]]
+    passing = large[runs.is_working[large]]
+    results = np.flatnonzero((runs.run == runs.highest) & ~runs.is_working)
 
-    def shared(length: int) -> tuple[int, ...]:
+    def shared(length: int) -> tuple[float, ...]:
         """In tenths, so that a few small arrays do not decide."""
         has_axis = arrays.with_axis(length)
-        groups = (working, results, inputs)
-        return tuple(
-            round(10 * int(size[g] @ has_axis[g]) / max(int(size[g].sum()), 1)) for g in groups
-        )
+        shares = [size[g] @ has_axis[g] / max(size[g].sum(), 1) for g in (passing, results)]
+        return (*np.round(shares, 1), has_axis[inputs].any())
 
     lengths = [length for shape in shapes for length in shape if length > 1]
     return max(dict.fromkeys(lengths), key=shared, default=0)
@@ -207,7 +219,7 @@ def _axis(
 
 def _whole_axes(context: Context, blocks: Integers) -> int:
     stacks = (context.lines.stacks[stack] for stack in set(context.blocks["stack"][blocks]))
-    inner = (stack.within_package() or stack for stack in stacks)
+    inner = (stack.innermost for stack in stacks)
     calls = [f"{s.call} {s.line.expression} {s.frames[0].file}" for s in inner if s.call]
     found = (n for pattern, n in _WHOLE_AXES.items() if any(re.search(pattern, c) for c in calls))
     return max(found, default=0)
@@ -223,7 +235,7 @@ def _is_worth_saying(
     size, stacks, pairs = context.replay.size, context.blocks["stack"], context.pairs
     work, largest = int(size[working].sum()), context.largest(working, 1)[0]
     functions = {context.line(stack).function for stack in stacks[working]}
-    is_call = not frame.package and functions != {frame.function}
+    is_call = context.lines.is_own(frame.file) and functions != {frame.function}
     if is_call and not len(inputs):  # a function that makes its own data is the whole job
         return False
     if is_cut_short and 2 * work < 3 * size[largest]:

@@ -57,7 +57,7 @@ def test_each_phase_of_a_recorded_run_gets_its_own_change(lab):
     length, double, in_place, copy = (f for f in process["findings"] if f["condition"])
     assert "length of 100,003 has a large prime factor" in length["text"]
     assert length["condition"] == "the data can have a length of 100,352 from the start"
-    assert double["text"].startswith("`cp.log(2 * cp.pi)` at phases.py:15 (a 0-d float64) brings")
+    assert double["text"].startswith("`cp.log(2 * cp.pi)` at phases.py:15, a 0-d float64 array,")
     assert in_place["text"].startswith("`cp.sqrt(x * 2)` at phases.py:22 makes 280.0 MiB from an")
     assert "copies 360.0 MiB of float32 as it is: pass copy=False" in copy["text"]
 

@@ -145,7 +145,7 @@ def test_a_peak_of_temporaries(lab):
     assert (finding["code"], finding["line"]) == ("slices", 3)
     assert finding["peak_after_bytes"] == 417_856
     assert "24.0 MiB of working memory: run it on pieces of 16 along axis 0" in finding["text"]
-    assert "12.0 MiB was made by `np.sort(points[:, None] - points[None], axis=1)`" in lab.text()
+    assert "`np.sort(points[:, None] - points[None], axis=1)` made 12.0 MiB of this" in lab.text()
 
 
 def test_arrays_that_a_comprehension_gathers_are_no_temporaries(lab):
@@ -176,7 +176,7 @@ def test_double_precision_among_single_is_a_question(lab, flags):
     (finding,) = (f for f in findings if f["code"] == "precision")
     assert (finding["line"], finding["bytes"]) == (3, 32 * MIB + 8192)
     assert finding["text"].startswith(
-        "`np.hanning(2048)` at job.py:3 ((2048,) float64) brings double precision into"
+        "`np.hanning(2048)` at job.py:3, a (2048,) float64 array, brings double precision into"
     )
 
 
