@@ -1,4 +1,4 @@
-"""Each phase has a lower peak than the one before, for another reason. phases.memtrace is of this."""
+"""Each phase has a lower peak than the one before, for another reason."""
 
 import cupy as cp
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator
@@ -94,6 +95,8 @@ def _is_last_use(context: Context, operands: Integers, made: Integers) -> np.nda
     """Whether each operand is never used again, and goes no later than the new block."""
     blocks, end = context.blocks, context.replay.end
     is_last = blocks["last_use"][operands] == blocks["first_use"][made]
+    if context.is_cut_short:  # what was live to the end might have been used next
+        is_last &= end[operands] < len(context.replay.levels)
     found: np.ndarray = is_last & context.finished_with[operands] & (end[operands] <= end[made])
     return found
 
@@ -130,10 +133,14 @@ def _in_place(
     operands, at = np.unique(operands, return_index=True)
     change = Change(operands, context.replay.start[operands], context.replay.start[made[at]])
     size = format_size(int(context.replay.size[made].max()))
+    about = context.about(context.largest(operands, 1)[0])
+    words = re.findall(r"[\w.]+", expressions[0])
+    is_named = about and about.path in words and not expressions[1:]
+    operand = f"{about.path}, which" if about and is_named else "an operand that"
     condition = "nothing else needs the operand's old values"
     text = (
         f"{listed([f'`{shortened(expression)}`' for expression in expressions])} at {line.place}"
-        f" {'each make' if expressions[1:] else 'makes'} {size} from an operand that is not used"
+        f" {'each make' if expressions[1:] else 'makes'} {size} from {operand} is not used"
         f" again: write into it, as with += or out=, if {condition}"
     )
     return Proposal(change, Finding("in_place", context.space.name, line, 0, text, condition))

@@ -15,6 +15,7 @@ from itertools import combinations, dropwhile
 import numpy as np
 
 from memtrace._model.keepers import array_of
+from memtrace._model.operations import Array
 from memtrace._model.replay import Change, Span
 from memtrace._read.events import Integers, Mask
 from memtrace._read.frames import Frame
@@ -149,8 +150,7 @@ def _proposal(context: Context, frame: Frame, runs: _Runs) -> Proposal | None:
         context, runs, is_cut, runs.is_working | is_workspace, piece / length, guess
     )
 
-    subject, data = _subject(context, frame, inputs, working[has_axis[working]])
-    array = context.arrays[subject]
+    data, array = _subject(context, frame, length, inputs, working[has_axis[working]])
     condition = "the pieces are independent"
     text = (
         f"`{shortened(frame.source)}` at {frame.place} takes {format_size(work)} of working memory:"
@@ -162,18 +162,17 @@ def _proposal(context: Context, frame: Frame, runs: _Runs) -> Proposal | None:
 
 
 def _subject(
-    context: Context, frame: Frame, inputs: Integers, working: Integers
-) -> tuple[int, str]:
-    """The block to cut, and words for it. Best is an input that the statement names."""
+    context: Context, frame: Frame, length: int, inputs: Integers, working: Integers
+) -> tuple[str, Array]:
+    """The array to cut. Best is an input that the statement names, which may be a view."""
     words = re.findall(r"[\w.]+", frame.source)
-    for block in context.largest(inputs, 8):
-        about = context.about(block)
-        for keeper in about.keepers if about else ():
-            if keeper.path in words or keeper.path.partition(".")[0] in words:
-                return block, keeper.path
+    for about in map(context.about, context.largest(inputs, 8)):
+        is_named = about and about.path and {about.path, about.path.partition(".")[0]} & {*words}
+        if about and is_named and length in (about.shape or ()):
+            return str(about.path), Array(about.shape, about.dtype)
     if len(inputs):
-        return context.largest(inputs, 1)[0], "its input"
-    return context.largest(working, 1)[0], "its arrays"
+        return "its input", context.arrays[context.largest(inputs, 1)[0]]
+    return "its arrays", context.arrays[context.largest(working, 1)[0]]
 
 
 def _is_a_loop(context: Context, own: Integers, large: Integers) -> bool:
@@ -211,7 +210,7 @@ def _axis(
         """In tenths, so that a few small arrays do not decide."""
         has_axis = arrays.with_axis(length)
         shares = [size[g] @ has_axis[g] / max(size[g].sum(), 1) for g in (passing, results)]
-        return (*np.round(shares, 1), has_axis[inputs].any())
+        return (*np.round(shares, 1), float(has_axis[inputs].any()))
 
     lengths = [length for shape in shapes for length in shape if length > 1]
     return max(dict.fromkeys(lengths), key=shared, default=0)
