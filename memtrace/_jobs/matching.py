@@ -12,7 +12,9 @@ from memtrace._read.frames import Frame
 
 _MAX_EDITED = 150  # the largest lines of each side that are searched for edits
 _SIMILAR = 0.7
+_TELLING_NAME = 10  # characters
 _TARGET = re.compile(r"([\w.,\[\]]+)(?::[^=]+)?[-+*/]?=(?!=)|([\w.]+\.(?:append|extend|add))\(")
+_CALLED = re.compile(r"(\w+)\(")
 
 
 def pair_lines(before: dict[Frame, int], after: dict[Frame, int]) -> dict[Frame, Frame]:
@@ -113,8 +115,14 @@ def _likeness(old: Frame, new: Frame, is_in_place: bool) -> float:
         return 0
     codes = _code(old), _code(new)
     first, second = (match and (match[1] or match[2]) for match in map(_TARGET.match, codes))
-    if first and second and first != second and not is_in_place:
+    calls = [set(_CALLED.findall(line.source)) for line in (old, new)]
+    shared = max((len(n) for n in calls[0] | calls[1] if all(n in c for c in codes)), default=0)
+    if first and second and first != second and not is_in_place and shared < _TELLING_NAME:
         return 0
+    if all(calls) and not shared and not (first and first == second):
+        return 0  # neither names a function that the other calls
     ratio = SequenceMatcher(None, *codes, autojunk=False).ratio() if all(codes) else 0
     evidence = 2 * bool(first and first == second) + (ratio >= _SIMILAR) + is_in_place
+    # The long name of a function says most, since two steps may well assign one variable.
+    evidence += 3 * (shared >= _TELLING_NAME)
     return evidence + ratio if evidence else 0

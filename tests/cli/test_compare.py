@@ -64,6 +64,26 @@ def test_lines_are_matched_although_they_moved_or_were_edited(lab, script, saved
     assert found == (44, 29, [(7, 32, 16), (11, 0, 3), (6, 2, 0)])
 
 
+@pytest.mark.parametrize("targets", [("phase", "destriped"), ("data", "data")])
+def test_two_rewritten_steps_keep_their_own_changes(lab, targets):
+    lab.write("from numpy import empty as paganin_filter, zeros as raven_filter", "filters.py")
+    lab.environment["PYTHONPATH"] = str(lab.folder)
+    before = """
+        import filters
+        phase = filters.paganin_filter(32 << 20, "u1"); kept = phase
+        destriped = filters.raven_filter(64 << 20, "u1")
+        """
+    after = """
+        import filters
+        rows = 1 << 20
+        {} = filters.paganin_filter(2 * rows, "u1"); kept = {}
+        {} = filters.raven_filter(4 * rows, "u1")
+        """.format(targets[0], *targets)
+    record(lab, "before", before), record(lab, "after", after)
+    rows = [row for row in changes(lab, "before", "after")[2] if row[1]]
+    assert rows == [(4, 64, 4), (3, 32, 2)]
+
+
 def test_the_text_opens_with_the_peaks(lab):
     record(lab, "before", BEFORE), record(lab, "after", AFTER)
     text = " ".join(lab.memtrace("compare", "before", "after").stdout.split())

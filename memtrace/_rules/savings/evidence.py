@@ -27,7 +27,10 @@ class Evidence:
         self.made, self.used = context.frames(stack), context.frames(use_stack)
         seen = context.observations_from(stack)
         own = seen[np.isin(seen["block"], blocks)]
-        self._late = own[own["point"] >= context.history.after_use[own["block"]]]
+        # A scan between two points may have come before a use that lies between them too.
+        after_use = context.history.after_use[own["block"]]
+        is_surely_late = own["previous"] >= after_use
+        self._late = own[is_surely_late if is_surely_late.any() else own["point"] >= after_use]
         newest_first = (own if len(own) else seen)[::-1]
         self._latest = newest_first[np.unique(newest_first["block"], return_index=True)[1]]
 
@@ -48,7 +51,9 @@ class Evidence:
         context, late = self._context, self._late
         within = context.is_within(frame, first, last)
         left = context.first_outside(within, context.history.after_use[late["block"]])
-        return {k for about in self._described(late[late["point"] >= left]) for k in about.keepers}
+        return {
+            k for about in self._described(late[late["previous"] >= left]) for k in about.keepers
+        }
 
     def runs_once(self, site: Site) -> bool:
         """Whether nothing shows an earlier call of the site's function during the blocks' lives."""
@@ -89,10 +94,14 @@ class Evidence:
     def _next_runs(self, past: Integers) -> Integers:
         """Where the assignment that made each block starts again, by the stacks that led to it.
 
-        Blocks that are freed together are one value, which is whole only after the last of them.
+        Blocks that are made with no free between them, and are freed together, are one value. That
+        is whole only after the last of them.
         """
         stacks, freed = self._context.history.stacks, self._context.replay.end[self.blocks]
-        which = np.unique(freed, return_inverse=True)[1]
+        frees_before = np.searchsorted(
+            np.sort(freed), self._context.replay.start[self.blocks], "right"
+        )
+        which = np.unique(freed << 32 | frees_before, return_inverse=True)[1]
         whole = np.zeros(len(freed), np.int64)
         np.maximum.at(whole, which, self._after_use)
         start = self._context.replay.start[self.blocks[0]]
