@@ -16,8 +16,6 @@ from memtrace._format.outline import Statement
 from memtrace._model.source import Chain, Function, Site, Source, chain_of
 
 _REBINDING = ("assign", "with", "def", "class", "loop")
-_READ_ANY_NAME = {"locals", "globals", "vars", "eval", "exec"}
-_SWALLOW_ERRORS = {"suppress", "raises", "assertRaises", "ExitStack"}
 _METADATA = {".shape", ".size", ".dtype", ".ndim", ".nbytes", ".device", ".strides", ".flags"}
 
 
@@ -60,6 +58,9 @@ class Variable:
         parts = bound if statement.kind in ("line", "jumps") else [c[:-1] for c in bound]
         parts = [part for part in parts if len(part) >= len(self.chain) or self.chain[-1] in part]
         reads = (*map(chain_of, statement.reads), *parts)
+        if statement.kind == "class":  # whose body runs at once
+            body = (part for inner in statement.blocks[0] for part in inner.walk(False))
+            reads += tuple(chain_of(read) for part in body for read in part.reads)
         found = [read for read in reads if self._counts(read, statement)]
         return frozenset(Read(self._spelling(read), statement.first) for read in found)
 
@@ -72,8 +73,9 @@ class Variable:
         )
 
     def is_deleted_in(self, function: Function) -> bool:
-        """Whether any `del` in the function removes it."""
-        return any(s.kind == "del" and self.is_bound_by(s) for s in function.statements())
+        """Whether any `del` in the function removes it, or one elsewhere that can reach it."""
+        statements = function.statements() if self.local_to else self.source.deletions
+        return any(s.kind in ("del", "line", "jumps") and self.is_bound_by(s) for s in statements)
 
     def reads_after(self, function: Function, statement: Statement, deletes: bool) -> Reads:
         """Those that can follow the statement. With `deletes`, a `del` that stands there counts as
@@ -113,10 +115,10 @@ class Variable:
         elif any(map(self.source.may_run_any_time, self.readers)):
             return True
         if len(self.chain) > 1:
-            return self.source.is_partial or any(map(self._is_reached_by, self._pins()))
-        return any(map(self._is_reached_by, self._pins())) or any(
-            _READ_ANY_NAME & function.words for function in self._scopes()
-        )
+            is_exposed = self.source.is_shared_with_unseen_code(self.chain[-1])
+        else:
+            is_exposed = any(function.reads_any_name for function in self._scopes())
+        return is_exposed or any(map(self._is_reached_by, self._pins()))
 
     @property
     def readers(self) -> set[str]:
@@ -139,6 +141,7 @@ class Variable:
 
     def _new_readers(self, known: set[str]) -> set[str]:
         words = known | {step.lstrip(".") for step in self.chain[-2:]}
+        words |= {"self"} if self.chain[-1][0] == "." else set()
         new = set()
         for function in self.source.functions:
             name = function.called_as
@@ -168,8 +171,12 @@ class Variable:
             return True
         if len(chain) == 1:  # another module reaches a global as an attribute
             return not self.local_to and f".{chain[0]}" in read
+        if chain[-1][0] == ".":
+            # Its owner is passed on, or asked for what no source here defines, such as __dict__.
+            owners, is_unknown = ("self", chain[-2]), not self.source.defines(read[-1])
+            return read[-1] in owners or (is_unknown and len(read) > 1 and read[-2] in owners)
         container = chain[-2].lstrip(".")
-        return chain[-1][0] != "." and any(
+        return any(
             step.lstrip(".") == container and after[0] != "["
             for step, after in zip(read, (*read[1:], "."), strict=True)
         )
@@ -278,14 +285,9 @@ class _Walk:
             live = self._live_before(otherwise, live, exits)
             return self._live_before(body, live, exits._replace(error=exits.error | caught))
         if kind == "with":
-            caught = live if self._may_swallow(statement) else _NONE
+            caught = live if self._variable.source.may_swallow_errors(statement) else _NONE
             live = self._live_before(body, live, exits._replace(error=exits.error | caught))
         return self._without_rebound(statement, live)
-
-    def _may_swallow(self, statement: Statement) -> bool:
-        """Whether a `with` may catch an error, and so skip the assignments in its body."""
-        names = {chain_of(read)[-1].lstrip(".") for read in statement.reads}
-        return bool(names & _SWALLOW_ERRORS or names & self._variable.source.context_managers)
 
     def _without_rebound(self, statement: Statement, live: Reads) -> Reads:
         """`a.x = ...` ends the reads of `a.x`, but not those of `b.x`."""

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any
 
-from memtrace._format.outline import Statement
+from memtrace._format.outline import SUSPENDS, Statement
 from memtrace._read.frames import Frame
 
 MODULE = "<module>"
@@ -20,6 +20,9 @@ Chain = tuple[str, ...]  # such as ("self", ".stages", "['raw']")
 
 _STEP = re.compile(r"""\.?\w+|\[(?:'[^']*'|"[^"]*"|[^]]*)]|.""")
 _HOST_ADDRESS = re.compile(r"\.(ctypes|data_ptr|__array_interface__)\b")
+_READ_ANY_NAME = {"locals", "globals", "vars", "dir", "eval", "exec"}
+_SWALLOW_ERRORS = {"suppress", "raises", "assertRaises", "ExitStack"}
+_PLAIN_BASES = {"object", "dataclass", "dataclasses", "ABC", "abc"}
 _PLAIN_DECORATORS = {"property", "cached_property", "staticmethod", "classmethod", "setter"}
 _FINALIZERS = {"weakref", "finalize", "WeakValueDictionary", "WeakKeyDictionary", "WeakSet"}
 _FINALIZERS |= {"TemporaryDirectory", "NamedTemporaryFile"}
@@ -76,6 +79,11 @@ class Function:
         return {step.lstrip(".") for chain in chains for step in chain}
 
     @cached_property
+    def reads_any_name(self) -> bool:
+        """Whether it may read variables without naming them, as `eval` does."""
+        return any(not _READ_ANY_NAME.isdisjoint(s.reads) for s in self.statements(True))
+
+    @cached_property
     def pins(self) -> set[Chain]:
         """Those of all its statements, and of the functions in it."""
         return {chain_of(pin) for s in self.statements(True) for pin in s.pins}
@@ -128,8 +136,11 @@ class Source:
         frames: Iterable[Frame] = (),
         is_partial: bool = False,
     ) -> None:
-        """`takes` chooses among the files, and `frames` are all those of the trace."""
-        self._frames = frames
+        """`takes` chooses among the files, and `frames` are all those of the trace.
+
+        With `is_partial`, some of the user's files have no outline.
+        """
+        self._frames, self._is_partial = frames, is_partial
         self.modules: dict[str, Function] = {}
         self.digests: dict[str, str] = {}  # by file; empty in traces from before 0.3
         self.functions: list[Function] = []
@@ -145,8 +156,6 @@ class Source:
             except (ValueError, TypeError, RecursionError):
                 continue
             self._add_functions(file, self.modules[file].body, "")
-        # Whether other code may work with its objects: of a package, only running files are here.
-        self.is_partial = is_partial or any(Frame(file).package for file in self.modules)
 
     def site(self, frame: Frame) -> Site | None:
         """None for a frame of another file, a comprehension, a lambda or the body of a class."""
@@ -186,17 +195,15 @@ class Source:
     @cached_property
     def classes(self) -> set[str]:
         """The names of the user's classes."""
-        statements = (s for module in self.modules.values() for s in module.statements(True))
-        return {statement.name for statement in statements if statement.kind == "class"}
+        return {statement.name for statement in self._statements if statement.kind == "class"}
 
     @cached_property
     def frozen_fields(self) -> set[str]:
         """The attributes that some class does not let others assign."""
-        statements = (s for module in self.modules.values() for s in module.statements(True))
-        return {pin for s in statements if s.kind == "class" for pin in s.pins}
+        return {pin for s in self._statements if s.kind == "class" for pin in s.pins}
 
     @cached_property
-    def context_managers(self) -> set[str]:
+    def _context_managers(self) -> set[str]:
         """The names of the user's own that may catch an error."""
         classes = {f.owner for f in self.functions if f.name in ("__exit__", "__aexit__")}
         decorated = (f for f in self.functions if "contextmanager" in f.decorators)
@@ -211,8 +218,44 @@ class Source:
     @cached_property
     def takes_addresses(self) -> bool:
         """Whether any statement takes the address of an array on the host."""
-        statements = (s for module in self.modules.values() for s in module.statements(True))
-        return any(_HOST_ADDRESS.search(read) for s in statements for read in s.reads)
+        return any(_HOST_ADDRESS.search(read) for s in self._statements for read in s.reads)
+
+    @cached_property
+    def deletions(self) -> list[Statement]:
+        """All `del` statements, and those that share a line, which may hide one."""
+        return [s for s in self._statements if s.kind in ("del", "line", "jumps")]
+
+    @cached_property
+    def _statements(self) -> list[Statement]:
+        return [s for module in self.modules.values() for s in module.statements(True)]
+
+    @cached_property
+    def _open_classes(self) -> set[str]:
+        """Those that inherit from a library's class."""
+        classes = [s for s in self._statements if s.kind == "class"]
+        closed = _PLAIN_BASES
+        while (
+            new := {c.name for c in classes if {chain_of(r)[0] for r in c.reads} <= closed} - closed
+        ):
+            closed = closed | new
+        return self.classes - closed
+
+    def defines(self, step: str) -> bool:
+        """Whether the source assigns an attribute of this name, or has such a method."""
+        return step in self.bindings or bool(self.functions_called_as(step))
+
+    def is_shared_with_unseen_code(self, step: str) -> bool:
+        """Of an attribute or item. Of a package, only the files that were running are outlined."""
+        binders = (function for _, function, _ in self.bindings.get(step, []))
+        return self._is_partial or any(
+            Frame(f.file).package or (step[0] == "." and f.owner in self._open_classes)
+            for f in binders
+        )
+
+    def may_swallow_errors(self, statement: Statement) -> bool:
+        """Whether a `with` may catch an error, and so skip the assignments in its body."""
+        names = {chain_of(read)[-1].lstrip(".") for read in statement.reads}
+        return bool(names & _SWALLOW_ERRORS or names & self._context_managers)
 
     def may_run_any_time(self, name: str) -> bool:
         """Whether a function may be called where its name does not stand, as a callback is."""
@@ -220,7 +263,7 @@ class Source:
         decorators = {decorator for function in functions for decorator in function.decorators}
         if name.startswith("__") or name in ("forward", "backward") or not mentions:
             return True
-        if decorators - _PLAIN_DECORATORS:
+        if decorators - _PLAIN_DECORATORS or any(SUSPENDS in f.words for f in functions):
             return True
         return not decorators & {"property", "cached_property"} and not all(
             statement.callees is None  # an older outline

@@ -41,6 +41,7 @@ _MAX_OUTLINE_BYTES = 1_000_000
 _BUDGET_BYTES = 600_000  # of source, beyond which only the user's running files are outlined
 _INSTALLED = re.compile(r".*/(?:site|dist)-packages/(\w*)")
 _TAKES_ADDRESS = re.compile(r"\.(ptr|data_ptr|ctypes|device_\w*pointer|__\w*array_interface__)\b")
+_EVALUATE = ("ne.evaluate", "numexpr.evaluate", "sys._getframe", "inspect.currentframe")
 _CHAIN_FIELDS = ("reads", "binds", "pins")
 _CONSUMES_GENERATOR = ("sum", "min", "max", "any", "all", "list", "tuple")
 _KINDS: dict[type, str] = {
@@ -227,7 +228,10 @@ class _ChainCollector(ast.NodeVisitor):
             self.pins.add(node.target.id)
         elif isinstance(node, ast.Call):
             self.calls.append((chain_text(node.func) or "").rpartition(".")[2])
-            self.callees.add(chain_text(node.func) or UNNAMED)
+            self.callees.add(callee := chain_text(node.func) or UNNAMED)
+            is_text = node.args and isinstance(node.args[0], ast.Constant | ast.JoinedStr)
+            if callee in _EVALUATE or (is_text and self.calls[-1] in ("evaluate", "eval", "query")):
+                self.reads.add("eval")  # numexpr and pandas look names up in the caller's frame
         for child in ast.iter_child_nodes(node):
             if isinstance(node, ast.AugAssign) and child is node.target:
                 self.visit_chain(child, self.reads)

@@ -11,11 +11,13 @@ import numpy as np
 from memtrace._format.spaces import TABLE
 from memtrace._model.blocks import NEVER
 from memtrace._model.keepers import Keeper
+from memtrace._model.liveness import Variable
 from memtrace._model.model import Model
 from memtrace._model.replay import Change
 from memtrace._model.source import ENTRY, MODULE, chain_of
 from memtrace._model.usage import SpaceUsage
 from memtrace._read.events import Integers
+from memtrace._read.frames import Frame
 from memtrace._rules.finding import Edit, Finding
 from memtrace._rules.savings import fft_plans
 from memtrace._rules.savings.conditions import conditions_of, stream_condition
@@ -116,16 +118,13 @@ def _frees(release: Release, keeper: Keeper) -> bool:
 
 
 def _proposal(context: Context, parts: list[_Part]) -> Proposal:
-    blocks = np.concatenate([part.blocks for part in parts])
-    end = np.concatenate([part.end for part in parts])
-    order = np.argsort(end, kind="stable")
-    blocks, firsts = np.unique(blocks[order], return_index=True)
     largest = max(parts, key=lambda part: context.replay.size[part.blocks].sum())
     release = max(parts, key=lambda part: part.release.site.frame.line).release
     release.precedes_another = any(part.release.precedes_another for part in parts)
     frame = release.site.frame
     variables = [variable for part in (largest, *parts) for variable in part.release.variables]
     removals = removals_for(variables, release)
+    blocks, end = _all_freed(context, parts, variables, frame)
 
     stack, name = context.blocks["stack"][largest.blocks[0]], variables[0].text
     line = context.line(stack)
@@ -157,9 +156,7 @@ def _proposal(context: Context, parts: list[_Part]) -> Proposal:
         text = f"For the maintainers of {frame.package}: {text}"
         line = next((f for f in context.frames(stack) if f.package == frame.package), frame)
 
-    change = Change(
-        blocks, context.replay.start[blocks], end[order][firsts], place=id(release.after)
-    )
+    change = Change(blocks, context.replay.start[blocks], end, place=id(release.after))
     deletes = [(frame.file, variable.chain[0], release.after.last) for variable in variables]
     for variable, site in (caller for part in parts for caller in part.release.callers):
         removals.append(Removal(variable, site.function, site.statement, is_del=True))
@@ -169,6 +166,36 @@ def _proposal(context: Context, parts: list[_Part]) -> Proposal:
         code, context.space.name, line, 0, text, condition, tuple(edits), used_at=used_at
     )
     return Proposal(change, finding, deletes=deletes, removals=removals)
+
+
+def _all_freed(
+    context: Context, parts: list[_Part], variables: list[Variable], frame: Frame
+) -> tuple[Integers, Integers]:
+    """The parts' blocks with their new ends, and those that only the same variables keep.
+
+    These may have been last used anywhere. They went together with one of the others, and still do.
+    """
+    replay, seen = context.replay, context.observations
+    ends = replay.end.copy()
+    for part in parts:
+        np.minimum.at(ends, part.blocks, part.end)
+    own = np.unique(np.concatenate([part.blocks for part in parts]))
+    moved = np.zeros(len(replay.levels) + 1, np.int64)  # by the recorded end
+    np.maximum.at(moved, replay.end[own], ends[own])
+
+    def is_released(keeper: Keeper) -> bool:
+        is_here = (keeper.file, keeper.function or MODULE) == (frame.file, frame.function)
+        return is_here and any(is_within(chain_of(keeper.path), v.chain) for v in variables)
+
+    described = context.descriptions.items()
+    alike = [n for n, about in described if about.keepers and all(map(is_released, about.keepers))]
+    seen = seen[np.isin(seen["description"], alike) & (seen["block"] >= 0)]
+    new_end = moved[replay.end[seen["block"]]]
+    is_idle = (context.history.after_use[seen["block"]] <= new_end) & (new_end <= seen["previous"])
+    others = np.setdiff1d(seen["block"][is_idle], own)
+    ends[others] = moved[replay.end[others]]
+    blocks = np.concatenate([own, others])
+    return blocks, ends[blocks]
 
 
 def _place(release: Release, says_why: bool) -> str:

@@ -110,7 +110,10 @@ def _proposal(context: Context, harmless: Harmless, site: Site, group: Integers)
             a.is_needed_after(outer) for a in _aliases(context, blocks["stack"])
         ):
             return None
-        needs_binding = replaces or variable.is_deleted_in(function)
+        is_bound_again = any(
+            s is not statement and variable.is_bound_by(s) for s in function.statements()
+        )
+        needs_binding = is_bound_again or variable.is_deleted_in(function)
         text = f"{subject} is never used" + ": assign None there instead" * needs_binding
         change = Change(group, start[group], start[group])
         edit = Edit("replace", *where, f"{variable.text} = None" if needs_binding else "pass")
@@ -123,6 +126,10 @@ def _proposal(context: Context, harmless: Harmless, site: Site, group: Integers)
     uses = [stack for stack in blocks["early_stacks"].flat if stack > 0 and not within[stack]]
     overlap = start[group[1:]] < context.replay.end[group[:-1]]  # the last pass's block would stay
     if replaces or not (uses and _is_blank(context, blocks["stack"][0])):
+        return None
+    # After an error in between, a handler would find the name unbound.
+    catches = (s.kind == "try" or context.source.may_swallow_errors(s) for s in site.enclosing)
+    if any(catches):
         return None
     # On another stream or device, the filling of zeros() could overtake the first use.
     if len(passed) == len(site.following) or overlap.any() or blocks["other_queues"].any():

@@ -53,15 +53,18 @@ class Release:
         blocks = [block for block, _ in site.path[: len(around) + 1]]
         passed = [s for block in blocks for s in block if s.last <= last]
         around = [s for s, block in zip(around, blocks[1:], strict=False) if block is s.blocks[0]]
-        return not any(name in s.binds for s in around) and not _surely_binds(passed, name)
+        return not any(name in s.binds for s in around) and not _surely_binds(
+            variable.source, passed, name
+        )
 
 
-def _surely_binds(block: Sequence[Statement], name: str) -> bool:
+def _surely_binds(source: Source, block: Sequence[Statement], name: str) -> bool:
     for statement in block:
         if statement.kind in ("assign", "parameters", "with") and name in statement.binds:
             return True
         bodies = statement.blocks[: {"with": 1, "if": 2}.get(statement.kind, 0)]
-        if bodies and all(_surely_binds(body, name) for body in bodies):
+        is_whole = bodies and not source.may_swallow_errors(statement)
+        if is_whole and all(_surely_binds(source, body, name) for body in bodies):
             return True
     return False
 

@@ -85,6 +85,32 @@ PROVEN = {
         32,
         ["solver is last used at job.py:9: del solver after that line"],
     ),
+    "all that an object holds": (
+        """
+        class Volume:
+            def __init__(self):
+                self.truth = ones(16)
+                self.noisy = compute(self.truth)
+        def segment(volume):
+            launch(volume.noisy)
+            ones(64)
+        segment(Volume())
+        """,
+        64,
+        ["volume is last used at job.py:7: del volume after that line"],
+    ),
+    "an item that other code deletes": (
+        """
+        held = {"raw": ones(16), "dark": ones(1)}
+        def tidy():
+            del held["raw"]
+        launch(held["raw"])
+        compute(held["dark"], mib=64)
+        tidy()
+        """,
+        65,
+        ["held['raw'] is last used at job.py:5: set held['raw'] = None after that line"],
+    ),
     "NumPy's old value": (
         """
         def integrals():
@@ -209,6 +235,22 @@ UNPROVEN = {
         64,
         ["x is last used at job.py:6: del x after that line, if no later code reads it"],
     ),
+    "a method passes its owner on": (
+        """
+        class Model:
+            def count(self):
+                return len(vars(self))
+        model = Model()
+        model.x = ones(16)
+        launch(model.x)
+        ones(64)
+        print(model.count())
+        """,
+        64,
+        [
+            "model.x is last used at job.py:7: set model.x = None after that line, if no later code reads it, such as what job.py:9 calls"
+        ],
+    ),
     "a finalizer": (
         """
         import tempfile
@@ -244,6 +286,9 @@ SILENT = {
     "later in the caller's statement": "x = ones(16)\ndef f():\n    launch(x)\n    PEAK\ndef g():\n    return x.size\nprint(f(), g())",
     "a model that is called again": "class A:\n    def __call__(self, n):\n        launch(self.w)\n        ones(n)\na = A()\na.w = ones(16)\nfor n in 8, 64:\n    a(n)",
     "a body on the line of else": "x = ones(16)\nif not cp:\n    pass\nelse: launch(x); PEAK",
+    "the body of a class": "x = ones(16)\nPEAK\nclass A:\n    n = x.size",
+    "a generator": "x = ones(16)\ndef f():\n    yield x.size\ng = f()\nlaunch(x)\nPEAK\nnext(g)",
+    "a name in a string": "import sys\nclass ne:\n    evaluate = lambda name: sys._getframe(1).f_locals[name]\ndef f():\n    x = np.empty(16 << 20, 'u1')\n    np.empty(64 << 20, 'u1')\n    ne.evaluate('x')\nf()",
     "NumPy's attribute": "class A:\n    def run(self):\n        self.x = np.empty(16 << 20, 'u1')\n        np.empty(64 << 20, 'u1')\na = A()\na.run()\nprint(len(vars(a)))",
 }
 
