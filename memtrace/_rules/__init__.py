@@ -8,7 +8,16 @@ from itertools import groupby
 
 from memtrace._model.model import Model
 from memtrace._read.events import NANOSECOND
-from memtrace._rules import copies, cupy, driver, failures, keepers, pools, savings
+from memtrace._rules import (
+    copies,
+    cupy,
+    driver,
+    failures,
+    fragmentation,
+    keepers,
+    pools,
+    savings,
+)
 from memtrace._rules.finding import Finding
 
 _MIN_SHARE_OF_TIME = 0.02
@@ -16,6 +25,7 @@ _MIN_SHARE_OF_TIME = 0.02
 _RULES: tuple[Callable[[Model], Iterable[Finding]], ...] = (
     savings.findings,
     keepers.findings,
+    fragmentation.findings,
     pools.findings,
     cupy.findings,
     driver.findings,
@@ -29,7 +39,7 @@ def findings_of(model: Model) -> list[Finding]:
     found = [f for rule in _RULES for f in rule(model) if not 0 < f.seconds < min_seconds]
     found = _without_repeats(found)
     groups = sorted(grouped(found), key=_rank)
-    answer = failures.findings(model, sum(finding.frees for finding in found))
+    answer = failures.findings(model, found)
     return [*answer, *(finding for group in groups for finding in group)]
 
 

@@ -16,13 +16,25 @@ from memtrace._model.usage import SpaceUsage
 from memtrace._read.events import Integers
 from memtrace._read.frames import Frame
 from memtrace._rules.finding import Finding
-from memtrace._rules.savings import dead, early, fft, leftovers, operands, precision, slices
+from memtrace._rules.savings import (
+    cut_short,
+    dead,
+    early,
+    fft,
+    leftovers,
+    operands,
+    precision,
+    slices,
+)
 from memtrace._rules.savings.context import Context, Proposal
 from memtrace._units import MIB, format_size, listed
 
-_NOT_NEEDED = "the rest of the job does not need it"
-_MIN_FOR_EDITS = 4 * MIB
+# A change that takes more work must save more of the peak. Codes not listed take none.
+_EFFORT = {"precision": 1, "fft_size": 1, "copy": 1, "in_place": 1, "slices": 2}
+_MIN_SHARES = (0, 0.05, 0.1)
+_MIN_FOR_WORK = 4 * MIB
 _MAX_HOLDERS = 4
+_MAX_NAMED = 50  # blocks; smaller ones are known by their line
 
 
 def findings(model: Model) -> Iterator[Finding]:
@@ -54,44 +66,44 @@ def _plan(model: Model, space: SpaceUsage, edited: set[tuple[str, str]]) -> Iter
     if not len(history.blocks):
         return
     context = Context(model, space, history)
-    releases = [p for rule in (early, dead, leftovers) for p in rule.proposals(context)]
-    releases = [_unless_needed_later(context, p) for p in releases if not p.names & edited]
+    releases = [p for rule in (early, dead, cut_short, leftovers) for p in rule.proposals(context)]
+    releases = [cut_short.with_condition(context, p) for p in releases if not p.names & edited]
     _find_conflicts(releases)
-    # Changes that take more work must save more. Beside a much larger space, they do not pay.
-    peak = context.replay.peak_with([])
-    is_large = 2 * peak >= max(other.peak for other in model.spaces.values())
-    edits = [p for rule in (precision, fft, operands) if is_large for p in rule.proposals(context)]
-    pieces = list(slices.proposals(context)) if is_large else []
-    stages = [
-        ([p for p in releases if not p.finding.condition], context.min_gain),
-        (releases, context.min_gain),
-        (releases + edits, max(peak // 20, _MIN_FOR_EDITS)),
-        (releases + edits + pieces, max(peak // 10, _MIN_FOR_EDITS)),
-        (releases, context.min_gain),
-    ]
-    short_by = context.failure and context.failure.short_by
-    plan: list[Change] = []
-    for proposals, least in stages:
-        least = min(least, max(short_by or least, context.min_gain))
-        plan += context.replay.plan([p.change for p in proposals], least, plan)
+    proposals = list(releases)
+    # Beside a much larger space, changes that take work do not pay.
+    if 2 * context.replay.peak_with([]) >= max(other.peak for other in model.spaces.values()):
+        proposals += [
+            p for rule in (precision, fft, operands, slices) for p in rule.proposals(context)
+        ]
+    found = {proposal.change: proposal.finding for proposal in proposals}
+    plan = _chosen(context, found)
     edited.update(name for p in releases if p.change in plan for name in p.names)
-    found = {proposal.change: proposal.finding for proposal in releases + edits + pieces}
     yield from _priced(context, [(change, found[change]) for change in plan])
 
 
-def _unless_needed_later(context: Context, proposal: Proposal) -> Proposal:
-    """In a run that was cut short, only the source shows that an array has no later use.
+def _chosen(context: Context, found: dict[Change, Finding]) -> list[Change]:
+    """The safe changes first, and then the others by the work that they take.
 
-    It does so for a plain variable, but an attribute or an item may be read by code that it lacks.
+    Those of installed packages come last, so that the peaks above them are the user's to reach.
     """
-    finding, removals = proposal.finding, proposal.removals
-    is_shown = removals and not any(removal.variable.chain[1:] for removal in removals)
-    if not context.is_cut_short or finding.code not in ("dead", "unused"):
-        return proposal
-    if finding.condition or is_shown:
-        return proposal
-    finding = replace(finding, text=f"{finding.text}, if {_NOT_NEEDED}", condition=_NOT_NEEDED)
-    return replace(proposal, finding=finding)
+    replay, least = context.replay, context.min_gain
+    peak, short_by = replay.peak_with([]), context.failure and context.failure.short_by
+    own = [change for change, finding in found.items() if _is_the_users(context, finding)]
+    safe = replay.plan([change for change in own if not found[change].condition], least)
+    plan = list(safe)
+    for changes in (own, list(found)):
+        for effort in (*range(len(_MIN_SHARES)), 0):
+            gain = max(int(_MIN_SHARES[effort] * peak), _MIN_FOR_WORK) if effort else least
+            easy = [change for change in changes if _EFFORT.get(found[change].code, 0) <= effort]
+            plan += replay.plan(easy, min(gain, max(short_by or gain, least)), plan)
+    # What a package could simply free is worth a word, even if the user can work around it.
+    releases = [c for c in found if c not in own and found[c].code not in _EFFORT]
+    return plan + [c for c in replay.plan(releases, max(peak // 20, least), safe) if c not in plan]
+
+
+def _is_the_users(context: Context, finding: Finding) -> bool:
+    line = finding.used_at or finding.line
+    return not finding.condition or not line or context.lines.is_own(line.file)
 
 
 def _priced(context: Context, plan: list[tuple[Change, Finding]]) -> Iterator[Finding]:
@@ -139,17 +151,17 @@ def _next_peak(context: Context, changes: list[Change]) -> str:
     top, stacks = int(levels.argmax()), context.blocks["stack"]
     size, start, end = (column[: len(stacks)] for column in context.replay.blocks_with(changes))
     live = np.flatnonzero((start <= top) & (top < end))
-    by_stack = np.bincount(stacks[live], size[live])
+    largest, rest = np.split(live[np.argsort(-size[live], kind="stable")], [_MAX_NAMED])
     held: Counter[str] = Counter()
-    for stack in np.argsort(-by_stack, kind="stable")[:100]:
-        if by_stack[stack]:
-            about = context.about(context.largest(live[stacks[live] == stack], 1)[0])
-            line = context.line(stack)
-            is_named = about and about.cause != "temporary" and not Frame(about.file).package
-            name = about.path if about and is_named else None
-            held[f"in {name} ({line.place})" if name else f"from {line.place}"] += int(
-                by_stack[stack]
-            )
+    for block in largest.tolist():
+        about, place = context.about(block), context.line(stacks[block]).place
+        if about and about.cause == "variable" and not Frame(about.file).package:
+            held[f"in {about.path} ({place})"] += int(size[block])
+        else:
+            held[f"from {place}"] += int(size[block])
+    by_line = np.bincount(context.lines.line_of[stacks[rest]], size[rest])
+    for line in np.flatnonzero(by_line):
+        held[f"from {context.lines.frames[line].place}"] += int(by_line[line])
     parts = [
         f"{format_size(size)} {holder}"
         for holder, size in held.most_common(_MAX_HOLDERS)

@@ -10,7 +10,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import combinations, dropwhile
 
 import numpy as np
 
@@ -19,14 +19,13 @@ from memtrace._model.replay import Change, Span
 from memtrace._read.events import Integers, Mask
 from memtrace._read.frames import Frame
 from memtrace._rules.finding import Finding
-from memtrace._rules.savings.context import Context, Proposal
-from memtrace._rules.savings.operands import is_elementwise
+from memtrace._rules.savings.context import Context, Proposal, for_maintainers
 from memtrace._units import MIB, format_size, shortened
 
 _MIN_BYTES = 8 * MIB
 _MIN_SHARE = 0.35  # of the level, for working memory
 _MAX_PIECES = 64
-_MAX_ALIKE = 4  # large blocks of one stack and size in a run; with more, the run is a loop
+_MAX_ALIKE = 4  # large blocks of one stack in a run; with more, the run is a loop
 _MAX_STATEMENTS = 100
 _GIVES_VALUE = re.compile(r"(return\b|[\w.,\s]+=(?!=))\s*")
 # How many axes these library functions work along as a whole. Pieces need one more.
@@ -37,6 +36,7 @@ _WHOLE_AXES = {r"fftn (?!.*axes)": 3, r"fft[2n] |/linalg/": 2, r"fft |sort ": 1}
 class _Runs:
     """All runs of one statement."""
 
+    within: Mask  # by stack: whether it passes through the statement
     start: Integers  # by run: its first point, and the point after its last
     end: Integers
     run: Integers  # by block: the run that made it, or -1
@@ -79,27 +79,31 @@ def _statements(context: Context) -> list[Frame]:
     groups = context.groups(size >= context.min_gain // 4, stacks)
     for group in sorted(groups, key=lambda group: -size[group].max()):
         stack = context.lines.stacks[stacks[group[0]]]
-        inner = stack.within_package()
-        found += [*stack.own_frames, *([inner.line] if inner else [])]
+        found += [*stack.own_frames, stack.innermost.line]
     return sorted(list(dict.fromkeys(found))[:_MAX_STATEMENTS], key=lambda f: bool(f.package))
 
 
 def _runs(context: Context, frame: Frame, within: Mask) -> _Runs:
-    """A run ends where other code allocates, or where its own first stack comes round again."""
+    """A run ends where other code allocates, its caller changes, or it starts over."""
     replay, blocks, stacks = context.replay, context.blocks, context.history.stacks
     made = np.flatnonzero(within[blocks["stack"]])
     stack, points = blocks["stack"][made], replay.start[made]
     outside = context.first_outside(within, points)
-    begins = np.diff(outside, prepend=-1) > 0
-    first_stack = stack[begins][np.cumsum(begins) - 1]
-    begins |= (stack == first_stack) & (np.diff(stack, prepend=-1) != 0)
+    callers = np.zeros(len(within), np.int64)
+    for number in np.unique(stack).tolist():
+        outwards = dropwhile(lambda f: f.function != frame.function, context.frames(number))
+        callers[number] = hash(tuple([caller.line for caller in outwards][1:]))
+    begins = (np.diff(outside, prepend=-1) > 0) | (callers[stack] != np.roll(callers[stack], 1))
+    expression = context.expression_of[stack]
+    first = expression[begins][np.cumsum(begins) - 1]
+    begins |= (expression == first) & (np.diff(expression, prepend=-1) != 0)
     start = points[begins]
     end = np.minimum(outside[begins], np.append(start[1:], len(stacks)))
     run = np.full(len(blocks), -1)
     run[made] = np.cumsum(begins) - 1
 
     is_working = (run >= 0) & context.is_freed & (replay.end <= end[run])
-    is_working &= (blocks["use_stack"] <= 0) | within[blocks["use_stack"]]
+    is_working &= np.where(blocks["use_stack"] > 0, within[blocks["use_stack"]], ~context.followed)
     # The last block may be a result that goes unused, before anything else is allocated.
     last = made[np.append(begins[1:], True)]
     if not _GIVES_VALUE.match(frame.source):
@@ -107,7 +111,7 @@ def _runs(context: Context, frame: Frame, within: Mask) -> _Runs:
     is_working[last] = False
     if (failed := context.history.failed) is not None and run[failed] >= 0:
         is_working[run == run[failed]] = True  # it was cut short, and has no result yet
-    return _Runs(start, end, run, is_working, int(points[replay.levels[points].argmax()]))
+    return _Runs(within, start, end, run, is_working, int(points[replay.levels[points].argmax()]))
 
 
 def _proposal(context: Context, frame: Frame, runs: _Runs) -> Proposal | None:
@@ -118,7 +122,7 @@ def _proposal(context: Context, frame: Frame, runs: _Runs) -> Proposal | None:
     ]
     work, level = int(size[working].sum()), int(replay.levels[runs.top])
     large = own[size[own] >= work // 64]
-    if work < max(_MIN_BYTES, _MIN_SHARE * level) or _is_a_loop(stacks[large], size[large]):
+    if work < max(_MIN_BYTES, _MIN_SHARE * level) or _is_a_loop(context, own, large):
         return None
     inputs = _inputs(context, runs)
     if not (length := _axis(context, runs, working, large, inputs)):
@@ -145,24 +149,38 @@ def _proposal(context: Context, frame: Frame, runs: _Runs) -> Proposal | None:
         context, runs, is_cut, runs.is_working | is_workspace, piece / length, guess
     )
 
-    subject = context.largest(inputs if len(inputs) else working[has_axis[working]], 1)[0]
-    about, array = context.about(subject), context.arrays[subject]
-    name = about.path if about and about.path and about.function == frame.function else ""
-    data = name or ("its input" if len(inputs) else "its arrays")
+    subject, data = _subject(context, frame, inputs, working[has_axis[working]])
+    array = context.arrays[subject]
     condition = "the pieces are independent"
     text = (
         f"`{shortened(frame.source)}` at {frame.place} takes {format_size(work)} of working memory:"
         f" run it on pieces of {piece:,} along axis {(array.shape or ()).index(length)} of {data},"
         f" {array_of(*array)}, if {condition}"
-        + f" (for the maintainers of {frame.package} to change)"
-        * bool(frame.package)
     )
-    return Proposal(change, Finding("slices", context.space.name, frame, 0, text, condition))
+    finding = Finding("slices", context.space.name, frame, 0, text, condition)
+    return Proposal(change, for_maintainers(finding, context.lines))
 
 
-def _is_a_loop(stacks: Integers, sizes: Integers) -> bool:
-    """Whether the run iterates, as a solver does. Its passes then tie the pieces together."""
-    return bool(np.unique([stacks, sizes], axis=1, return_counts=True)[1].max() > _MAX_ALIKE)
+def _subject(
+    context: Context, frame: Frame, inputs: Integers, working: Integers
+) -> tuple[int, str]:
+    """The block to cut, and words for it. Best is an input that the statement names."""
+    words = re.findall(r"[\w.]+", frame.source)
+    for block in context.largest(inputs, 8):
+        about = context.about(block)
+        for keeper in about.keepers if about else ():
+            if keeper.path in words or keeper.path.partition(".")[0] in words:
+                return block, keeper.path
+    if len(inputs):
+        return context.largest(inputs, 1)[0], "its input"
+    return context.largest(working, 1)[0], "its arrays"
+
+
+def _is_a_loop(context: Context, own: Integers, large: Integers) -> bool:
+    """Whether the run iterates, as a solver does, or may be several passes of a loop around it."""
+    stacks = context.blocks["stack"]
+    is_unclear = len(own) > 1 and not context.followed[own].any() and len(set(stacks[own])) == 1
+    return is_unclear or np.unique(stacks[large], return_counts=True)[1].max() > _MAX_ALIKE
 
 
 def _inputs(context: Context, runs: _Runs) -> Integers:
@@ -170,10 +188,11 @@ def _inputs(context: Context, runs: _Runs) -> Integers:
     replay, history, run = context.replay, context.history, runs.highest
     is_older = (replay.start < runs.start[run]) & (replay.end > runs.start[run])
     is_used = ~context.followed
-    if history.failed is not None and runs.run[history.failed] == run:
-        is_used = np.ones(len(is_older), bool)
     points = np.searchsorted(history.times, history.use_times, "right") - 1
-    is_used[history.used_blocks[runs.at(points) == run]] = True
+    used = history.used_blocks[(runs.at(points) == run) & runs.within[history.use_stacks]]
+    is_used[used] = True
+    if not len(used):  # as when its first allocation failed
+        is_used[:] = True
     return np.flatnonzero(is_older & is_used)
 
 
@@ -185,15 +204,14 @@ def _axis(
     shapes = [arrays[block].shape or () for block in context.largest(working, 8)]
     if max(map(len, shapes)) <= _whole_axes(context, large):
         return 0
-    results = large[~runs.is_working[large]]
+    passing = large[runs.is_working[large]]
+    results = np.flatnonzero((runs.run == runs.highest) & ~runs.is_working)
 
-    def shared(length: int) -> tuple[int, ...]:
+    def shared(length: int) -> tuple[float, ...]:
         """In tenths, so that a few small arrays do not decide."""
         has_axis = arrays.with_axis(length)
-        groups = (working, results, inputs)
-        return tuple(
-            round(10 * int(size[g] @ has_axis[g]) / max(int(size[g].sum()), 1)) for g in groups
-        )
+        shares = [size[g] @ has_axis[g] / max(size[g].sum(), 1) for g in (passing, results)]
+        return (*np.round(shares, 1), has_axis[inputs].any())
 
     lengths = [length for shape in shapes for length in shape if length > 1]
     return max(dict.fromkeys(lengths), key=shared, default=0)
@@ -201,7 +219,7 @@ def _axis(
 
 def _whole_axes(context: Context, blocks: Integers) -> int:
     stacks = (context.lines.stacks[stack] for stack in set(context.blocks["stack"][blocks]))
-    inner = (stack.within_package() or stack for stack in stacks)
+    inner = (stack.innermost for stack in stacks)
     calls = [f"{s.call} {s.line.expression} {s.frames[0].file}" for s in inner if s.call]
     found = (n for pattern, n in _WHOLE_AXES.items() if any(re.search(pattern, c) for c in calls))
     return max(found, default=0)
@@ -210,23 +228,28 @@ def _whole_axes(context: Context, blocks: Integers) -> int:
 def _is_worth_saying(
     context: Context, frame: Frame, working: Integers, inputs: Integers, is_cut_short: bool
 ) -> bool:
-    """Whether the working memory is several times the input, or is a library's hidden workspace.
+    """Whether the working memory is several times what it is made from, or the job died of it.
 
-    A temporary of plain arithmetic, or two locals of the user's function, surprise nobody.
+    A temporary as large as its operand, or two locals of the user's function, surprise nobody.
     """
-    size, stacks = context.replay.size, context.blocks["stack"]
-    largest = context.largest(working, 1)[0]
-    expression = context.line(stacks[largest]).expression
-    if is_cut_short and 2 * size[working].sum() < 3 * size[largest]:
+    size, stacks, pairs = context.replay.size, context.blocks["stack"], context.pairs
+    work, largest = int(size[working].sum()), context.largest(working, 1)[0]
+    functions = {context.line(stack).function for stack in stacks[working]}
+    is_call = context.lines.is_own(frame.file) and functions != {frame.function}
+    if is_call and not len(inputs):  # a function that makes its own data is the whole job
+        return False
+    if is_cut_short and 2 * work < 3 * size[largest]:
         # A lone block is the statement's result, unless it is the index array of a selection.
+        expression = context.line(stacks[largest]).expression
         is_index = expression.endswith("]") and "int" in (context.arrays[largest].dtype or "")
-        return is_index or _GIVES_VALUE.sub("", frame.source, count=1) != expression
-    work, given = int(size[working].sum()), int(size[inputs].sum())
-    if not frame.package and {context.line(s).function for s in stacks[working]} != {
-        frame.function
-    }:
-        return 0 < 3 * given <= work  # a function that makes its own data is the whole job
-    return not is_elementwise(expression) or work >= 2 * given
+        value = _GIVES_VALUE.sub("", frame.source, count=1)
+        return not is_call and (is_index or value != expression)
+    is_made = np.isin(pairs.block, working) & (
+        pairs.time == context.blocks["first_use"][pairs.block]
+    )
+    operands = np.intersect1d(pairs.other[is_made], inputs)
+    given = size[operands].sum() if len(operands) else size[inputs].max(initial=0)
+    return is_cut_short or bool(work >= (3 if is_call else 2) * given)
 
 
 def _in_pieces(
