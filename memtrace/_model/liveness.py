@@ -13,7 +13,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from memtrace._format.outline import Statement
-from memtrace._model.source import Chain, Function, Site, Source, chain_of
+from memtrace._model.source import MODULE, Chain, Function, Site, Source, chain_of, words_of
 
 _REBINDING = ("assign", "with", "def", "class", "loop")
 _METADATA = {".shape", ".size", ".dtype", ".ndim", ".nbytes", ".device", ".strides", ".flags"}
@@ -125,8 +125,7 @@ class Variable:
         """The names of the functions and classes whose call can read its present value."""
         if self._readers is None:
             self._readers = set()
-            while not self.local_to and (new := self._new_readers(self._readers)):
-                self._readers |= new
+            self._add_readers(self._readers, [] if self.local_to else self._may_read())
         return self._readers
 
     def _scopes(self) -> list[Function]:
@@ -139,23 +138,27 @@ class Variable:
     def _pins(self) -> Iterator[Chain]:
         return (pin for function in self._scopes() for pin in function.pins)
 
-    def _new_readers(self, known: set[str]) -> set[str]:
-        words = known | {step.lstrip(".") for step in self.chain[-2:]}
-        words |= {"self"} if self.chain[-1][0] == "." else set()
-        new = set()
-        for function in self.source.functions:
+    def _add_readers(self, readers: set[str], pending: list[tuple[Function, Statement]]) -> None:
+        """Takes the functions of those statements that read it, and then likewise their callers."""
+        binders = {function for _, function, _ in self.source.bindings.get(self.chain[-1], [])}
+        while pending:
+            function, statement = pending.pop()
             name = function.called_as
-            is_shadowed = len(self.chain) == 1 and self.text in function.locals
-            if name in known or not self._may_read(function, words) or (is_shadowed and not known):
+            if name in readers or name == MODULE:
                 continue
             # A function with a local of that name can reach the global only through others.
-            seen_as = self._with_readers(("?",), known) if is_shadowed else self
-            if _Walk(seen_as, function).at_entry:
-                new.add(name)
-        return new
+            is_shadowed = self.text in function.locals
+            seen_as = self._with_readers(("?",), readers) if is_shadowed else self
+            if seen_as.is_read_by(statement) and (
+                function not in binders or _Walk(seen_as, function).at_entry
+            ):
+                readers.add(name)
+                pending += self.source.naming.get(name, [])
 
-    def _may_read(self, function: Function, words: set[str]) -> bool:
-        return not words.isdisjoint(function.words)
+    def _may_read(self) -> list[tuple[Function, Statement]]:
+        words = {step.lstrip(".") for step in self.chain[-2:]}
+        words |= {"self"} if self.chain[-1][0] == "." else set()
+        return [pair for word in sorted(words) for pair in self.source.naming.get(word, [])]
 
     def _with_readers(self, chain: Chain, readers: set[str]) -> Variable:
         variable = copy(self)
@@ -186,7 +189,7 @@ class Variable:
         return self.chain[-1] in (read if len(self.chain) > 1 else read[:1])
 
     def _calls_reader(self, read: Chain) -> bool:
-        return any(step.lstrip(".") in self.readers for step in read)
+        return not self.readers.isdisjoint(words_of(read))
 
     def _spelling(self, read: Chain) -> Chain:
         """For `model.work`, that is `self.work` in `self.work.shape` and in `self.report()`."""
@@ -224,8 +227,9 @@ class VariableInRun(Variable):
         later = [*self._pins(), *map(chain_of, reads)]
         return self.chain[-1] in self.source.frozen_fields or any(map(self._is_metadata, later))
 
-    def _may_read(self, function: Function, words: set[str]) -> bool:
-        return function is self._use.function or super()._may_read(function, words)
+    def _may_read(self) -> list[tuple[Function, Statement]]:
+        named = self.source.naming.get(self.chain[-1].lstrip("."), [])
+        return [*named, (self._use.function, self._use.statement)]
 
     def _counts(self, read: Chain, statement: Statement) -> bool:
         if self.source.left_no_trace(statement):

@@ -34,6 +34,12 @@ def chain_of(text: str) -> Chain:
     return tuple(_STEP.findall(text))
 
 
+@cache
+def words_of(chain: Chain) -> frozenset[str]:
+    """Its steps without their dots."""
+    return frozenset(step.lstrip(".") for step in chain)
+
+
 @dataclass(eq=False)
 class Function:
     """A function, or the top level of a module."""
@@ -179,6 +185,22 @@ class Source:
             for statement in function.statements():
                 for name in {chain_of(read)[-1].lstrip(".") for read in statement.reads}:
                     found.setdefault(name, []).append((function, statement))
+        return found
+
+    @cached_property
+    def naming(self) -> dict[str, list[tuple[Function, Statement]]]:
+        """By word, the statements in functions that have it in any chain. For `self`, only those
+        that pass it on, or ask it for something that is not defined here."""
+        found: dict[str, list[tuple[Function, Statement]]] = {}
+        for function in self.functions:
+            for statement in function.statements():
+                parts = statement.walk() if statement.kind == "class" else [statement]
+                reads = [chain_of(read) for part in parts for read in part.reads]
+                words = set().union(*map(words_of, [*reads, *map(chain_of, statement.binds)]))
+                if not any(r[0] == "self" and not (r[1:] and self.defines(r[1])) for r in reads):
+                    words.discard("self")
+                for word in words:
+                    found.setdefault(word, []).append((function, statement))
         return found
 
     @cached_property

@@ -132,7 +132,9 @@ ADVISED = {
             launch(part)
         ones(64)
         """,
-        ["parts is last used at job.py:4: del parts, part after the loop that spans lines 3 to 4"],
+        [
+            "parts is last used at job.py:4: del parts; part = None after the loop that spans lines 3 to 4"
+        ],
     ),
     "an item": (
         """
@@ -335,6 +337,7 @@ ADVISED = {
             if count:
                 print(held["raw"].shape)
             ones(64)
+            held["dark"] = None
         main(1), main(0)
         """,
         [
@@ -372,7 +375,7 @@ ADVISED = {
         models = [Model(), Model()]
         ones(64)
         """,
-        ["self.spare (job.py:6) is never used"],
+        ["self.spare (job.py:6) is never used: assign None there instead"],
     ),
 }
 
@@ -601,14 +604,22 @@ NOT_ADVISED = {
     "default": "def f(x=ones(16)):\n    launch(x)\n    PEAK\nf()",
     "a method changes the size": "class A:\n    n = 16 << 20\n    def refine(self):\n        self.n *= 2\na = A()\nx = cp.empty(a.n, 'u1')\na.refine()\nPEAK\nlaunch(x)",
     "a function changes the size": "n = 16 << 20\ndef refine():\n    global n\n    n *= 2\nx = cp.empty(n, 'u1')\nrefine()\nPEAK\nlaunch(x)",
-    "a dict that another call lacks": "def main(n):\n    if n:\n        d = {'x': ones(16)}\n        launch(d['x'])\n    if n:\n        print(d['x'].size)\n    PEAK\nmain(1), main(0)",
+    "a dict that another call lacks": "def main(n):\n    if n:\n        d = {'x': ones(16)}\n        launch(d['x'])\n    if n:\n        print(d['x'].size)\n    PEAK\n    if n:\n        d['y'] = 0\nmain(1), main(0)",
     "little gain": "x = ones(1)\nPEAK",
 }
 
 
+# Of those, the ones that the run alone speaks for.
+UNPROVEN = {"untaken branch", "handler", "eval", "address", "getattr", "vars"}
+UNPROVEN |= {"read between two calls", "a dict of the caller's"}
+
+
 @pytest.mark.parametrize("case", NOT_ADVISED)
 def test_no_advice_where_it_could_be_wrong_or_gains_little(lab, case):
-    assert explain(lab, "\n" + NOT_ADVISED[case].replace("PEAK", "ones(64)"))["savings"] == []
+    process = explain(lab, "\n" + NOT_ADVISED[case].replace("PEAK", "ones(64)"))
+    found = [f for f in process["findings"] if f["code"] in ("dead", "unused", "early")]
+    assert [finding["text"] for finding in found if not finding["condition"]] == []
+    assert bool(found) == (case in UNPROVEN)
 
 
 @pytest.mark.parametrize(
