@@ -207,13 +207,13 @@ class VariableInRun(Variable):
     leaves one, so that always counts. So does the statement that the run shows using it.
     """
 
-    def __init__(self, variable: Variable, use: Site) -> None:
+    def __init__(self, variable: Variable, use: Site | None = None) -> None:
         super().__init__(variable.source, variable.chain, variable.local_to)
         self._use = use
 
     def reads_in(self, statement: Statement) -> Reads:
         """Those that this run must have made."""
-        is_use = statement is self._use.statement and not self.is_bound_by(statement)
+        is_use = self._use and statement is self._use.statement and not self.is_bound_by(statement)
         reads = super().reads_in(statement)
         return reads | {Read(self.chain, statement.first)} if is_use else reads
 
@@ -229,7 +229,7 @@ class VariableInRun(Variable):
 
     def _may_read(self) -> list[tuple[Function, Statement]]:
         named = self.source.naming.get(self.chain[-1].lstrip("."), [])
-        return [*named, (self._use.function, self._use.statement)]
+        return named + ([(self._use.function, self._use.statement)] if self._use else [])
 
     def _counts(self, read: Chain, statement: Statement) -> bool:
         if self.source.left_no_trace(statement):

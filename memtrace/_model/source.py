@@ -150,6 +150,7 @@ class Source:
         self.modules: dict[str, Function] = {}
         self.digests: dict[str, str] = {}  # by file; empty in traces from before 0.3
         self.functions: list[Function] = []
+        self.makers: dict[str, set[str]] = {}  # of each name's values, as far as rules have asked
         self._by_statement: dict[int, Function] = {}
         for outline in outlines:
             try:

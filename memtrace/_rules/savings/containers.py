@@ -44,7 +44,9 @@ def _can_assign(source: Source, owner: str, step: str) -> bool:
 
 
 def _is_made_by(source: Source, step: str, names: set[str]) -> bool:
-    makers = _Makers(source).of_step(step)
+    if step not in source.makers:
+        source.makers[step] = _Makers(source).of_step(step)
+    makers = source.makers[step]
     return bool(makers) and makers <= names
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from memtrace._model.blocks import NEVER
 from memtrace._model.replay import Change
 from memtrace._model.source import Site
 from memtrace._read.events import Integers
+from memtrace._read.frames import Frame
 from memtrace._rules.finding import Edit, Finding
 from memtrace._rules.savings.conditions import stream_condition
 from memtrace._rules.savings.context import Context, Proposal
@@ -25,53 +27,52 @@ def proposals(context: Context) -> Iterator[Proposal]:
     is_plan = np.isin(blocks["stack"], [about.stack for about in cached])
     which = is_plan & context.finished_with & (context.history.after_use < context.replay.end)
     use_stacks = np.where(blocks["use_stack"] < 0, blocks["stack"], blocks["use_stack"])
-    places: dict[int, tuple[Site, list[Integers]]] = {}
+    places: dict[object, tuple[Frame, Site | None, list[Integers]]] = {}
     for group in context.groups(which, use_stacks):
-        sites = filter(None, map(context.source.site, context.frames(use_stacks[group[0]])))
-        for site in reversed(list(sites)):
-            # Clearing in each pass of a loop would make the plans anew each time.
-            depth = next((at for at, s in enumerate(site.enclosing) if s.kind == "loop"), None)
-            site.path = site.path if depth is None else site.path[: depth + 1]
-            places.setdefault(id(site.statement), (site, []))[1].append(group)
-    for site, groups in places.values():
-        yield _proposal(context, site, np.concatenate(groups), blocks[is_plan])
+        stack = use_stacks[group[0]]
+        sites = filter(None, map(context.source.site, reversed(context.frames(stack))))
+        usable = [
+            s for s in map(_outside_loops, sites) if s.statement.kind not in ("return", "jumps")
+        ]
+        for site in usable:
+            places.setdefault(id(site.statement), (site.frame, site, []))[2].append(group)
+        if not usable:
+            places.setdefault(line := context.line(stack), (line, None, []))[2].append(group)
+    for frame, place, groups in places.values():
+        yield _proposal(context, frame, place, np.concatenate(groups), np.flatnonzero(is_plan))
 
 
-def _proposal(context: Context, site: Site, group: Integers, plans: np.ndarray) -> Proposal:
-    statement, frame = site.statement, site.frame
-    within = context.is_within(frame, statement.first, statement.last)
-    end = context.first_outside(within, context.history.after_use[group])
-    code = f"{_name_of_cupy(context, site)}{_CACHE.removeprefix('cupy')}.clear()"
-    place = "that line" if statement.first == statement.last else f"line {statement.last}"
-    text = f"The FFT plan cache is last needed at {frame.place}: call {code} after {place}"
-    conditions = [stream_condition(context, plans["number"])]
-    edits: tuple[Edit, ...] = (
-        Edit("insert_after", frame.file, statement.first, statement.last, code),
-    )
-    if statement.kind in ("return", "jumps"):
-        conditions.append("that runs before the function returns")
-        edits = ()
-    if plans["device"].any():
+def _outside_loops(site: Site) -> Site:
+    """Clearing in each pass would make the plans anew each time."""
+    depth = next((at for at, s in enumerate(site.enclosing) if s.kind == "loop"), len(site.path))
+    return replace(site, path=site.path[: depth + 1])
+
+
+def _proposal(
+    context: Context, frame: Frame, site: Site | None, group: Integers, plans: Integers
+) -> Proposal:
+    """Clearing drops all of `plans`. Without a site, no line of that thread can do it."""
+    end, conditions = context.history.after_use[group], [stream_condition(context, plans)]
+    edits: tuple[Edit, ...] = ()
+    if site:
+        first, last = site.statement.first, site.statement.last
+        end = context.first_outside(context.is_within(frame, first, last), end)
+        code = f"{_name_of_cupy(context, site)}{_CACHE.removeprefix('cupy')}.clear()"
+        advice = f"call {code} after {'that line' if first == last else f'line {last}'}"
+        edits = (Edit("insert_after", frame.file, first, last, code),)
+    else:
+        advice = f"call {_CACHE}.clear() after that transform"
+        conditions.append("the call runs in the same thread, since each has its own cache")
+    if context.blocks["device"][plans].any():
         conditions.append(f"GPU {context.blocks['device'][group[0]]} is the current one there")
-    if (plans["escaped"] != NEVER).any():
+    if (context.blocks["escaped"][plans] != NEVER).any():
         conditions.append("no CUDA graph uses a cached plan")
     condition = " and ".join(filter(None, conditions)) or None
+    text = f"The FFT plan cache is last needed at {frame.place}: {advice}"
     text += f", if {condition}" * bool(condition)
-    line, covers = (
-        context.line(context.blocks["stack"][group[0]]),
-        ("fft_plan_cache", "growing", "cache"),
-    )
-    finding = Finding(
-        "fft_plan_cache",
-        context.space.name,
-        line,
-        0,
-        text,
-        condition,
-        edits,
-        used_at=frame,
-        covers=covers,
-    )
+    line = context.line(context.blocks["stack"][group[0]])
+    finding = Finding("fft_plan_cache", context.space.name, line, 0, text, condition, edits)
+    finding = replace(finding, used_at=frame, covers=("fft_plan_cache", "growing", "cache"))
     return Proposal(Change(group, context.replay.start[group], end), finding)
 
 

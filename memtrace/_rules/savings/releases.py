@@ -126,7 +126,7 @@ class Releases:
         ]
         if not must_prove:
             variables = [VariableInRun(variable, site) for variable in variables]
-            aliases = [VariableInRun(alias, site) for alias in aliases]
+            aliases = [VariableInRun(alias) for alias in aliases]
         elif site.function.name == "__init__" and any(v.chain[0] == "self" for v in variables):
             return []  # no scan can have seen where the new object goes
         places = list(self._places(site, variables, callers)) if variables else []

@@ -342,3 +342,32 @@ def test_a_peak_of_temporaries(lab):
     )
     assert process["savings"] == []
     assert "along axis 0 of points, (4096, 3) float32, if the pieces" in lab.text()
+
+
+PLANS = """
+    import concurrent.futures, cupy as cp
+    def spectrum():
+        x = cp.ones((64, 100003), "c8")
+        peak = float(abs(cp.fft.fft(x)[0, 0]))
+        return peak
+    worker = concurrent.futures.ThreadPoolExecutor(1)
+    print({})
+    print(float(cp.ones(1 << 28, "f4")[0]))
+    """
+
+
+@pytest.mark.parametrize(
+    ("call", "line"), [("spectrum()", 7), ("worker.submit(spectrum).result()", 4)]
+)
+def test_idle_fft_plans_are_cleared_in_their_own_thread(lab, call, line):
+    process = lab.trace(PLANS.format(call), "--explain")
+    assert "weakref" not in lab.text()
+    (finding,) = [f for f in process["findings"] if f["code"] == "fft_plan_cache"]
+    assert finding["text"] == (
+        f"The FFT plan cache is last needed at job.py:{line}:"
+        " call cp.fft.config.get_plan_cache().clear() after that line"
+    )
+    lab.run("patch", "-p1", input=lab.memtrace("patch", ".").stdout)
+    assert lab.memtrace("run", "--dir", "after", "job.py").stdout == lab.result.stdout
+    assert lab.process("after")["spaces"]["Cuda"]["peak_bytes"] == 1024 * MIB
+    assert finding["peak_after_bytes"] == 1024 * MIB

@@ -119,6 +119,5 @@ def test_a_patch_changes_no_result_and_keeps_its_promise(lab):
         safe = [f for f in process["findings"] if f["peak_after_bytes"] and not f["condition"]]
         if safe and all(finding["edits"] for finding in safe):
             errors[seed] = round(peak[safe[-1]["space"]] / safe[-1]["peak_after_bytes"] - 1, 3)
-    print(errors)
     assert {seed: error for seed, error in errors.items() if error > 0.02} == {}
     assert sum(error > -0.02 for error in errors.values()) >= len(SEEDS) / 2, errors
