@@ -65,7 +65,8 @@ class Context:
     def __init__(self, model: Model, space: SpaceUsage, history: History) -> None:
         self.model, self.space, self.history, self.lines = model, space, history, model.lines
         self.process, self.failure = model.recording.process, model.fatal_failure_in(space)
-        self.is_cut_short = self.process.uses_ending == "failure" or not model.recording.complete
+        was_killed = not model.recording.complete and not model.recording.damaged
+        self.is_cut_short = self.process.uses_ending == "failure" or was_killed
         self.arrays = Arrays(history, model.reader.descriptions, self.failure)
         self.source = self._source_of(self.lines.is_own)
         self.descriptions = {number: about for number, (about, _) in space.described.items()}
