@@ -264,7 +264,7 @@ def test_an_outline_has_names_and_no_values(lab):
     events_by_name(lab, source)
     reader = TraceFile(lab.file())
     list(reader.read())
-    (outline,) = reader.recording.process.outlines
+    (outline,) = [text for text in reader.recording.process.outlines if "job.py" in text]
     first, keys = json.loads(outline)[1][1:3]
     assert first == ["assign", 2, 2, ["str"], ["password"], [], [], "", ["str"], ["str"]]
     assert keys[3:5] == [["seen"], ["seen", "seen['raw']"]]

@@ -22,6 +22,7 @@ class Blocks:
     view_bytes: str | None = None
     view_repeats: str | None = None
     weak_references: str | None = None
+    passes_cycle: str | None = None
     several_cycles: str | None = None
     also: list = field(default_factory=list)
 

@@ -159,7 +159,7 @@ class Context:
 
     def is_within(self, frame: Frame, first: int, last: int) -> Mask:
         """For each stack, whether it passes through these lines of the frame's function."""
-        stacks, lines = np.array(self._frames_by_function[frame.file, frame.function]).T
+        stacks, lines = np.array(self.frames_by_function[frame.file, frame.function]).T
         within = np.zeros(len(self.lines.stacks), bool)
         within[stacks[(first <= lines) & (lines <= last)]] = True
         within[0] = True  # no stack: it may be anywhere
@@ -195,7 +195,8 @@ class Context:
         return [int(block) for block in blocks[order[:count]]]
 
     @cached_property
-    def _frames_by_function(self) -> dict[tuple[str, str], list[tuple[int, int]]]:
+    def frames_by_function(self) -> dict[tuple[str, str], list[tuple[int, int]]]:
+        """By file and function, each stack that passes through it, with the line."""
         found = defaultdict(list)
         for number, stack in enumerate(self.lines.stacks):
             for frame in stack.frames:

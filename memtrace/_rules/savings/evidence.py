@@ -55,6 +55,10 @@ class Evidence:
             k for about in self._described(late[late["previous"] >= left]) for k in about.keepers
         }
 
+    def is_on_any_stack(self, keeper: Keeper) -> bool:
+        """Whether the keeper's function has ever made or used an array."""
+        return (keeper.file, keeper.function) in self._context.frames_by_function
+
     def runs_once(self, site: Site) -> bool:
         """Whether nothing shows an earlier call of the site's function during the blocks' lives."""
         context, place = self._context, (site.frame.file, site.frame.function)

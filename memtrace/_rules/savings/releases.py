@@ -152,7 +152,7 @@ class Releases:
             if not chain or not chain[0].isidentifier():
                 return None
             has_ended = bool(keeper.function) and (home is None or home < depth)
-            if has_ended and self._is_generator(keeper):
+            if has_ended and home is None and self._runs_beside(keeper):
                 return None
             if home == depth and not self._is_sole_holder(site, chain[0]):
                 return None
@@ -181,10 +181,11 @@ class Releases:
         depths = (at for at, f in enumerate(self._used) if (f.file, f.function) == place)
         return next(depths, None)
 
-    def _is_generator(self, keeper: Keeper) -> bool:
+    def _runs_beside(self, keeper: Keeper) -> bool:
+        """Whether it is a generator's, or a waiting thread's, and so does not end with a call."""
         functions = self._source.functions_called_as(keeper.function.rpartition(".")[2])
-        is_named = any(f.file == keeper.file and SUSPENDS in f.words for f in functions)
-        return is_named and not any(f.function == keeper.function for f in self._used)
+        is_generator = any(f.file == keeper.file and SUSPENDS in f.words for f in functions)
+        return is_generator or not self._evidence.is_on_any_stack(keeper)
 
     def _is_sole_holder(self, site: Site, name: str) -> bool:
         """A scan does not tell recursive calls apart, nor show what holds a package's arguments."""

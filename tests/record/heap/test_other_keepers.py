@@ -32,7 +32,7 @@ def test_every_other_keeper_is_listed_or_the_list_is_marked(scan_of):
     assert ("?",) in scan.of_kib(7).also
 
 
-def test_what_the_running_call_was_given_has_no_further_keeper(scan_of, lab):
+def test_what_a_running_call_was_given_is_kept_by_its_variables_alone(scan_of, lab):
     library = """
         def inner(*operands, xp, **options):
             try:
@@ -59,9 +59,9 @@ def test_what_the_running_call_was_given_has_no_further_keeper(scan_of, lab):
         over.set()
     """)
     assert [(scan.of_kib(kib).path, scan.of_kib(kib).also) for kib in range(1, 6)] == [
-        ("plain", []),
-        ("listed", []),
-        ("named", []),
-        ("nested", []),
-        ("elsewhere", [("?",)]),
+        ("plain", [("args[*]", "decorated"), ("operands[*]", "inner")]),
+        ("listed", [("args[*][*]", "decorated"), ("operands[*][*]", "inner")]),
+        ("named", [("kwargs['out']", "decorated"), ("options['out']", "inner")]),
+        ("nested", [("kwargs['pairs'][*][*]", "decorated"), ("options['pairs'][*][*]", "inner")]),
+        ("elsewhere", [("operands[*]", "wait")]),
     ]

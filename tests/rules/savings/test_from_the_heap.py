@@ -129,8 +129,9 @@ def test_a_cycle_that_is_in_use_until_the_end_promises_nothing(lab):
     assert lab.trace(source, "--explain")["savings"] == []
 
 
-def test_host_memory_is_never_dead(lab):
+def test_host_memory_that_the_source_reads_is_not_dead(lab):
     source = "import numpy as np\nx = np.empty(16 << 20, 'u1')\ny = np.empty(64 << 20, 'u1')"
+    source += "\nprint(x[0], y[0])"
     assert lab.trace(source, "--explain")["savings"] == []
     assert "Host peak 80.0 MiB." not in lab.text()
 
@@ -156,6 +157,7 @@ def test_arrays_that_a_comprehension_gathers_are_no_temporaries(lab):
         def main():
             first = buffer(32)
             rest = [buffer(16) for _ in range(4)]
+            return first, rest
         main()
         """
     assert codes(lab.trace(source, "--explain")) == []

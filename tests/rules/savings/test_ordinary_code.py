@@ -286,6 +286,7 @@ SILENT = {
     "later in the caller's statement": "x = ones(16)\ndef f():\n    launch(x)\n    PEAK\ndef g():\n    return x.size\nprint(f(), g())",
     "a model that is called again": "class A:\n    def __call__(self, n):\n        launch(self.w)\n        ones(n)\na = A()\na.w = ones(16)\nfor n in 8, 64:\n    a(n)",
     "a body on the line of else": "x = ones(16)\nif not cp:\n    pass\nelse: launch(x); PEAK",
+    "a thread holds it too": "import threading\ndone = threading.Event()\ndef hold(y):\n    done.wait()\nx = ones(16)\nthread = threading.Thread(target=lambda y: hold(y), args=(x,))\nthread.start()\nlaunch(x)\nPEAK\ndone.set()\nthread.join()",
     "the body of a class": "x = ones(16)\nPEAK\nclass A:\n    n = x.size",
     "a generator": "x = ones(16)\ndef f():\n    yield x.size\ng = f()\nlaunch(x)\nPEAK\nnext(g)",
     "a name in a string": "import sys\nclass ne:\n    evaluate = lambda name: sys._getframe(1).f_locals[name]\ndef f():\n    x = np.empty(16 << 20, 'u1')\n    np.empty(64 << 20, 'u1')\n    ne.evaluate('x')\nf()",
