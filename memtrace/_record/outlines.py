@@ -97,7 +97,7 @@ def _imported_files() -> list[str]:
     found = []
     for module in list(sys.modules.values()):
         if issubclass(type(module), ModuleType):
-            names = ModuleType.__getattribute__(module, "__dict__")
+            names = vars(ModuleType)["__dict__"].__get__(module)
             loader = names.get("__loader__")  # __main__ loses its __file__ when the script ends
             found.append(loader.path if type(loader) is SourceFileLoader else names.get("__file__"))
     return [file for file in found if type(file) is str and file.endswith(".py")]

@@ -46,6 +46,9 @@ def patch_of(model: Model, findings: Sequence[Finding]) -> Patch:
                 f"{path} is outside the working directory, so patch will refuse it. Run both"
                 " commands in a folder above it."
             )
+    for file in sorted(source.digests.keys() - by_file.keys()) if by_file else ():
+        if os.path.isfile(file) and digest_of(Path(file).read_bytes()) != source.digests[file]:
+            remarks.append(f"{file} has changed since the run. Check that the edits still suit it.")
     return Patch(diff, remarks)
 
 

@@ -70,6 +70,13 @@ def test_a_file_that_has_changed_or_gone_is_refused(lab):
     assert f"{path} is not there" in lab.memtrace("patch", "traces", status=2).stderr
 
 
+def test_a_change_of_another_file_is_pointed_out(lab):
+    settings = lab.write("size = 1", "settings.py")
+    explain(lab, f"import settings\n{LOOP}".encode())
+    settings.write_text("size = 2")
+    assert f"{settings} has changed since the run. Check" in apply(lab)
+
+
 def test_a_trace_from_elsewhere_patches_the_copy_that_is_here(lab):
     explain(lab, LOOP.encode(), "cluster/src/job.py")
     shutil.move(lab.folder / "cluster/src", lab.folder)

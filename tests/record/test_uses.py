@@ -272,6 +272,20 @@ def test_an_outline_has_names_and_no_values(lab):
         assert value not in lab.file().read_bytes()
 
 
+def test_outlining_loads_no_lazy_module(lab):
+    source = """
+        import sys, types, numpy as np
+        class Lazy(types.ModuleType):
+            __dict__ = property(lambda self: print("loaded"))
+            __getattr__ = lambda self, name: print("loaded")
+        x = np.empty(16 << 20, "u1")
+        np.empty(64 << 20, "u1")
+        sys.modules["lazy"] = Lazy("lazy")
+        """
+    assert [saving["cause"] for saving in lab.trace(source, "--explain")["savings"]] == ["dead"]
+    assert lab.result.stdout == ""
+
+
 def test_a_cupti_that_was_detached_gives_a_warning_and_no_advice(lab):
     process = lab.trace(START + "x = ones(64)\ndetach()\nones(64)\nlaunch(eval('x'))", "--explain")
     assert process["savings"] == []

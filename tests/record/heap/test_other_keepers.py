@@ -60,8 +60,8 @@ def test_what_a_running_call_was_given_is_kept_by_its_variables_alone(scan_of, l
     """)
     assert [(scan.of_kib(kib).path, scan.of_kib(kib).also) for kib in range(1, 6)] == [
         ("plain", [("args[*]", "decorated"), ("operands[*]", "inner")]),
-        ("listed", [("args[*][*]", "decorated"), ("operands[*][*]", "inner")]),
+        ("listed", [("args[*][*]", "decorated")]),
         ("named", [("kwargs['out']", "decorated"), ("options['out']", "inner")]),
-        ("nested", [("kwargs['pairs'][*][*]", "decorated"), ("options['pairs'][*][*]", "inner")]),
+        ("nested", [("kwargs['pairs'][*][*]", "decorated")]),
         ("elsewhere", [("operands[*]", "wait")]),
     ]

@@ -37,9 +37,18 @@ class Box:
         print(self.p.shape)
 def describe(box):
     print([array.size for array in vars(box).values()])
-def main():
-    i, hooks = 0, []
+def peek():
+    print(a.size)
+def bump():
+    global a
+    a = new(8, a)
+    new(24)
+def twice(array):
+    half = new(8, array)
+    return new(16, half)
+a = new(4)
 """
+HEADERS = ["def main():", "def main():", "if True:"]  # so that the variables are local, or global
 OWNERS = {
     "one, other = Box(), Box()": ["one.p", "one.q", "other.p", "other.q"],
     "one = other = Box()": ["one.p", "one.q", "other.p", "other.q"],
@@ -69,7 +78,11 @@ def statement(rng, bound, places):
         f"print({x}.shape)",
         f"[new({mib}, {x}) for _ in range(2)]",
         f"if taken({bit}): print({x}.size)",
-        f"if taken({bit}): return",
+        f"if taken({bit}): STOP",
+        f"{target} = twice({x})",
+        f"{target} = new(\n    {mib}, {x}\n)",
+        f"try:\n    new(24, {x})\nfinally:\n    print({y}.size)",
+        rng.choice(["peek()", "bump()", "hooks.append(peek)"]),
         f"try:\n    {x} = risky({bit}, {mib})\nexcept OSError:\n    pass",
         f"with contextlib.suppress(OSError):\n    {x} = risky({bit}, {mib})",
         rng.choice([f"hooks.append(lambda: {x}.size)", "print([hook() for hook in hooks])"]),
@@ -103,9 +116,11 @@ def block(rng, bound, places, depth, length, in_loop=False):
 def program(seed):
     rng = random.Random(seed)
     owners, places = rng.choice(list(OWNERS.items()))
-    body = [owners, "a = new(4)", *block(rng, {"a", *places}, places, 0, 14)]
-    start = START.replace("XP", library := "cp" if seed % 3 else "np")
-    return start + "".join(f"    {line}\n" for line in body).replace("XP", library) + "main()\n"
+    body = [owners, "i, hooks = 0, []", "a = new(4)", *block(rng, {"a", *places}, places, 0, 14)]
+    header = rng.choice(HEADERS)
+    stop, call = ("return", "main()") if "main" in header else ("pass", "")
+    text = "\n".join([START + header, *(f"    {line}" for line in body), call])
+    return text.replace("XP", "cp" if seed % 3 else "np").replace("STOP", stop)
 
 
 def test_a_patch_changes_no_result_and_keeps_its_promise(lab):
