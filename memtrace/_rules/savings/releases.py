@@ -57,6 +57,20 @@ class Release:
             variable.source, passed, name
         )
 
+    def may_lack_owner(self, variable: Variable) -> bool:
+        """Whether another call could get there with None for the object that the variable is in."""
+        owner, site = variable.chain[:-1], self.site
+        if owner in ((), ("self",)):
+            return False
+        prefixes = {"".join(owner[: at + 1]) for at in range(len(owner))} - {"self"}
+        tests = [site.statement, *(s for s in site.function.statements() if s.kind == "if")]
+        if any(prefixes.intersection(statement.reads) for statement in tests):
+            return True
+        is_assigned_here = len(owner) == 1 and owner[0] not in site.function.parameters
+        is_just_read = any(read.startswith(variable.text) for read in site.statement.reads)
+        is_in_its_block = len(self._around) >= len(site.enclosing) - 1
+        return not (is_assigned_here or (is_just_read and is_in_its_block))
+
 
 def _surely_binds(source: Source, block: Sequence[Statement], name: str) -> bool:
     for statement in block:
@@ -324,6 +338,7 @@ def _is_valid(release: Release) -> bool:
         and _is_bound_before(variable, function, after)
         # An unbound name can be set to None, but not an attribute or item of it.
         and not (variable.chain[1:] and release.may_find_unbound(variable))
+        and not (release.is_proven and release.may_lack_owner(variable))
         for variable in release.variables
     )
 

@@ -251,6 +251,22 @@ UNPROVEN = {
             "model.x is last used at job.py:7: set model.x = None after that line, if no later code reads it, such as what job.py:9 calls"
         ],
     ),
+    "an owner that may be None": (
+        """
+        class Cache:
+            def __init__(self):
+                self.x = ones(16)
+        def solve(cache):
+            compute(cache.x, mib=1) if cache else None
+            ones(64)
+        cache = Cache()
+        solve(cache)
+        """,
+        64,
+        [
+            "cache.x is last used at job.py:6: set cache.x = None after that line, if no later code reads it"
+        ],
+    ),
     "a finalizer": (
         """
         import tempfile

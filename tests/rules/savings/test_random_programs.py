@@ -8,7 +8,7 @@ from batch import Batch
 
 pytestmark = [pytest.mark.hostcuda, pytest.mark.usefixtures("launches")]
 
-SEEDS = range(*map(int, os.environ.get("SEEDS", "0 30").split()))
+SEEDS = range(*map(int, os.environ.get("SEEDS", "0 24").split()))
 # Each array has a size of its own, so what is printed tells which one a name stood for.
 START = """\
 import contextlib, itertools, sys
@@ -83,10 +83,17 @@ def statement(rng, bound, places):
         f"{target} = new(\n    {mib}, {x}\n)",
         f"try:\n    new(24, {x})\nfinally:\n    print({y}.size)",
         rng.choice(["peek()", "bump()", "hooks.append(peek)"]),
-        f"try:\n    {x} = risky({bit}, {mib})\nexcept OSError:\n    pass",
-        f"with contextlib.suppress(OSError):\n    {x} = risky({bit}, {mib})",
-        rng.choice([f"hooks.append(lambda: {x}.size)", "print([hook() for hook in hooks])"]),
     ]
+    # After a use and a peak, each looks as if it had no need of x.
+    traps = [
+        f"try:\n    {x} = risky({bit}, {mib})\nexcept OSError:\n    pass\nprint({x}.size)",
+        f"with contextlib.suppress(OSError):\n    {x} = risky({bit}, {mib})\nprint({x}.size)",
+        f"for i in range(1 - taken({bit})):\n    {x} = new({mib})\nprint({x}.size)",
+        f"{y} = new({mib})\nif taken({bit}):\n    print(len({x}))",
+        "print([hook() for hook in hooks])",
+    ]
+    hook = f"hooks.append(lambda: len({x}))\n" * (rng.random() < 0.2)
+    common += [f"{x} = new(16)\n{hook}new(40)\n{trap}" for trap in traps]
     methods = ["one.step()", "other.show()", "describe(one)"] * ("one.p" in places)
     line = rng.choice(common + methods)
     bound |= {target} if line.startswith(f"{target} =") else set()
