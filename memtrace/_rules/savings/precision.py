@@ -42,7 +42,7 @@ class _Graph:
     operands: dict[int, set[int]] = field(default_factory=lambda: defaultdict(set))
     meet_single: set[int] = field(default_factory=set)  # whose arrays are used with a large one
 
-    def causes(self, large: set[int]) -> Iterator[tuple[list[int], list[int]]]:
+    def causes(self, space: SpaceUsage, large: set[int]) -> Iterator[tuple[list[int], list[int]]]:
         """The sources of each of these stacks, with all stacks that have no other sources."""
         origins: dict[int, set[int]] = defaultdict(set)
         users = defaultdict(list)
@@ -61,8 +61,19 @@ class _Graph:
             stacks = [stack for stack, own in origins.items() if own <= set(cause)]
             lines = [self.line(source) for source in cause]
             is_meant = any(_ON_PURPOSE.search(line.expression or line.source) for line in lines)
-            if len(cause) <= _MAX_SOURCES and not is_meant and self.meet_single & set(stacks):
+            if is_meant or len(cause) > _MAX_SOURCES or not self.meet_single & set(stacks):
+                continue
+            if all(cause) and not self._is_internal(space, stacks):
                 yield list(cause), stacks
+
+    def _is_internal(self, space: SpaceUsage, stacks: list[int]) -> bool:
+        """Whether these doubles never leave one call of an array library, which nobody can edit."""
+        inner = [self.lines.stacks[stack].innermost for stack in stacks]
+        is_one_call = len({(s.line, s.line.expression) for s in inner}) == 1 and inner[0].call
+        seen = (about for about, _ in space.described.values() if about.stack in stacks)
+        return bool(is_one_call) and not any(
+            about.cause == "variable" and self.lines.is_own(about.file) for about in seen
+        )
 
     def line(self, stack: int) -> Frame:
         """The innermost line of a stack that is not an array library's."""
@@ -96,7 +107,7 @@ def proposals(context: Context) -> Iterator[Proposal]:
         graph, is_cast = _from_kernels(context, is_double)
     else:
         graph = _from_names(context.space, context.lines)
-    for sources, mended in graph.causes(set(stacks[is_double & is_large].tolist())):
+    for sources, mended in graph.causes(context.space, set(stacks[is_double & is_large].tolist())):
         blocks = np.flatnonzero(is_double & np.isin(stacks, mended))
         lives = blocks, replay.start[blocks], replay.end[blocks]
         size = replay.most_freed_by(Change(*lives, scale=0))
@@ -111,7 +122,7 @@ def unpriced(space: SpaceUsage, lines: Lines) -> Iterator[Finding]:
     graph = _from_names(space, lines) if large else _Graph(lines)
     found = [
         graph.finding(space.name, sources, sum(k.bytes for k in kept if k.stacks & set(stacks)))
-        for sources, stacks in graph.causes(large)
+        for sources, stacks in graph.causes(space, large)
     ]
     for finding in sorted(found, key=lambda finding: -finding.bytes)[:1]:
         yield replace(finding, text=f"{finding.text}.")

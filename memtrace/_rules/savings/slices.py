@@ -25,7 +25,8 @@ from memtrace._units import MIB, format_size, shortened
 
 _MIN_BYTES = 8 * MIB
 _MIN_SHARE = 0.35  # of the level, for working memory
-_MAX_PIECES = 64
+_MAX_PIECES = 64  # unless each would still be large
+_LARGE_PIECE = 256 * MIB
 _MAX_ALIKE = 4  # large blocks of one stack in a run; with more, the run is a loop
 _MAX_STATEMENTS = 100
 _GIVES_VALUE = re.compile(r"(return\b|[\w.,\s]+=(?!=))\s*")
@@ -77,7 +78,7 @@ def _statements(context: Context) -> list[Frame]:
     """The user's lines above the largest blocks, and a package's innermost, which come last."""
     stacks, size = context.blocks["stack"], context.replay.size
     found: list[Frame] = []
-    groups = context.groups(size >= context.min_gain // 4, stacks)
+    groups = context.groups((size >= context.min_gain // 4) & (stacks > 0), stacks)
     for group in sorted(groups, key=lambda group: -size[group].max()):
         stack = context.lines.stacks[stacks[group[0]]]
         found += [*stack.own_frames, stack.innermost.line]
@@ -139,7 +140,8 @@ def _proposal(context: Context, frame: Frame, runs: _Runs) -> Proposal | None:
 
     # A piece's working memory is to be small beside all that remains.
     count = 2
-    while count < _MAX_PIECES and 16 * work > count * (level - work):
+    most = max(_MAX_PIECES, work // _LARGE_PIECE)
+    while count < most and 16 * work > count * (level - work):
         count *= 2
     piece = -(-length // count)
     is_workspace = (context.arrays.number == 0) & runs.is_working | context.is_fft_plan

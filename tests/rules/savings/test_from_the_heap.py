@@ -183,3 +183,13 @@ def test_double_precision_among_single_is_a_question(lab, flags):
 @pytest.mark.parametrize("value", ["image.astype(np.float64)", "image * image"])
 def test_no_question_where_the_precision_is_plain(lab, value):
     assert "precision" not in codes(lab.trace(DOUBLE.format(value), "--explain"))
+
+
+def test_a_run_without_stacks_gets_no_statement_to_cut(lab):
+    source = "import numpy as np\nx = np.ones(2048, 'f4')\n(x[:, None] * x * 2.0).sum(1)"
+    assert codes(lab.trace(source, "--explain", "--depth", "0")) == []
+
+
+def test_doubles_within_one_library_call_are_not_the_users_to_change(lab):
+    source = "import numpy as np\nx = np.ones((1024, 1024), 'f4')\nnp.fft.fft2(x).sum()"
+    assert "precision" not in codes(lab.trace(source, "--explain"))
