@@ -45,7 +45,7 @@ def check_advice(lab, process, *flags):
     assert lab.result.stdout == output
     for space, predicted in {s["space"]: s["peak_after_bytes"] for s in savings}.items():
         assert abs(after["spaces"][space]["peak_bytes"] - predicted) <= predicted * 0.02, space
-    priced = [finding for finding in process["findings"] if finding["peak_after_bytes"] is not None]
+    priced = [finding for finding in process["findings"] if finding["edits"]]
     for space, predicted in {f["space"]: f["needs_after_bytes"] for f in priced}.items():
         if predicted and (need := after["spaces"][space]["needs_bytes"]):
             assert abs(need - predicted) <= predicted * 0.02, space

@@ -20,7 +20,7 @@ def explain(lab, source, **options):
 
 
 def texts(process):
-    return [saving["text"] for saving in process["savings"]]
+    return [s["text"].removesuffix(". This does not lower the need") for s in process["savings"]]
 
 
 def test_the_stages_of_a_pipeline(lab):
@@ -341,7 +341,7 @@ ADVISED = {
         main(1), main(0)
         """,
         [
-            "held['raw'] is last used at job.py:6: set held['raw'] = None after the if that spans lines 7 to 8"
+            "held['raw'] is last used at job.py:6: set held['raw'] = None after the if that spans lines 7 to 8, if no later code reads it"
         ],
     ),
     "past a harmless helper": (
@@ -611,7 +611,7 @@ NOT_ADVISED = {
 
 # Of those, the ones that the run alone speaks for.
 UNPROVEN = {"untaken branch", "handler", "eval", "address", "getattr", "vars"}
-UNPROVEN |= {"read between two calls", "a dict of the caller's"}
+UNPROVEN |= {"read between two calls", "a dict of the caller's", "a dict that another call lacks"}
 
 
 @pytest.mark.parametrize("case", NOT_ADVISED)
