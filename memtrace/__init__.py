@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from memtrace._api import trace
     from memtrace._errors import MemtraceError
     from memtrace._integrations.dask_plugin import DaskPlugin
+    from memtrace._integrations.forecasting import forecast
     from memtrace._queries import holders, kept
     from memtrace._record.regions import region, usage
     from memtrace._trace import Timeline, Trace, read
@@ -22,6 +23,7 @@ __all__ = [
     "MemtraceError",
     "Timeline",
     "Trace",
+    "forecast",
     "holders",
     "kept",
     "read",
@@ -35,6 +37,7 @@ _HOMES = {
     "MemtraceError": "_errors",
     "Timeline": "_trace",
     "Trace": "_trace",
+    "forecast": "_integrations.forecasting",
     "holders": "_queries",
     "kept": "_queries",
     "load_ipython_extension": "_integrations.ipython",

@@ -25,7 +25,7 @@ _WITNESS_SECONDS = 0.05
 _prctl = ctypes.CDLL(None).prctl
 
 
-def run_child(command: list[str], environment: dict[str, str]) -> int:
+def run_child(command: list[str], environment: dict[str, str], stdout: int | None = None) -> int:
     """Returns the exit status, or minus the signal. Signals stay blocked, to let us finish."""
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     awaited = _PASSED_ON | {signal.SIGCHLD}
@@ -37,7 +37,9 @@ def run_child(command: list[str], environment: dict[str, str]) -> int:
 
     witness = _Witness()
     try:
-        child = subprocess.Popen(command, env=environment, close_fds=False, preexec_fn=prepare)
+        child = subprocess.Popen(
+            command, stdout=stdout, env=environment, close_fds=False, preexec_fn=prepare
+        )
         while child.poll() is None:
             number = signal.sigwait(awaited)
             if number == signal.SIGCHLD:

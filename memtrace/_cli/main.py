@@ -9,12 +9,12 @@ import os
 import sys
 
 from memtrace import __version__
-from memtrace._cli import bandwidth, compare, export, plot, report, run, summary, watch
+from memtrace._cli import bandwidth, compare, export, forecast, plot, report, run, summary, watch
 from memtrace._errors import MemtraceError, tell
 
 # Each has add_arguments(parser) and main(options), and its docstring is its help. It imports what
 # is heavy only when it is called.
-_VERBS = (run, summary, compare, watch, export, plot, report, bandwidth)
+_VERBS = (run, summary, compare, forecast, watch, export, plot, report, bandwidth)
 
 
 def main() -> int:
@@ -23,7 +23,7 @@ def main() -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     own, program = run.split_off_program(sys.argv[1:])
     options = _parser().parse_args(own, argparse.Namespace(program=program))
-    if options.verb is not run.main:  # whose program must get the environment as it is
+    if options.verb not in (run.main, forecast.main):  # whose programs get the environment as it is
         os.environ["OPENBLAS_NUM_THREADS"] = "1"  # or NumPy starts a thread for each core
     try:
         status: int = options.verb(options) or 0

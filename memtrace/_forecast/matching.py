@@ -1,0 +1,190 @@
+"""Finds each block of the largest run in the other runs, and so the formula for its size.
+
+Blocks are matched by stack and by their number within it. A match counts only if the sizes follow
+a formula. Where that stops, as at a workspace that only some sizes get, the matched blocks serve
+as landmarks: the others are matched again among those that begin and end at the same landmarks.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from memtrace._forecast.formulas import CONSTANT, LINEAR, Bytes, Fit, Fitter
+from memtrace._forecast.runs import Sample
+from memtrace._read.events import Integers
+
+_ROUNDS = 6
+_MOST_SINGLE_ESTIMATES = 256  # more irregular blocks than this are estimated together
+
+_Group = list[list[int]]  # for each run, the numbers of some blocks that belong together
+
+
+class Rule(NamedTuple):
+    """How a block of the largest run changes with the size."""
+
+    size: Fit
+    share: float = 1.0  # of the formulas, where they are those of a group of blocks
+    total: Fit | None = None  # if the block stands for more or fewer of its like: their bytes
+
+
+def rules_for(values: list[int], samples: list[Sample]) -> list[Rule]:
+    """A rule for each block of the last sample."""
+    return _Matcher(values, samples).rules()
+
+
+class _Matcher:
+    """Gives blocks their rules, the best founded first."""
+
+    def __init__(self, values: list[int], samples: list[Sample]) -> None:
+        self._samples, self._last = samples, samples[-1]
+        self._fitter = Fitter(values, self._last.alignment)
+        self._measured = [[*map(Bytes, s.size.tolist(), s.slack.tolist())] for s in samples]
+        self._rules: dict[int, Rule] = {}
+        self._matches: list[tuple[int, ...]] = []  # each has a block of each run
+        self._usual = LINEAR
+        self._estimates: dict[tuple[Bytes, ...], Fit] = {}
+
+    def rules(self) -> list[Rule]:
+        everything = [[*range(len(sample.size))] for sample in self._samples]
+        stacks = _grouped(everything, [sample.keys for sample in self._samples])
+        loops = [stack for stack in stacks if _follows_size([*map(len, stack)])]
+        piles = [stack for stack in loops if _follows_size(self._most_live(stack))]
+        groups = [stack for stack in stacks if stack not in piles]
+        for _ in range(_ROUNDS):
+            count = len(self._matches)
+            groups = self._by_landmarks([self._match(group) for group in groups])
+            if count == len(self._matches):
+                break
+        telling = (r for b, r in self._rules.items() if self._last.size[b] > 16 * 1024)
+        self._usual = max({r.size.formula.growth for r in telling} - {CONSTANT}, default=LINEAR)
+
+        for pile in piles:
+            self._scale(pile, pile[-1], is_pile=True)
+        # Passes of a loop that some run did not make have nothing to be matched with.
+        later = [self._later_passes(loop) for loop in loops]
+        unmatched = {block for blocks in later for block in blocks}
+        for group in groups:
+            self._estimate(group, [block for block in group[-1] if block not in unmatched])
+        for loop, blocks in zip(loops, later, strict=True):
+            self._repeat(loop, blocks)
+        return [self._rules[block] for block in everything[-1]]
+
+    def _match(self, group: _Group) -> _Group:
+        """Matches blocks in order for as long as they follow formulas, and returns the rest."""
+        count = 0
+        for blocks in zip(*group, strict=False):
+            if not (fit := self._fitter.exact(self._sizes(blocks))):
+                break
+            self._rules[blocks[-1]] = Rule(fit)
+            self._matches.append(blocks)
+            count += 1
+        return [blocks[count:] for blocks in group]
+
+    def _by_landmarks(self, groups: list[_Group]) -> list[_Group]:
+        """Groups these blocks by their stack, and by the matched events before their own two."""
+        matches = np.array(self._matches, np.int64).reshape(-1, len(self._samples))
+        rest, keys = [], []
+        for run, sample in enumerate(self._samples):
+            blocks = sorted(block for group in groups for block in group[run])
+            marks = np.append(sample.born[matches[:, run]], sample.died[matches[:, run]])
+            order = np.append(-1, np.argsort(marks, kind="stable"))
+            before, after = (
+                order[np.searchsorted(marks[order[1:]], at[blocks])].tolist()
+                for at in (sample.born, sample.died)
+            )
+            rest.append(blocks)
+            keys.append([*zip((sample.keys[b] for b in blocks), before, after, strict=True)])
+        return _grouped(rest, keys)
+
+    def _later_passes(self, loop: _Group) -> list[int]:
+        last = max((block for block in loop[-1] if block in self._rules), default=-1)
+        return [block for block in loop[-1] if block > last]
+
+    def _estimate(self, group: _Group, blocks: list[int]) -> None:
+        """For blocks that follow no formula: singly if each run has as many, or else together."""
+        sizes = [*map(self._sizes, zip(*group, strict=False))]
+        if {*map(len, group)} == {len(blocks)} and len({*sizes}) <= _MOST_SINGLE_ESTIMATES:
+            self._rules |= {b: Rule(self._fit(s)) for b, s in zip(blocks, sizes, strict=True)}
+        elif blocks:
+            self._scale(group, blocks, is_pile=False)
+
+    def _repeat(self, loop: _Group, blocks: list[int]) -> None:
+        """A block of a later pass is like an earlier one of its size, or else like the largest."""
+        earlier = defaultdict(list)
+        for block in loop[-1][: len(loop[-1]) - len(blocks)]:
+            earlier[self._measured[-1][block]].append(self._rules[block])
+        seen: dict[Bytes, int] = defaultdict(int)
+        largest = self._largest(loop)
+        for block in blocks:
+            if alike := earlier.get(measured := self._measured[-1][block]):
+                self._rules[block] = alike[seen[measured] % len(alike)]
+                seen[measured] += 1
+            else:
+                self._rules[block] = Rule(self._fit(largest), measured.size / largest[-1].size)
+
+    def _scale(self, group: _Group, blocks: list[int], is_pile: bool) -> None:
+        """Has each block keep its share of the most that the group holds at once."""
+        highest = tuple(map(_highest, self._samples, group))
+        total, largest = self._fit(highest), self._largest(group)
+        if is_pile:  # its blocks change in number, so their size has a formula of its own
+            size = self._fit(largest).times(highest[-1].size / largest[-1].size)
+        for block in blocks:
+            share = self._measured[-1][block].size / highest[-1].size
+            self._rules[block] = Rule(size, share, total) if is_pile else Rule(total, share)
+
+    def _fit(self, measured: tuple[Bytes, ...]) -> Fit:
+        if measured not in self._estimates:
+            fit = self._fitter.exact(measured) or self._fitter.estimate(measured, self._usual)
+            self._estimates[measured] = fit
+        return self._estimates[measured]
+
+    def _sizes(self, blocks: tuple[int, ...]) -> tuple[Bytes, ...]:
+        return tuple([run[block] for run, block in zip(self._measured, blocks, strict=True)])
+
+    def _largest(self, group: _Group) -> tuple[Bytes, ...]:
+        runs = zip(self._measured, group, strict=True)
+        return tuple(max((run[b] for b in blocks), default=Bytes(0, 0)) for run, blocks in runs)
+
+    def _most_live(self, group: _Group) -> list[int]:
+        return [
+            len(_live_at_peak(s, blocks)) for s, blocks in zip(self._samples, group, strict=True)
+        ]
+
+
+def _grouped(blocks: _Group, keys: Sequence[Sequence[Hashable]]) -> list[_Group]:
+    """The groups of equal keys that have a block in the last run."""
+    groups: dict[Hashable, _Group] = defaultdict(lambda: [[] for _ in blocks])
+    for run, pairs in enumerate(map(zip, blocks, keys)):
+        for block, key in pairs:
+            groups[key][run].append(block)
+    return [group for group in groups.values() if group[-1]]
+
+
+def _follows_size(counts: list[int]) -> bool:
+    """Whether they rise or fall with the size, unlike the odd workspace more or less."""
+    return len({*counts}) >= min(len(counts), 3) and sorted(counts) in (counts, counts[::-1])
+
+
+def _live_at_peak(sample: Sample, blocks: list[int]) -> Integers:
+    """Of these blocks, those that are live when they hold most."""
+    chosen = np.array(blocks, np.int64)
+    return chosen[live_at_peak(sample.born[chosen], sample.died[chosen], sample.size[chosen])]
+
+
+def _highest(sample: Sample, blocks: list[int]) -> Bytes:
+    live = _live_at_peak(sample, blocks)
+    return Bytes(int(sample.size[live].sum()), int(sample.slack[live].sum()))
+
+
+def live_at_peak(born: Integers, died: Integers, size: Integers) -> Integers:
+    """The numbers of the blocks that are live when their sum is first at its highest."""
+    if not len(size):
+        return size
+    moments = np.append(born, died)
+    order = np.argsort(moments)
+    peak = moments[order[np.cumsum(np.append(size, -size)[order]).argmax()]]
+    return np.flatnonzero((born <= peak) & (died > peak))

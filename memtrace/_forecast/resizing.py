@@ -1,0 +1,203 @@
+"""Replays the largest run with the blocks that it would have at another size."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from memtrace._forecast.formulas import CONSTANT, Fit, Floats, Formula
+from memtrace._forecast.matching import live_at_peak, rules_for
+from memtrace._forecast.runs import Sample
+from memtrace._format.layout import Kind
+from memtrace._model.needs import STEPS
+from memtrace._model.pool_log import REQUEST, Run, joined
+from memtrace._model.pool_replay import Replayer
+from memtrace._read.events import Integers
+from memtrace._read.frames import Frame
+
+LOWEST, EXPECTED, HIGHEST = range(3)
+PRECISION = 0.001  # as a share: no smaller doubt is followed, and no smaller error is stated
+
+_MOST_NEW_BLOCKS = 50_000  # beyond this, each new block stands for several
+_REPLAYS, _FEW_REQUESTS = 60, 5_000  # the search for a need is made for many sizes, so it is short
+_MOST_BYTES = 1 << 61  # of all blocks together, so that sums do not overflow
+
+
+class Holder(NamedTuple):
+    """A line, and what its blocks come to."""
+
+    line: Frame
+    bytes: int
+    formula: Formula
+    is_exact: bool
+
+
+class Doubt(NamedTuple):
+    """A line whose blocks the runs do not determine, and by how much they may be off."""
+
+    line: Frame
+    bytes: int
+    has_formula: bool  # if so, it has several
+
+
+@dataclass
+class Outcome:
+    """The blocks of a run at some size."""
+
+    sample: Sample
+    source: Integers  # for each: the block of the sample that it was made from
+    born: Integers  # moments, which only have an order
+    died: Integers
+    size: Integers
+    padding: Integers  # what PyTorch added to the sample's block, and is expected to add again
+    trims: Integers  # the moments of the sample's calls that release the cache
+    errs_high: bool = False  # where the search for the need is cut short
+
+    @classmethod
+    def measured(cls, sample: Sample) -> Outcome:
+        """The sample's own blocks."""
+        blocks = np.arange(len(sample.size))
+        return cls(sample, blocks, sample.born, sample.died, sample.size, blocks * 0, sample.trims)
+
+    @cached_property
+    def at_peak(self) -> Integers:
+        """The blocks that are live at the peak."""
+        return live_at_peak(self.born, self.died, self.size + self.padding)
+
+    @cached_property
+    def peak(self) -> int:
+        """The most that is live at once."""
+        return int((self.size + self.padding)[self.at_peak].sum())
+
+    @cached_property
+    def need(self) -> int | None:
+        """The least limit of the pool. None without a model of it."""
+        sample = self.sample
+        if not sample.rules:
+            return None
+        made = np.zeros(len(self.size), REQUEST)
+        made["address"] = np.arange(len(made), 0, -1) << 36  # new segments get falling addresses
+        made["size"], made["kind"] = self.size, Kind.ALLOCATE
+        made["stream"] = sample.requests["stream"][sample.born[self.source]]
+        freed = made.copy()
+        freed["kind"] = Kind.FREE
+        requests = joined([made, freed, sample.requests[sample.trims]])
+        order = np.argsort(np.concatenate([self.born, self.died, self.trims]), kind="stable")
+        runs = [Run(requests[order])]
+        found = Replayer(
+            sample.rules, min(_REPLAYS * (len(order) + _FEW_REQUESTS), STEPS)
+        ).least_limit(runs)
+        if self.errs_high and not found.is_exact:
+            return Replayer(sample.rules, STEPS).replay(runs)[0].most_reserved
+        return max(found.bytes, self.peak)
+
+
+class Resizer:
+    """Knows how each block of one space changes with the size, in one process."""
+
+    def __init__(self, values: list[int], samples: list[Sample]) -> None:
+        self.sample = sample = samples[-1]
+        self.rules = rules = rules_for(values, samples)
+        fits = {id(fit): fit for rule in rules for fit in (rule.size, rule.total) if fit}
+        self._fits: list[Fit] = list(fits.values())
+        numbers = {key: number for number, key in enumerate(fits)}
+        self._size_fit = np.array([numbers[id(rule.size)] for rule in rules], np.int64)
+        self._total_fit = np.array([numbers[id(r.total or r.size)] for r in rules], np.int64)
+        self._share = np.array([rule.share for rule in rules])
+        is_matched = np.array([r.size.is_exact and r.share == 1 and not r.total for r in rules])
+        asked = self._rounded(self._bytes(values[-1], EXPECTED)[0])
+        self._padding = np.clip(sample.size - asked, 0, sample.slack) * is_matched.astype(int)
+        self._passes = _passes(sample, [rule.total is not None for rule in rules])
+
+    @property
+    def depends_on_size(self) -> bool:
+        """Whether any block does."""
+        return any(term != CONSTANT for fit in self._fits for term, _ in fit.formula.terms)
+
+    def at(self, n: int, case: int = EXPECTED) -> Outcome:
+        """The run at this size, with each block at its LOWEST, EXPECTED or HIGHEST size."""
+        size, total = self._bytes(n, case)
+        size = np.maximum(size, 1)
+        new = np.maximum(total / size - 1, 0)
+        size = np.where(new > 0, size * max(np.ceil(new.sum() / _MOST_NEW_BLOCKS), 1), size)
+        counts = np.maximum(np.ceil(total / size - 1e-6), 1).astype(np.int64)
+        source = np.repeat(np.arange(len(counts)), counts)
+        later = np.cumsum(counts)[source] - np.arange(len(source)) - 1  # copies that follow it
+        sizes = np.minimum(size[source], total[source] - later * size[source])
+
+        # A loop is made longer by repeating each pass. Added copies go before the pass's own
+        # requests, and keep its order, so that a loop that frees as it allocates still does.
+        sample, trims = self.sample, self.sample.trims
+        at = np.concatenate([sample.born[source], sample.died[source], trims])
+        later = np.concatenate([later, later, trims * 0])
+        moments = np.empty(len(at), np.int64)
+        moments[np.lexsort((at, -later, self._passes[at]))] = np.arange(len(at))
+        born, died, trims = np.split(moments, [len(source), 2 * len(source)])
+        padding = self._padding[source]
+        return Outcome(
+            sample, source, born, died, self._rounded(sizes), padding, trims, case == HIGHEST
+        )
+
+    def holders(self, outcome: Outcome) -> list[Holder]:
+        """The lines that hold its peak, largest first."""
+        holders = []
+        for line, blocks in self._by_line(outcome).items():
+            sizes, source = (outcome.size + outcome.padding)[blocks], outcome.source[blocks]
+            fits = [self._fits[number] for number in self._total_fit[source].tolist()]
+            # A block's copies need not all be live, so each counts with its own part.
+            shares = self._share[source] / np.bincount(outcome.source)[source]
+            formula = Formula.sum_of(zip((f.formula for f in fits), shares.tolist(), strict=True))
+            estimated = sizes[[not fit.is_exact for fit in fits]].sum()
+            is_exact = bool(estimated <= PRECISION * sizes.sum())
+            holders.append(Holder(line, int(sizes.sum()), formula, is_exact))
+        return sorted(holders, key=lambda holder: -holder.bytes)
+
+    def doubts(self, n: int, highest: Outcome) -> list[Doubt]:
+        """The lines that are in doubt at the peak of the highest case, largest first."""
+        spread = self._bytes(n, HIGHEST)[1] - self._bytes(n, LOWEST)[1]
+        is_exact = np.array([fit.is_exact for fit in self._fits])[self._total_fit]
+        doubts = []
+        for line, blocks in self._by_line(highest).items():
+            own = np.unique(highest.source[blocks])
+            for has_formula in (False, True):
+                if size := int(spread[own[is_exact[own] == has_formula]].sum()):
+                    doubts.append(Doubt(line, size, has_formula))
+        return sorted(doubts, key=lambda doubt: -doubt.bytes)
+
+    def _by_line(self, outcome: Outcome) -> dict[Frame, list[int]]:
+        lines, blocks = defaultdict(list), outcome.at_peak
+        for block, source in zip(blocks.tolist(), outcome.source[blocks].tolist(), strict=True):
+            lines[self.sample.stacks[source].line].append(block)
+        return lines
+
+    def _bytes(self, n: int, case: int) -> tuple[Floats, Floats]:
+        """For each block of the sample: its size, and the bytes of all that it stands for."""
+        ranges = np.array([fit.range_at(n) for fit in self._fits]).reshape(-1, 3)
+        expected, chosen = ranges[:, EXPECTED], ranges[:, case]
+        chosen = np.where(np.abs(chosen - expected) > PRECISION * expected, chosen, expected)
+        chosen = np.minimum(chosen, _MOST_BYTES // max(len(self._share), 1))
+        return chosen[self._size_fit] * self._share, chosen[self._total_fit] * self._share
+
+    def _rounded(self, sizes: Floats) -> Integers:
+        alignment = self.sample.alignment
+        return -(-np.rint(sizes).astype(np.int64) // alignment) * alignment
+
+
+def _passes(sample: Sample, multiplies: list[bool]) -> Integers:
+    """Numbers the requests by pass. One ends when a stack allocates, or frees, a second time."""
+    if not any(multiplies):
+        return np.arange(len(sample.requests) + 1)
+    steps: list[object] = [None] * (len(sample.requests) + 1)
+    for positions, frees in ((sample.born, False), (sample.died, True)):
+        for at, key in zip(positions.tolist(), sample.keys, strict=True):
+            steps[at] = key, frees
+    often = {step for step, count in Counter(steps).items() if count > 1 and step}
+    starts, seen = [], set[object]()
+    for step in steps[:-1]:
+        starts.append(step in seen or step not in often or not seen)
+        seen = {step} & often if starts[-1] else seen | {step}
+    return np.cumsum([*starts, True])
