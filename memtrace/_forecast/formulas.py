@@ -125,6 +125,9 @@ class Fitter:
     def _exact(self, sizes: Floats, slack: Floats) -> Fit | None:
         if sizes.min() == sizes.max():
             return Fit(Formula(((CONSTANT, float(sizes[0])),)), True)
+        if not sizes.all():
+            return None
+        is_telling = sizes.max() >= self._alignment * _EVIDENCE
         high, aligned = sizes + _NOISE, sizes - (self._alignment - 1) - _NOISE
         low = np.minimum(aligned, sizes - slack)
         found: list[_Match] = []
@@ -133,6 +136,8 @@ class Fitter:
                 break
             if unknowns >= len(sizes) or any(m.spare > len(sizes) - unknowns for m in found):
                 break
+            if not is_telling and system.form[0].growth > Term(1, 2):
+                continue
             match = system.match(unknowns, low, aligned, high)
             if match and (match.spare > 0 or unknowns == 1):
                 found.append(match)
@@ -148,7 +153,6 @@ class Fitter:
             ),
         )
         alike = [m for m in found if (m.spare, m.unknowns) == (best.spare, best.unknowns)]
-        is_telling = sizes.max() >= self._alignment * _EVIDENCE
         rivals = tuple(f for match in alike for f in match.extremes()) if is_telling else ()
         scatter = 0.0 if best.spare else float(slack.max() / sizes.max())
         return Fit(best.simplest(), True, rivals, scatter)
