@@ -88,6 +88,14 @@ class SpaceForecast:
         need_error = expected / need - 1 if expected and need else 0.0
         return HeldOut(value, others.peak(value) / peak - 1, need_error)
 
+    @property
+    def _unseen_error(self) -> float:
+        """What the runs cannot show."""
+        if self._samples[-1][0].alignment > 1:  # PyTorch's libraries choose workspaces by size
+            return 0.03
+        # The replay does not have the true number of passes of a loop that follows the size.
+        return PRECISION if len({len(run[0].size) for run in self._samples}) == 1 else 0.005
+
     def at(self, n: int) -> Prediction:
         """All that is known about this value."""
         expected = [resizer.at(n) for resizer in self._resizers]
@@ -97,13 +105,13 @@ class SpaceForecast:
         pairs = [(peak, low), (peak, high), (need, _need(lowest)), (need, _need(highest))]
         doubt = max((max(a / b, b / a) - 1 for a, b in pairs if a and b), default=0.0)
         tested = max(abs(self.held_out.peak_error), abs(self.held_out.need_error))
-        error = max(math.ceil((doubt + tested) / PRECISION - 1e-9), 1) / round(1 / PRECISION)
+        error = math.ceil(round((doubt + tested + self._unseen_error) * 1000, 1)) / 1000
 
         resizer, outcome = max(zip(self._resizers, expected, strict=True), key=_by_peak)
         doubter, worst = max(zip(self._resizers, highest, strict=True), key=_by_peak)
         doubts = [d for d in doubter.doubts(n, worst) if d.bytes > _NOTABLE_DOUBT * peak]
         to_add = min(2 * self.values[-1], n) if n > self.values[0] else max(self.values[0] // 2, n)
-        is_worth_it = error > _WORTH_A_RUN and to_add not in self.values
+        is_worth_it = doubt + tested > _WORTH_A_RUN and to_add not in self.values
         holders, owner = resizer.holders(outcome), outcome.sample.owner
         return Prediction(
             n, owner, peak, need, error, holders, doubts, to_add * is_worth_it or None

@@ -18,10 +18,13 @@ Floats = NDArray[np.float64]
 
 _HIGHEST_POWER = 4
 _LARGEST_EXPONENT = 64  # larger values of n are not tried as exponents
-_EVIDENCE = 16  # each further term takes blocks that are this many times larger than the rounding
+_TELLING = 16  # smaller blocks, in units of the alignment, fit too many forms to list them
+_LEAST_ROUNDING = 64  # bytes: sizes that are only a few of these agree by chance
+_EVIDENCE = 4  # each further term takes blocks that are this many times larger than the rounding
 _NOISE = 0.25  # bytes, to allow for floating point
 _NEAR = 1e-4  # as a share: estimates that miss by less are equally good
-_POOR_FIT = 0.3  # as a share: an estimate that misses a run by more may not grow unusually fast
+_CLOSE_FIT = 0.01
+_POOR_FIT = 0.3  # as a share: what an estimate is taken to miss by if no run confirms it
 
 
 class Term(NamedTuple):
@@ -127,19 +130,25 @@ class Fitter:
             return Fit(Formula(((CONSTANT, float(sizes[0])),)), True)
         if not sizes.all():
             return None
-        is_telling = sizes.max() >= self._alignment * _EVIDENCE
+        rounding = max(slack.max(), _LEAST_ROUNDING)
+        is_steady = abs(np.sign(np.diff(sizes)).sum()) == len(sizes) - 1  # or else it has steps
         high, aligned = sizes + _NOISE, sizes - (self._alignment - 1) - _NOISE
         low = np.minimum(aligned, sizes - slack)
         found: list[_Match] = []
         for unknowns, system in self._candidates(sizes):
-            if unknowns > 1 and sizes.max() < self._alignment * _EVIDENCE ** (unknowns - 1):
+            is_large = sizes.max() >= rounding * _EVIDENCE ** (unknowns - 1)
+            if unknowns > 1 and not (is_large and is_steady):
                 break
             if unknowns >= len(sizes) or any(m.spare > len(sizes) - unknowns for m in found):
                 break
-            if not is_telling and system.form[0].growth > Term(1, 2):
-                continue
             match = system.match(unknowns, low, aligned, high)
-            if match and (match.spare > 0 or unknowns == 1):
+            if not match:
+                continue
+            # Rounding must not be explained by more terms, or by steep ones.
+            is_gentle = system.form[0].growth <= Term(1, 2)
+            is_plain = is_steady and not match.excess and sizes.min() > self._alignment
+            is_simplest = not found or found[0].unknowns == unknowns
+            if is_plain or (is_simplest and (match.spare > 0 if unknowns > 1 else is_gentle)):
                 found.append(match)
         if not found:
             return None
@@ -153,6 +162,7 @@ class Fitter:
             ),
         )
         alike = [m for m in found if (m.spare, m.unknowns) == (best.spare, best.unknowns)]
+        is_telling = sizes.max() >= _TELLING * self._alignment
         rivals = tuple(f for match in alike for f in match.extremes()) if is_telling else ()
         scatter = 0.0 if best.spare else float(slack.max() / sizes.max())
         return Fit(best.simplest(), True, rivals, scatter)
@@ -174,25 +184,25 @@ class Fitter:
 
     def estimate(self, measured: tuple[Bytes, ...], usual: Term) -> Fit:
         """For what no formula gives. `usual` is the fastest growth that is known to occur."""
-        sizes = np.array([size for size, _ in measured], float)
+        sizes, slack = np.array(measured, float).T
         seen = int(np.count_nonzero(sizes))  # a run without the block says nothing about its size
+        limit, noise = max(usual, CONSTANT), _NEAR + slack.max() / sizes.max() / 2
         near = []
         for system in self._systems:
             if len(system.form) <= min(seen, 2) and (found := system.nearest(sizes)):
                 formula, miss = found
-                is_unusual = formula.growth > max(usual, CONSTANT)
-                if is_unusual and (seen < 3 or miss > _POOR_FIT or formula.growth.base > 1):
-                    continue
-                # Each further term, and unusual growth, must earn its place.
-                miss += _NEAR if seen > len(system.form) else _POOR_FIT
-                near.append(_Near(miss * (4 if is_unusual else 1), miss, formula))
-        best = min(near, key=lambda n: (n.doubt * len(n.formula.terms), n.formula.growth != usual))
-        rivals = tuple(other.formula for other in near if other.doubt <= 3 * best.doubt)
+                near.append(_Near(formula, miss + noise if seen > len(system.form) else _POOR_FIT))
+        # Faster growth than any other block's must be plain to see.
+        plain = min(_POOR_FIT, *(n.miss for n in near if n.formula.growth <= limit)) / 4
+        most = {1: plain, 2: min(plain, _CLOSE_FIT)}  # by the number of terms
+        near = [n for n in near if n.formula.growth <= limit or n.miss < most[len(n.formula.terms)]]
+        best = min(near, key=lambda n: (n.miss * len(n.formula.terms), n.formula.growth != usual))
+        rivals = tuple(other.formula for other in near if other.miss <= 3 * best.miss)
         # Small problems often take another path, so a formula may hold only from some size on.
         larger = self._larger
         while larger:
             fit = larger.exact(measured[-len(larger._values) :])
-            if fit and not fit.scatter and fit.formula.growth <= max(usual, CONSTANT):
+            if fit and not fit.scatter and fit.formula.growth <= limit:
                 confirmed = len(larger._values) > 2
                 return replace(fit, is_exact=False, rivals=fit.rivals if confirmed else rivals)
             larger = larger._larger
@@ -202,9 +212,8 @@ class Fitter:
 class _Near(NamedTuple):
     """A formula that comes near the measurements."""
 
-    doubt: float
-    miss: float  # the most by which it is off, as a share
     formula: Formula
+    miss: float  # the most by which it is off, as a share
 
 
 class _System:

@@ -7,17 +7,18 @@ as landmarks: the others are matched again among those that begin and end at the
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from memtrace._forecast.formulas import CONSTANT, LINEAR, Bytes, Fit, Fitter
+from memtrace._forecast.formulas import CONSTANT, LINEAR, Bytes, Fit, Fitter, Term
 from memtrace._forecast.runs import Sample
 from memtrace._read.events import Integers
 
 _ROUNDS = 6
+_NOTABLE_SHARE = 0.02
 _MOST_SINGLE_ESTIMATES = 256  # more irregular blocks than this are estimated together
 
 _Group = list[list[int]]  # for each run, the numbers of some blocks that belong together
@@ -59,8 +60,7 @@ class _Matcher:
             groups = self._by_landmarks([self._match(group) for group in groups])
             if count == len(self._matches):
                 break
-        telling = (r for b, r in self._rules.items() if self._last.size[b] > 16 * 1024)
-        self._usual = max({r.size.formula.growth for r in telling} - {CONSTANT}, default=LINEAR)
+        self._usual = self._fastest_growth()
 
         for pile in piles:
             self._scale(pile, pile[-1], is_pile=True)
@@ -99,6 +99,15 @@ class _Matcher:
             rest.append(blocks)
             keys.append([*zip((sample.keys[b] for b in blocks), before, after, strict=True)])
         return _grouped(rest, keys)
+
+    def _fastest_growth(self) -> Term:
+        """That of any notable part of the matched blocks."""
+        sizes: Counter[Term] = Counter()
+        for block, rule in self._rules.items():
+            sizes[rule.size.formula.growth] += self._measured[-1][block].size
+        del sizes[CONSTANT]
+        least = sizes.total() * _NOTABLE_SHARE
+        return max((term for term, size in sizes.items() if size >= least), default=LINEAR)
 
     def _later_passes(self, loop: _Group) -> list[int]:
         last = max((block for block in loop[-1] if block in self._rules), default=-1)

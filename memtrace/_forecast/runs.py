@@ -18,7 +18,7 @@ from memtrace._jobs.jobs import survey
 from memtrace._jobs.members import Member
 from memtrace._model.lines import Blame, Stack
 from memtrace._model.model import Model
-from memtrace._model.needs import DeviceNeed
+from memtrace._model.needs import STEPS, DeviceNeed
 from memtrace._model.pool_log import POOL_KINDS, PoolLog, Requests, unfolded
 from memtrace._read.events import Integers
 from memtrace._units import MIB
@@ -140,7 +140,7 @@ def _sample(model: Model, name: str, device: int | None, owner: str) -> Sample:
         raise MemtraceError(f"{path} has too many allocations for a forecast. Shorten the run")
     why_no_need = ""
     if space.pool_model:  # the check also gives each request its stream
-        why_no_need = DeviceNeed(space.pool_model, log, model.recording).why_unknown
+        why_no_need = DeviceNeed(space.pool_model, STEPS, log, model.recording).why_unknown
         if usage.pool and usage.pool.older:  # the recorded reserves are then no test of the model
             why_no_need = ""
     requests = unfolded(runs)

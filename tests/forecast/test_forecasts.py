@@ -129,7 +129,7 @@ def test_blocks_that_change_in_number(lab, body):
     space, (peak, need) = forecast(lab, body, [16, 32, 48, 64], 640)
     assert space["at"]["peak_bytes"] == peak
     assert space["at"]["needs_bytes"] == pytest.approx(need, rel=0.001)
-    assert space["at"]["error"] <= 0.03
+    assert space["at"]["error"] <= 0.04
 
 
 @pytest.mark.cupy
