@@ -5,7 +5,7 @@ from __future__ import annotations
 from memtrace._forecast.answers import Answers, SpaceAnswer
 from memtrace._forecast.forecast import Fitting
 from memtrace._forecast.formulas import CONSTANT, LINEAR, Formula
-from memtrace._forecast.resizing import Holder
+from memtrace._forecast.resizing import PRECISION, Holder
 from memtrace._format.spaces import GPU_NAMES
 from memtrace._report.layout import Section, Table
 from memtrace._report.sections.holders import source_of
@@ -70,12 +70,14 @@ def _space_json(space: SpaceAnswer, name: str) -> Json:
 
 
 def forecast_sections(answers: Answers) -> list[Section]:
-    """What fits, and then the spaces: those on the card first. Minor ones get a line each."""
+    """What fits, and then the spaces: those on the card first. Minor ones get a line or none."""
     order = sorted(answers.spaces.items(), key=lambda s: (s[0] not in GPU_NAMES, -s[1].at.peak))
     highest = max(space.at.peak for space in answers.spaces.values())
     sections = [Section(_what_fits(answers, *order[0]), _conditions(answers, *order[0]))]
     for number, (key, space) in enumerate(order):
         is_minor = number and space.at.peak * _MINOR < highest
+        if number and space.at.peak < MIB:
+            continue
         sections.append(Section(_headline(key, space, answers.name), []))
         if not is_minor:
             sections[-1].parts += [_holders(space, answers.name), *_trust(space, answers.name)]
@@ -130,7 +132,10 @@ def _holders(space: SpaceAnswer, name: str) -> Table:
     shown = [holder for holder in holders[:_MAX_LINES] if holder.bytes * 1000 >= space.at.peak]
     for holder in shown:
         size, line = format_size(holder.bytes), holder.line
-        table.rows.append([size, _formula(holder, name), line.place, source_of(line)])
+        terms = holder.formula.terms
+        telling = [(t, f) for t, f in terms if abs(f) * t.at(space.at.value) * 1000 >= holder.bytes]
+        short = holder._replace(formula=Formula(tuple(telling)))
+        table.rows.append([size, _formula(short, name), line.place, source_of(line)])
     if rest := holders[len(shown) :]:
         size = format_size(sum(holder.bytes for holder in rest))
         table.rows.append([size, "", counted(len(rest), "other line"), ""])
@@ -139,11 +144,11 @@ def _holders(space: SpaceAnswer, name: str) -> Table:
 
 def _trust(space: SpaceAnswer, name: str) -> list[str]:
     at, test = space.at, space.held_out
-    need = f" and the need by {abs(test.need_error):.1%}" if at.need else ""
-    sentences = [
-        f"Test: a forecast of {name}={test.value} from the smaller runs missed the peak by"
-        f" {abs(test.peak_error):.1%}{need}."
-    ]
+    result = f"missed the peak by {abs(test.peak_error):.1%}"
+    result += f" and the need by {abs(test.need_error):.1%}" * bool(at.need)
+    if max(abs(test.peak_error), abs(test.need_error)) < PRECISION:
+        result = f"was right to {PRECISION:.1%}"
+    sentences = [f"Test: a forecast of {name}={test.value} from the other runs {result}."]
     for has_formula, text in ((False, "No formula fits"), (True, "Several formulas fit")):
         doubts = [doubt for doubt in at.doubts if doubt.has_formula == has_formula]
         named = [f"{d.line.place} ({format_size(d.bytes)} in doubt)" for d in doubts[:_MAX_DOUBTS]]
