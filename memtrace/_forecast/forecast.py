@@ -31,6 +31,7 @@ class Prediction:
     holders: list[Holder]
     doubts: list[Doubt]
     value_to_add: int | None  # a run at this value would narrow the error
+    need_is_erratic: bool  # whether much of the error is fragmentation that differs by run
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,7 @@ class SpaceForecast:
         self.values, self._samples = values, samples
         roles = range(len(samples[-1]))
         self._resizers = [Resizer(values, [run[-role] for run in samples]) for role in roles]
+        self._has_loops = any(rule.in_loop for each in self._resizers for rule in each.rules)
         self.why_no_need = next((s.why_no_need for s in samples[-1] if s.why_no_need), "")
 
     @property
@@ -78,11 +80,15 @@ class SpaceForecast:
         return self.need(n) or self.peak(n)
 
     @cached_property
+    def _without_largest(self) -> SpaceForecast:
+        return SpaceForecast(self.values[:-1], self._samples[:-1])
+
+    @cached_property
     def held_out(self) -> HeldOut:
         """The test on a run that is left out of the fit."""
         value, last = self.values[-1], self._samples[-1]
         outcomes = [Outcome.measured(sample) for sample in last]
-        others = SpaceForecast(self.values[:-1], self._samples[:-1])
+        others = self._without_largest
         peak, need = max(outcome.peak for outcome in outcomes), _need(outcomes)
         expected = others.need(value)
         need_error = expected / need - 1 if expected and need else 0.0
@@ -93,8 +99,8 @@ class SpaceForecast:
         """What the runs cannot show."""
         if self._samples[-1][0].alignment > 1:  # PyTorch's libraries choose workspaces by size
             return 0.03
-        # The replay does not have the true number of passes of a loop that follows the size.
-        return PRECISION if len({len(run[0].size) for run in self._samples}) == 1 else 0.005
+        # The replay has only some of the passes of a loop that follows the size.
+        return 0.01 if self._has_loops else PRECISION
 
     def at(self, n: int) -> Prediction:
         """All that is known about this value."""
@@ -103,19 +109,36 @@ class SpaceForecast:
         low, peak, high = (max(o.peak for o in case) for case in (lowest, expected, highest))
         need = _need(expected)
         pairs = [(peak, low), (peak, high), (need, _need(lowest)), (need, _need(highest))]
-        doubt = max((max(a / b, b / a) - 1 for a, b in pairs if a and b), default=0.0)
+        doubt = max((_apart(a, b) for a, b in pairs if a and b), default=0.0)
         tested = max(abs(self.held_out.peak_error), abs(self.held_out.need_error))
-        error = math.ceil(round((doubt + tested + self._unseen_error) * 1000, 1)) / 1000
+        chance = 0.0  # another run's order of requests shows how far fragmentation depends on it
+        if need and self._has_loops and (other := self._without_largest.need(n)):
+            chance = _apart(need / peak, other / self._without_largest.peak(n))
+        error = (
+            math.ceil(round((max(doubt, chance) + tested + self._unseen_error) * 1000, 1)) / 1000
+        )
 
         resizer, outcome = max(zip(self._resizers, expected, strict=True), key=_by_peak)
         doubter, worst = max(zip(self._resizers, highest, strict=True), key=_by_peak)
         doubts = [d for d in doubter.doubts(n, worst) if d.bytes > _NOTABLE_DOUBT * peak]
         to_add = min(2 * self.values[-1], n) if n > self.values[0] else max(self.values[0] // 2, n)
         is_worth_it = doubt + tested > _WORTH_A_RUN and to_add not in self.values
-        holders, owner = resizer.holders(outcome), outcome.sample.owner
+        holders, owner = resizer.holders(n, outcome), outcome.sample.owner
         return Prediction(
-            n, owner, peak, need, error, holders, doubts, to_add * is_worth_it or None
+            n,
+            owner,
+            peak,
+            need,
+            error,
+            holders,
+            doubts,
+            to_add * is_worth_it or None,
+            chance > max(doubt, _WORTH_A_RUN),
         )
+
+
+def _apart(a: float, b: float) -> float:
+    return max(a / b, b / a) - 1
 
 
 def _by_peak(pair: tuple[Resizer, Outcome]) -> int:

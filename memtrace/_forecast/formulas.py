@@ -25,6 +25,10 @@ _NOISE = 0.25  # bytes, to allow for floating point
 _NEAR = 1e-4  # as a share: estimates that miss by less are equally good
 _CLOSE_FIT = 0.01
 _POOR_FIT = 0.3  # as a share: what an estimate is taken to miss by if no run confirms it
+# What programs divide their input by, roundest first.
+_ROUND_NUMBERS = [
+    *dict.fromkeys(d * base**p for d in range(1, 33) for base in (2, 10) for p in range(28))
+]
 
 
 class Term(NamedTuple):
@@ -60,6 +64,13 @@ class Formula:
         """The bytes at this size."""
         return max(sum(factor * term.at(n) for term, factor in self.terms), 0.0)
 
+    def times(self, other: Formula) -> Formula:
+        """The product of the two."""
+        return Formula.sum_of(
+            (_form(Term(a.base * b.base, a.power + b.power))[0], first * second)
+            for (a, first), (b, second) in product(self.terms, other.terms)
+        )
+
     @property
     def growth(self) -> Term:
         """The term that grows fastest."""
@@ -80,10 +91,17 @@ class Fit:
         values = [formula.at(n) for formula in (self.formula, *self.rivals)]
         return min(values) / (1 + self.scatter), values[0], max(values) * (1 + self.scatter)
 
-    def times(self, factor: float) -> Fit:
-        """The fit of measurements that are larger by this factor."""
-        formula, *rivals = (Formula.sum_of([(f, factor)]) for f in (self.formula, *self.rivals))
-        return replace(self, formula=formula, rivals=tuple(rivals))
+    @classmethod
+    def constant(cls, value: float) -> Fit:
+        """The same at every size."""
+        return cls(Formula(((CONSTANT, value),)), True)
+
+    def times(self, other: Fit) -> Fit:
+        """The product of the two."""
+        rivals = [rival.times(other.formula) for rival in self.rivals]
+        rivals += [self.formula.times(rival) for rival in other.rivals]
+        is_exact, scatter = self.is_exact and other.is_exact, self.scatter + other.scatter
+        return Fit(self.formula.times(other.formula), is_exact, tuple(rivals), scatter)
 
 
 class Bytes(NamedTuple):
@@ -127,7 +145,7 @@ class Fitter:
 
     def _exact(self, sizes: Floats, slack: Floats) -> Fit | None:
         if sizes.min() == sizes.max():
-            return Fit(Formula(((CONSTANT, float(sizes[0])),)), True)
+            return Fit.constant(float(sizes[0]))
         if not sizes.all():
             return None
         rounding = max(slack.max(), _LEAST_ROUNDING)
@@ -182,6 +200,25 @@ class Fitter:
                     yield 2, _System((Formula(tuple(terms)),), self._values)
         yield from ((len(s.form), s) for s in self._systems if len(s.form) > 2)
 
+    def steps(self, counts: list[int]) -> Fit | None:
+        """For a count such as n // 8 + 1. The formula leaves the rounding out."""
+        found = []
+        for divisor, rounds_up in product(_ROUND_NUMBERS, (True, False)):
+            parts = [(n + (divisor - 1) * rounds_up) // divisor for n in self._values]
+            if len(more := {count - part for count, part in zip(counts, parts, strict=True)}) == 1:
+                found.append((more.pop(), divisor))
+        if not found:
+            return None
+        found.sort(key=lambda pair: abs(pair[0]))
+        likely = [pair for pair in found if abs(pair[0]) <= abs(found[0][0]) + 1]
+        is_whole = not any(n % found[0][1] for n in self._values)  # no run was rounded
+        formulas = [
+            Formula.sum_of(zip(_form(LINEAR, CONSTANT), (1 / divisor, more + off), strict=True))
+            for more, divisor in likely
+            for off in (0, -1, 1)
+        ]
+        return Fit(formulas[0], True, () if is_whole else tuple(formulas))
+
     def estimate(self, measured: tuple[Bytes, ...], usual: Term) -> Fit:
         """For what no formula gives. `usual` is the fastest growth that is known to occur."""
         sizes, slack = np.array(measured, float).T
@@ -193,7 +230,9 @@ class Fitter:
                 formula, miss = found
                 near.append(_Near(formula, miss + noise if seen > len(system.form) else _POOR_FIT))
         # Faster growth than any other block's must be plain to see.
-        plain = min(_POOR_FIT, *(n.miss for n in near if n.formula.growth <= limit)) / 4
+        plain = (
+            min(_POOR_FIT, *(n.miss for n in near if n.formula.growth <= limit)) / 4 * (seen > 2)
+        )
         most = {1: plain, 2: min(plain, _CLOSE_FIT)}  # by the number of terms
         near = [n for n in near if n.formula.growth <= limit or n.miss < most[len(n.formula.terms)]]
         best = min(near, key=lambda n: (n.miss * len(n.formula.terms), n.formula.growth != usual))
@@ -206,7 +245,7 @@ class Fitter:
                 confirmed = len(larger._values) > 2
                 return replace(fit, is_exact=False, rivals=fit.rivals if confirmed else rivals)
             larger = larger._larger
-        return Fit(best.formula, False, rivals, 2 * best.miss)
+        return Fit(best.formula, False, rivals, 3 * best.miss)
 
 
 class _Near(NamedTuple):

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from memtrace._forecast.formulas import CONSTANT, LINEAR, Bytes, Fit, Fitter, Term
+from memtrace._forecast.formulas import CONSTANT, LINEAR, Bytes, Fit, Fitter, Formula, Term
 from memtrace._forecast.runs import Sample
 from memtrace._read.events import Integers
 
@@ -30,6 +30,7 @@ class Rule(NamedTuple):
     size: Fit
     share: float = 1.0  # of the formulas, where they are those of a group of blocks
     total: Fit | None = None  # if the block stands for more or fewer of its like: their bytes
+    in_loop: bool = False  # whether its stack allocates more or less often with the size
 
 
 def rules_for(values: list[int], samples: list[Sample]) -> list[Rule]:
@@ -71,6 +72,8 @@ class _Matcher:
             self._estimate(group, [block for block in group[-1] if block not in unmatched])
         for loop, blocks in zip(loops, later, strict=True):
             self._repeat(loop, blocks)
+            self._end(loop)
+            self._rules |= {b: self._rules[b]._replace(in_loop=True) for b in loop[-1]}
         return [self._rules[block] for block in everything[-1]]
 
     def _match(self, group: _Group) -> _Group:
@@ -135,12 +138,27 @@ class _Matcher:
             else:
                 self._rules[block] = Rule(self._fit(largest), measured.size / largest[-1].size)
 
+    def _end(self, loop: _Group) -> None:
+        """A loop's last piece is what remains of its input, so it may have any size."""
+        block, last = loop[-1][-1], self._largest([blocks[-1:] for blocks in loop])
+        if not (rule := self._rules[block]).total and not self._fitter.exact(last):
+            full = self._fit(self._largest([blocks[-2:] for blocks in loop]))
+            if full.is_exact:
+                own = rule.size.times(Fit.constant(rule.share))
+                self._rules[block] = Rule(Fit(own.formula, False, (Formula(()), full.formula)))
+
     def _scale(self, group: _Group, blocks: list[int], is_pile: bool) -> None:
         """Has each block keep its share of the most that the group holds at once."""
         highest = tuple(map(_highest, self._samples, group))
         total, largest = self._fit(highest), self._largest(group)
         if is_pile:  # its blocks change in number, so their size has a formula of its own
-            size = self._fit(largest).times(highest[-1].size / largest[-1].size)
+            size = self._fit(largest).times(Fit.constant(highest[-1].size / largest[-1].size))
+            counts = self._most_live(group)
+            is_even = all(
+                h.size == n * b.size for h, n, b in zip(highest, counts, largest, strict=True)
+            )
+            if is_even and (count := self._fitter.steps(counts)):
+                total = self._fit(largest).times(count)
         for block in blocks:
             share = self._measured[-1][block].size / highest[-1].size
             self._rules[block] = Rule(size, share, total) if is_pile else Rule(total, share)

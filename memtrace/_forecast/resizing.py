@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from memtrace._forecast.formulas import CONSTANT, Fit, Floats, Formula
+from memtrace._forecast.loops import Loops
 from memtrace._forecast.matching import live_at_peak, rules_for
 from memtrace._forecast.runs import Sample
 from memtrace._format.layout import Kind
@@ -22,7 +23,6 @@ from memtrace._read.frames import Frame
 LOWEST, EXPECTED, HIGHEST = range(3)
 PRECISION = 0.001  # as a share: no smaller doubt is followed, and no smaller error is stated
 
-_MOST_NEW_BLOCKS = 50_000  # beyond this, each new block stands for several
 _REPLAYS, _FEW_REQUESTS = 60, 5_000  # the search for a need is made for many sizes, so it is short
 _MOST_BYTES = 1 << 61  # of all blocks together, so that sums do not overflow
 
@@ -111,7 +111,8 @@ class Resizer:
         is_matched = np.array([r.size.is_exact and r.share == 1 and not r.total for r in rules])
         asked = self._rounded(self._bytes(values[-1], EXPECTED)[0])
         self._padding = np.clip(sample.size - asked, 0, sample.slack) * is_matched.astype(int)
-        self._passes = _passes(sample, [rule.total is not None for rule in rules])
+        self._in_pile = np.array([rule.total is not None for rule in rules], bool)
+        self._loops = Loops(sample, self._in_pile, np.array([rule.in_loop for rule in rules], bool))
 
     @property
     def depends_on_size(self) -> bool:
@@ -120,36 +121,19 @@ class Resizer:
 
     def at(self, n: int, case: int = EXPECTED) -> Outcome:
         """The run at this size, with each block at its LOWEST, EXPECTED or HIGHEST size."""
-        size, total = self._bytes(n, case)
-        size = np.maximum(size, 1)
-        new = np.maximum(total / size - 1, 0)
-        size = np.where(new > 0, size * max(np.ceil(new.sum() / _MOST_NEW_BLOCKS), 1), size)
-        counts = np.maximum(np.ceil(total / size - 1e-6), 1).astype(np.int64)
-        source = np.repeat(np.arange(len(counts)), counts)
-        later = np.cumsum(counts)[source] - np.arange(len(source)) - 1  # copies that follow it
-        sizes = np.minimum(size[source], total[source] - later * size[source])
+        source, asked, born, died, trims = self._loops.unrolled(*self._bytes(n, case))
+        size, padding = self._rounded(asked), self._padding[source]
+        return Outcome(self.sample, source, born, died, size, padding, trims, case == HIGHEST)
 
-        # A loop is made longer by repeating each pass. Added copies go before the pass's own
-        # requests, and keep its order, so that a loop that frees as it allocates still does.
-        sample, trims = self.sample, self.sample.trims
-        at = np.concatenate([sample.born[source], sample.died[source], trims])
-        later = np.concatenate([later, later, trims * 0])
-        moments = np.empty(len(at), np.int64)
-        moments[np.lexsort((at, -later, self._passes[at]))] = np.arange(len(at))
-        born, died, trims = np.split(moments, [len(source), 2 * len(source)])
-        padding = self._padding[source]
-        return Outcome(
-            sample, source, born, died, self._rounded(sizes), padding, trims, case == HIGHEST
-        )
-
-    def holders(self, outcome: Outcome) -> list[Holder]:
+    def holders(self, n: int, outcome: Outcome) -> list[Holder]:
         """The lines that hold its peak, largest first."""
-        holders = []
+        holders, total = [], self._bytes(n, EXPECTED)[1]
         for line, blocks in self._by_line(outcome).items():
             sizes, source = (outcome.size + outcome.padding)[blocks], outcome.source[blocks]
             fits = [self._fits[number] for number in self._total_fit[source].tolist()]
-            # A block's copies need not all be live, so each counts with its own part.
-            shares = self._share[source] / np.bincount(outcome.source)[source]
+            # Not all of a pile need be live, so each of its blocks counts with its own part.
+            totals = np.maximum(total[source], 1)
+            shares = self._share[source] * np.where(self._in_pile[source], sizes / totals, 1)
             formula = Formula.sum_of(zip((f.formula for f in fits), shares.tolist(), strict=True))
             estimated = sizes[[not fit.is_exact for fit in fits]].sum()
             is_exact = bool(estimated <= PRECISION * sizes.sum())
@@ -185,19 +169,3 @@ class Resizer:
     def _rounded(self, sizes: Floats) -> Integers:
         alignment = self.sample.alignment
         return -(-np.rint(sizes).astype(np.int64) // alignment) * alignment
-
-
-def _passes(sample: Sample, multiplies: list[bool]) -> Integers:
-    """Numbers the requests by pass. One ends when a stack allocates, or frees, a second time."""
-    if not any(multiplies):
-        return np.arange(len(sample.requests) + 1)
-    steps: list[object] = [None] * (len(sample.requests) + 1)
-    for positions, frees in ((sample.born, False), (sample.died, True)):
-        for at, key in zip(positions.tolist(), sample.keys, strict=True):
-            steps[at] = key, frees
-    often = {step for step, count in Counter(steps).items() if count > 1 and step}
-    starts, seen = [], set[object]()
-    for step in steps[:-1]:
-        starts.append(step in seen or step not in often or not seen)
-        seen = {step} & often if starts[-1] else seen | {step}
-    return np.cumsum([*starts, True])

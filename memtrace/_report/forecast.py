@@ -156,6 +156,8 @@ def _trust(space: SpaceAnswer, name: str) -> list[str]:
             named.append(counted(len(rest), "other line"))
         if named:
             sentences.append(f"{text} some blocks of {', '.join(named)}.")
+    if at.need_is_erratic:
+        sentences.append("The need is less certain than the peak: fragmentation differs by run.")
     if at.value_to_add:
         sentences.append(f"For a smaller error, add {name}={at.value_to_add} to --try.")
     if space.why_no_need:

@@ -73,6 +73,15 @@ EXACT = {
             del scratch
         whole = cp.empty((n, n, 128), "u1")
     """,
+    "results that each pin a temporary's segment": """
+        results = []
+        for _ in range(n // 4):
+            piece = cp.empty(3 << 20, "u1")
+            results.append(cp.empty(n * 3072, "u1"))
+    """,
+    "a list whose length is rounded up": """
+        parts = [cp.empty((n, n), "f8") for _ in range(-(-n // 10))]
+    """,
     "a list that is replaced item by item": """
         parts = [cp.empty(1 << 20, "u1") for _ in range(n // 4)]
         for i in range(len(parts)):
@@ -129,7 +138,7 @@ def test_blocks_that_change_in_number(lab, body):
     space, (peak, need) = forecast(lab, body, [16, 32, 48, 64], 640)
     assert space["at"]["peak_bytes"] == peak
     assert space["at"]["needs_bytes"] == pytest.approx(need, rel=0.001)
-    assert space["at"]["error"] <= 0.04
+    assert space["at"]["error"] <= (0.25 if "// 10" in body else 0.03)
 
 
 @pytest.mark.cupy

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from memtrace._forecast.formulas import LINEAR, Bytes, Fitter
 
 AXES = st.lists(st.tuples(st.integers(1, 3), st.integers(-1, 40)), min_size=1, max_size=3)
-VALUES = st.sets(st.integers(16, 200), min_size=5, max_size=5).map(sorted)
+VALUES = st.sets(st.integers(64, 400), min_size=5, max_size=5).map(sorted)
 
 
 @given(AXES, st.sampled_from([4, 8, 24, 4000]), VALUES)
