@@ -21,9 +21,10 @@ _LARGEST_EXPONENT = 64  # larger values of n are not tried as exponents
 _TELLING = 16  # smaller blocks, in units of the alignment, fit too many forms to list them
 _LEAST_ROUNDING = 64  # bytes: sizes that are only a few of these agree by chance
 _EVIDENCE = 4  # each further term takes blocks that are this many times larger than the rounding
-_NOISE = 0.25  # bytes, to allow for floating point
+_NOISE = 1e-12  # as a share, to allow for floating point
+_MOST_SOLVED = 7  # the equations are solved at the largest values, and checked at all
 _NEAR = 1e-4  # as a share: estimates that miss by less are equally good
-_CLOSE_FIT = 0.01
+_CLOSE_FIT = 0.01  # as a share: no estimate is trusted further
 _POOR_FIT = 0.3  # as a share: what an estimate is taken to miss by if no run confirms it
 # What programs divide their input by, roundest first.
 _ROUND_NUMBERS = [
@@ -150,7 +151,8 @@ class Fitter:
             return None
         rounding = max(slack.max(), _LEAST_ROUNDING)
         is_steady = abs(np.sign(np.diff(sizes)).sum()) == len(sizes) - 1  # or else it has steps
-        high, aligned = sizes + _NOISE, sizes - (self._alignment - 1) - _NOISE
+        noise = _NOISE * sizes.max()
+        high, aligned = sizes + noise, sizes - (self._alignment - 1) - noise
         low = np.minimum(aligned, sizes - slack)
         found: list[_Match] = []
         for unknowns, system in self._candidates(sizes):
@@ -170,15 +172,7 @@ class Fitter:
                 found.append(match)
         if not found:
             return None
-        best = max(
-            found,
-            key=lambda match: (
-                match.spare,
-                -match.unknowns,
-                -match.excess,
-                -len(match.system.form),
-            ),
-        )
+        best = min(found, key=lambda m: (-m.spare, m.unknowns, m.excess, len(m.system.form)))
         alike = [m for m in found if (m.spare, m.unknowns) == (best.spare, best.unknowns)]
         is_telling = sizes.max() >= _TELLING * self._alignment
         rivals = tuple(f for match in alike for f in match.extremes()) if is_telling else ()
@@ -229,12 +223,15 @@ class Fitter:
             if len(system.form) <= min(seen, 2) and (found := system.nearest(sizes)):
                 formula, miss = found
                 near.append(_Near(formula, miss + noise if seen > len(system.form) else _POOR_FIT))
-        # Faster growth than any other block's must be plain to see.
-        plain = (
-            min(_POOR_FIT, *(n.miss for n in near if n.formula.growth <= limit)) / 4 * (seen > 2)
-        )
-        most = {1: plain, 2: min(plain, _CLOSE_FIT)}  # by the number of terms
-        near = [n for n in near if n.formula.growth <= limit or n.miss < most[len(n.formula.terms)]]
+        plain = min(_POOR_FIT, *(n.miss for n in near if n.formula.growth <= limit)) / 4
+
+        def is_credible(formula: Formula, miss: float) -> bool:
+            """Faster growth than any other block's must be plain to see."""
+            most = plain if len(formula.terms) == 1 else min(plain, _CLOSE_FIT)
+            is_plain = miss < most and seen > len(formula.terms) + 1 and formula.growth.base == 1
+            return is_plain or formula.growth <= limit
+
+        near = [each for each in near if is_credible(*each)]
         best = min(near, key=lambda n: (n.miss * len(n.formula.terms), n.formula.growth != usual))
         rivals = tuple(other.formula for other in near if other.miss <= 3 * best.miss)
         # Small problems often take another path, so a formula may hold only from some size on.
@@ -245,7 +242,7 @@ class Fitter:
                 confirmed = len(larger._values) > 2
                 return replace(fit, is_exact=False, rivals=fit.rivals if confirmed else rivals)
             larger = larger._larger
-        return Fit(best.formula, False, rivals, 3 * best.miss)
+        return Fit(best.formula, False, rivals, 3 * best.miss + _CLOSE_FIT)
 
 
 class _Near(NamedTuple):
@@ -261,7 +258,9 @@ class _System:
     def __init__(self, form: _Form, values: list[int]) -> None:
         self.form, self.values = form, values
         self.matrix = np.array([[part.at(n) for part in form] for n in values])
-        self._subsets = np.array([*combinations(range(len(values)), len(form))])
+        self._subsets = np.array(
+            [*combinations({0, *range(len(values))[-_MOST_SOLVED:]}, len(form))]
+        )
         self._sides = np.array([*product((False, True), repeat=len(form))])[:, None]
         self._scale = self.matrix.max(0)
         self._inverses = np.linalg.pinv((self.matrix / self._scale)[self._subsets])
@@ -277,7 +276,7 @@ class _System:
 
     def within(self, weights: Floats, low: Floats, high: Floats) -> Mask:
         """For each row of weights, which measurements it puts in their range."""
-        values, noise = weights @ self.matrix.T, 0.01 + 1e-13 * np.abs(high).max()
+        values, noise = weights @ self.matrix.T, _NOISE * np.abs(high).max()
         inside: Mask = (values >= low - noise) & (values <= high + noise)
         return inside
 

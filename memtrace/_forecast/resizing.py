@@ -55,7 +55,7 @@ class Outcome:
     size: Integers
     padding: Integers  # what PyTorch added to the sample's block, and is expected to add again
     trims: Integers  # the moments of the sample's calls that release the cache
-    errs_high: bool = False  # where the search for the need is cut short
+    errs_high: bool = False  # by 10%, where the search for the need gives only a lower bound
 
     @classmethod
     def measured(cls, sample: Sample) -> Outcome:
@@ -91,9 +91,8 @@ class Outcome:
         found = Replayer(
             sample.rules, min(_REPLAYS * (len(order) + _FEW_REQUESTS), STEPS)
         ).least_limit(runs)
-        if self.errs_high and not found.is_exact:
-            return Replayer(sample.rules, STEPS).replay(runs)[0].most_reserved
-        return max(found.bytes, self.peak)
+        margin = found.bytes // 10 if self.errs_high and not found.is_exact else 0
+        return max(found.bytes + margin, self.peak)
 
 
 class Resizer:

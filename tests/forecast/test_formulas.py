@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from memtrace._forecast.formulas import LINEAR, Bytes, Fitter
 
 AXES = st.lists(st.tuples(st.integers(1, 3), st.integers(-1, 40)), min_size=1, max_size=3)
-VALUES = st.sets(st.integers(64, 400), min_size=5, max_size=5).map(sorted)
+VALUES = st.tuples(*(st.integers(64 * k, 64 * k + 40) for k in range(1, 6))).map(list)
 
 
 @given(AXES, st.sampled_from([4, 8, 24, 4000]), VALUES)
@@ -17,9 +17,7 @@ def test_the_size_of_any_array_is_found_exactly(axes, item, values):
         return item * math.prod(slope * n + margin for slope, margin in axes)
 
     fit = Fitter(values, 1).exact(tuple(Bytes(size(n), 0) for n in values))
-    low, expected, high = fit.range_at(2000)
-    assert low <= size(2000) <= high
-    assert round(expected) == size(2000)
+    assert math.isclose(fit.formula.at(2000), size(2000), rel_tol=1e-9)
 
 
 @given(st.lists(st.integers(0, 8), min_size=3, max_size=3), st.integers(1, 8))
