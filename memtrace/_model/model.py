@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from memtrace._format.spaces import GPU, GPU_NAMES, SPACES
 from memtrace._model.card import Card
 from memtrace._model.copies import Copies, Migrations, RoundTrip
-from memtrace._model.failures import Failures
+from memtrace._model.failures import Failure, Failures
 from memtrace._model.history import History
 from memtrace._model.holders import Holdings
 from memtrace._model.lines import Lines
@@ -52,6 +52,11 @@ class Model:
         """Those of a space or of Gpu; None if it was not used."""
         return (self.gpu if name == GPU else None) or next(iter(self.spaces_in(name)), None)
 
+    def fatal_failure_in(self, space: SpaceUsage) -> Failure | None:
+        """The failed allocation that ended the program, if it was one of this space."""
+        is_here = self.failures.last_was_fatal and self.failures.latest[-1].space == space.name
+        return self.failures.latest[-1] if is_here else None
+
     def card_need(self, card: Card) -> tuple[int, int, bool] | None:
         """The need of the card's largest pool, all else on it, and whether the need is exact.
 
@@ -69,7 +74,8 @@ class Model:
         """Each block of the space, by a second pass. None if the trace is coarse or too long."""
         if self.recording.coarse_from is not None:
             return None
-        history = History(space.number)
+        fatal = self.fatal_failure_in(space)
+        history = History(space.number, fatal.time if fatal else None)
         for events in self.reader.reread():
             history.add(events)
             if history.is_too_long:

@@ -16,7 +16,6 @@ from memtrace._rules import (
     fragmentation,
     keepers,
     pools,
-    precision,
     savings,
 )
 from memtrace._rules.finding import Finding
@@ -26,11 +25,9 @@ _MIN_SHARE_OF_TIME = 0.02
 _RULES: tuple[Callable[[Model], Iterable[Finding]], ...] = (
     savings.findings,
     keepers.findings,
-    fragmentation.findings,
     pools.findings,
     cupy.findings,
     driver.findings,
-    precision.findings,
     copies.findings,
 )
 
@@ -39,8 +36,13 @@ def findings_of(model: Model) -> list[Finding]:
     """An out-of-memory error and its remedies first, then memory by bytes, then speed by time."""
     min_seconds = _MIN_SHARE_OF_TIME * model.recording.duration * NANOSECOND
     found = [f for rule in _RULES for f in rule(model) if not 0 < f.seconds < min_seconds]
-    found = _without_repeats(found)
-    groups = sorted(grouped(found), key=lambda group: _rank(group, model))
+    changed = {finding.space: finding.pool_after for finding in found if finding.pool_after}
+    found = _without_repeats([*found, *fragmentation.findings(model, changed)])
+    plans = {group[0].space: _rank(group) for group in grouped(found) if group[0].in_plan}
+    groups = sorted(
+        grouped(found),
+        key=lambda g: max(_rank(g), plans[g[0].space]) if g[0].follows_plan else _rank(g),
+    )
     answer = failures.findings(model, found)
     return [*answer, *(finding for group in groups for finding in group)]
 
@@ -67,8 +69,8 @@ def _covers(one: Finding, other: Finding) -> bool:
     return other.code in one.covers and (one.space, place) == (other.space, other_place)
 
 
-def _rank(group: list[Finding], model: Model) -> tuple[bool, bool, int, float]:
+def _rank(group: list[Finding]) -> tuple[bool, bool, int, float]:
     first, at_stake = group[0], group[0].bytes
-    if peaks := [finding.peak_after for finding in group if finding.peak_after is not None]:
-        at_stake = model.spaces[str(first.space)].peak - peaks[-1]
+    if first.in_plan:
+        at_stake = first.peak_before - group[-1].peak_with_all
     return not first.answers_failure, bool(first.seconds), -at_stake, -first.seconds

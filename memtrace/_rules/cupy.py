@@ -29,10 +29,12 @@ def _held_through(holders: list[HoldingLine], is_cause: Callable[[Frame], bool])
     return sorted((s for s in shares if is_cause(s.stack.frames[0])), key=lambda s: -s.bytes)
 
 
-def _fft_plans(space: SpaceUsage) -> Iterator[Finding]:
-    def makes_plan(frame: Frame) -> bool:
-        return "/cupy" in frame.file and "fft" in frame.file and "cufft.Plan" in frame.source
+def makes_plan(frame: Frame) -> bool:
+    """Whether a block that this frame allocates is the work area of an FFT plan."""
+    return "/cupy" in frame.file and "fft" in frame.file and "cufft.Plan" in frame.source
 
+
+def _fft_plans(space: SpaceUsage) -> Iterator[Finding]:
     held = _held_through(space.at_exit, makes_plan)
     if (total := sum(share.bytes for share in held)) >= max(_MIN_BYTES, space.peak // 3):
         line = held[0].stack.line

@@ -131,10 +131,35 @@ static PayloadSlice format_description(const BlockGroup *group)
         ADD("view_repeats=1%c", 0);
     if (description->has_weak_references)
         ADD("weak_references=1%c", 0);
+    if (description->others.passes_cycle)
+        ADD("passes_cycle=1%c", 0);
     if (description->cycle && table_find(&cycles, path->text)->size > 1)
         ADD("several_cycles=1%c", 0);
     add_others(description);
     return store_text();
+}
+
+/* Writes the description unless the trace has it already. Needs the recorders' lock. */
+static uint32_t description_id(Recorder *recorder, const char *bytes, size_t length)
+{
+    static TableName descriptions;
+    bool is_new;
+    uint32_t id =
+        table_number(recorder_table(recorder, &descriptions), hash_bytes(bytes, length), &is_new);
+    if (is_new)
+        recorder_emit_payload(recorder, KIND_DESCRIPTION, (Fields){.id = id}, bytes, length);
+    return id;
+}
+
+void describe_new_block(Recorder *recorder, Fields block)
+{
+    ArrayInfo array;
+    if (recorder->state.coarse || !cupy_array_awaiting(block.size, &array))
+        return;
+    text.length = 0;
+    add_array(&array);
+    if ((block.id = description_id(recorder, text.bytes, text.length)))
+        recorder_emit(recorder, KIND_ARRAY, block);
 }
 
 /* Groups */
@@ -148,8 +173,8 @@ static uint32_t group_of(const Fields *block, const BlockDescription *descriptio
         path_intern(description->path),
         hash_bytes(description->others.paths, description->others.count * sizeof(PathId)) +
             description->has_more,
-        description->view_bytes << 2 | description->has_weak_references << 1 |
-            description->view_repeats,
+        description->view_bytes << 3 | description->others.passes_cycle << 2 |
+            description->has_weak_references << 1 | description->view_repeats,
         (uintptr_t)array->dtype ^ (uint64_t)array->bits << 48,
         hash_bytes(array->shape, array->dimensions * sizeof *array->shape),
     };
@@ -171,8 +196,9 @@ static void group_blocks(ScanState *scan)
     EACH (block, scanned_blocks) {
         BlockDescription description = describe_block(block, scan->allocation);
         /* A partial scan may wrongly find no keeper for a block, or only views. */
-        block->is_left_out = scan->is_partial && (!description.path.text ||
-                                                  (description.view_bytes && description.has_more));
+        block->is_left_out =
+            scan->is_partial && block->key != scan->allocation.key &&
+            (!description.path.text || (description.view_bytes && description.has_more));
         if (block->is_left_out)
             continue;
         block->group = group_of(&block->fields, &description);
@@ -199,18 +225,10 @@ static int shortest_listed(size_t *quota)
 /* Writes the scan's events, and returns their size in bytes. Needs the recorders' lock. */
 static uint64_t write_groups(Recorder *recorder, ScanReason reason)
 {
-    static TableName descriptions;
     size_t first = recorder->sink.next;
-    EACH (group, groups) {
-        const char *bytes = payloads.items + group->payload.start;
-        size_t length = group->payload.length;
-        bool is_new;
-        group->sum.id = table_number(recorder_table(recorder, &descriptions),
-                                     hash_bytes(bytes, length), &is_new);
-        if (is_new)
-            recorder_emit_payload(recorder, KIND_DESCRIPTION, (Fields){.id = group->sum.id}, bytes,
-                                  length);
-    }
+    EACH (group, groups)
+        group->sum.id =
+            description_id(recorder, payloads.items + group->payload.start, group->payload.length);
     size_t quota = reason == SCAN_PEAK ? MAX_LISTED_AT_PEAK : MAX_LISTED;
     int shortest = shortest_listed(&quota);
     EACH (block, scanned_blocks) {
@@ -282,7 +300,7 @@ static bool scan_and_write(Recorder *recorder, ScanState *scan)
 }
 
 ScanResult scan_heap(Recorder *recorder, ScanReason reason, CurrentAllocation allocation,
-                     const ScanResult *previous_scan)
+                     const ScanResult *previous_scan, bool is_partial)
 {
     int error = errno;
     if (allocation.bytes) {
@@ -290,7 +308,7 @@ ScanResult scan_heap(Recorder *recorder, ScanReason reason, CurrentAllocation al
         allocation.stack = stack_id(recorder);
         recorders_unlock();
     }
-    ScanState scan = {.reason = reason, .allocation = allocation, .previous_scan = previous_scan};
+    ScanState scan = {reason, allocation, previous_scan, .is_partial = is_partial};
     if (!scan_and_write(recorder, &scan)) {
         record_warning(
             "heap_scan_skipped", "",
