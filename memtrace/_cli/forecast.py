@@ -101,6 +101,7 @@ def _run(
     folder, start = Path(parent, str(value)).expanduser(), time.monotonic()
     earlier = set(folder.glob(f"*{TRACE_SUFFIX}"))
     launcher = [sys.executable, "-P", "-m", "memtrace", "run", "--quiet", f"--dir={folder}"]
+    launcher += [] if command[0] == "-m" or command[0].endswith(".py") else ["--"]
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, [])
     status = run_child([*launcher, *command], environment, stdout=2)
     signal.pthread_sigmask(signal.SIG_SETMASK, mask)

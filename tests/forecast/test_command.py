@@ -46,9 +46,12 @@ def test_ranks_go_by_the_largest(lab):
         part = np.empty(((120 if rank else 60) << 20) // ranks, "u1")
         gathered = np.empty(ranks << 20 if rank == 0 else 0, "u1")
     """)
-    launch = f"for r in $(seq 0 $(({{n}} - 1))); do PMI_RANK=$r PMI_SIZE={{n}} {sys.executable} job.py; done"
+    launch = (
+        f"for r in $(seq 0 $(($1 - 1))); do PMI_RANK=$r PMI_SIZE=$1 {sys.executable} job.py; done"
+    )
+    lab.write(f"#!/bin/sh\n{launch}", "launch").chmod(0o755)
     flags = "forecast", "--try", "n=2,3,4", "--fit", "18MiB"
-    text = lab.memtrace(*flags, "--", "sh", "-c", launch).stdout
+    text = lab.memtrace(*flags, "--", "./launch", "{n}").stdout
     assert text.startswith("n from 7 to 13 fits 18.0 MiB.")
     for ranks, owner, formulas in (
         (6, "rank", ["120 MiB / n"]),
