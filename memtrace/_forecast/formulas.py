@@ -223,13 +223,17 @@ class Fitter:
             if len(system.form) <= min(seen, 2) and (found := system.nearest(sizes)):
                 formula, miss = found
                 near.append(_Near(formula, miss + noise if seen > len(system.form) else _POOR_FIT))
-        plain = min(_POOR_FIT, *(n.miss for n in near if n.formula.growth <= limit)) / 4
+
+        def is_usual(formula: Formula) -> bool:
+            return min(usual, CONSTANT) <= formula.growth <= limit
+
+        plain = min(_POOR_FIT, *(n.miss for n in near if is_usual(n.formula))) / 4
 
         def is_credible(formula: Formula, miss: float) -> bool:
-            """Faster growth than any other block's must be plain to see."""
+            """Growth unlike that of any other block must be plain to see."""
             most = plain if len(formula.terms) == 1 else min(plain, _CLOSE_FIT)
             is_plain = miss < most and seen > len(formula.terms) + 1 and formula.growth.base == 1
-            return is_plain or formula.growth <= limit
+            return is_plain or is_usual(formula)
 
         near = [each for each in near if is_credible(*each)]
         best = min(near, key=lambda n: (n.miss * len(n.formula.terms), n.formula.growth != usual))
@@ -239,8 +243,11 @@ class Fitter:
         while larger:
             fit = larger.exact(measured[-len(larger._values) :])
             if fit and not fit.scatter and fit.formula.growth <= limit:
-                confirmed = len(larger._values) > 2
-                return replace(fit, is_exact=False, rivals=fit.rivals if confirmed else rivals)
+                if len(larger._values) > 2:
+                    return replace(fit, is_exact=False)
+                if fit.formula.growth != CONSTANT:  # 2 equal sizes may be one step of many
+                    return replace(fit, is_exact=False, rivals=rivals)
+                rivals += (fit.formula,)
             larger = larger._larger
         return Fit(best.formula, False, rivals, 3 * best.miss + _CLOSE_FIT)
 

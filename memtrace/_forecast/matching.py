@@ -72,7 +72,7 @@ class _Matcher:
             self._estimate(group, [block for block in group[-1] if block not in unmatched])
         for loop, blocks in zip(loops, later, strict=True):
             self._repeat(loop, blocks)
-            self._end(loop)
+            self._end(loop, unmatched)
             self._rules |= {b: self._rules[b]._replace(in_loop=True) for b in loop[-1]}
         return [self._rules[block] for block in everything[-1]]
 
@@ -138,8 +138,12 @@ class _Matcher:
             else:
                 self._rules[block] = Rule(self._fit(largest), measured.size / largest[-1].size)
 
-    def _end(self, loop: _Group) -> None:
-        """A loop's last piece is what remains of its input, so it may have any size."""
+    def _end(self, loop: _Group, later: set[int]) -> None:
+        """Matches the last passes from the end. A remainder of the input may have any size."""
+        for blocks in zip(*map(reversed, loop), strict=False):
+            if blocks[-1] not in later or not (fit := self._fitter.exact(self._sizes(blocks))):
+                break
+            self._rules[blocks[-1]] = Rule(fit)
         block, last = loop[-1][-1], self._largest([blocks[-1:] for blocks in loop])
         if not (rule := self._rules[block]).total and not self._fitter.exact(last):
             full = self._fit(self._largest([blocks[-2:] for blocks in loop]))

@@ -122,8 +122,9 @@ def _with_error(fits: Fitting, name: str) -> str:
 def _headline(key: str, space: SpaceAnswer, name: str) -> str:
     at = space.at
     need = f", needs {format_size(at.need)}" if at.need else ""
+    error = f"±{at.error:.1%}" if at.error < 1 else f"within a factor of {1 + at.error:.1f}"
     owner = f", by the largest process ({at.owner} in the last run)" if at.owner else ""
-    return f"{key} at {name}={at.value}: peak {format_size(at.peak)}{need} (±{at.error:.1%}){owner}"
+    return f"{key} at {name}={at.value}: peak {format_size(at.peak)}{need} ({error}){owner}"
 
 
 def _holders(space: SpaceAnswer, name: str) -> Table:

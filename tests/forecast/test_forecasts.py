@@ -97,7 +97,6 @@ EXACT = {
     "an array that grows in a loop": """
         for i in range(1, n + 1):
             history = cp.empty((i, 1 << 16), "u1")
-            del history
     """,
     "batches of a fixed input": """
         data = cp.empty((5000, 1024), "u1")
