@@ -13,11 +13,9 @@ from functools import cached_property
 from typing import NamedTuple
 
 from memtrace._format.outline import Statement
-from memtrace._model.source import Chain, Function, Site, Source, chain_of
+from memtrace._model.source import MODULE, Chain, Function, Site, Source, chain_of, words_of
 
 _REBINDING = ("assign", "with", "def", "class", "loop")
-_READ_ANY_NAME = {"locals", "globals", "vars", "eval", "exec"}
-_SWALLOW_ERRORS = {"suppress", "raises", "assertRaises", "ExitStack"}
 _METADATA = {".shape", ".size", ".dtype", ".ndim", ".nbytes", ".device", ".strides", ".flags"}
 
 
@@ -60,6 +58,9 @@ class Variable:
         parts = bound if statement.kind in ("line", "jumps") else [c[:-1] for c in bound]
         parts = [part for part in parts if len(part) >= len(self.chain) or self.chain[-1] in part]
         reads = (*map(chain_of, statement.reads), *parts)
+        if statement.kind == "class":  # whose body runs at once
+            body = (part for inner in statement.blocks[0] for part in inner.walk(False))
+            reads += tuple(chain_of(read) for part in body for read in part.reads)
         found = [read for read in reads if self._counts(read, statement)]
         return frozenset(Read(self._spelling(read), statement.first) for read in found)
 
@@ -72,8 +73,9 @@ class Variable:
         )
 
     def is_deleted_in(self, function: Function) -> bool:
-        """Whether any `del` in the function removes it."""
-        return any(s.kind == "del" and self.is_bound_by(s) for s in function.statements())
+        """Whether any `del` in the function removes it, or one elsewhere that can reach it."""
+        statements = function.statements() if self.local_to else self.source.deletions
+        return any(s.kind in ("del", "line", "jumps") and self.is_bound_by(s) for s in statements)
 
     def reads_after(self, function: Function, statement: Statement, deletes: bool) -> Reads:
         """Those that can follow the statement. With `deletes`, a `del` that stands there counts as
@@ -113,18 +115,17 @@ class Variable:
         elif any(map(self.source.may_run_any_time, self.readers)):
             return True
         if len(self.chain) > 1:
-            return self.source.is_partial or any(map(self._is_reached_by, self._pins()))
-        return any(map(self._is_reached_by, self._pins())) or any(
-            _READ_ANY_NAME & function.words for function in self._scopes()
-        )
+            is_exposed = self.source.is_shared_with_unseen_code(self.chain[-1])
+        else:
+            is_exposed = any(function.reads_any_name for function in self._scopes())
+        return is_exposed or any(map(self._is_reached_by, self._pins()))
 
     @property
     def readers(self) -> set[str]:
         """The names of the functions and classes whose call can read its present value."""
         if self._readers is None:
             self._readers = set()
-            while not self.local_to and (new := self._new_readers(self._readers)):
-                self._readers |= new
+            self._add_readers(self._readers, [] if self.local_to else self._may_read())
         return self._readers
 
     def _scopes(self) -> list[Function]:
@@ -137,22 +138,27 @@ class Variable:
     def _pins(self) -> Iterator[Chain]:
         return (pin for function in self._scopes() for pin in function.pins)
 
-    def _new_readers(self, known: set[str]) -> set[str]:
-        words = known | {step.lstrip(".") for step in self.chain[-2:]}
-        new = set()
-        for function in self.source.functions:
+    def _add_readers(self, readers: set[str], pending: list[tuple[Function, Statement]]) -> None:
+        """Takes the functions of those statements that read it, and then likewise their callers."""
+        binders = {function for _, function, _ in self.source.bindings.get(self.chain[-1], [])}
+        while pending:
+            function, statement = pending.pop()
             name = function.called_as
-            is_shadowed = len(self.chain) == 1 and self.text in function.locals
-            if name in known or not self._may_read(function, words) or (is_shadowed and not known):
+            if name in readers or name == MODULE:
                 continue
             # A function with a local of that name can reach the global only through others.
-            seen_as = self._with_readers(("?",), known) if is_shadowed else self
-            if _Walk(seen_as, function).at_entry:
-                new.add(name)
-        return new
+            is_shadowed = self.text in function.locals
+            seen_as = self._with_readers(("?",), readers) if is_shadowed else self
+            if seen_as.is_read_by(statement) and (
+                function not in binders or _Walk(seen_as, function).at_entry
+            ):
+                readers.add(name)
+                pending += self.source.naming.get(name, [])
 
-    def _may_read(self, function: Function, words: set[str]) -> bool:
-        return not words.isdisjoint(function.words)
+    def _may_read(self) -> list[tuple[Function, Statement]]:
+        words = {step.lstrip(".") for step in self.chain[-2:]}
+        words |= {"self"} if self.chain[-1][0] == "." else set()
+        return [pair for word in sorted(words) for pair in self.source.naming.get(word, [])]
 
     def _with_readers(self, chain: Chain, readers: set[str]) -> Variable:
         variable = copy(self)
@@ -168,8 +174,12 @@ class Variable:
             return True
         if len(chain) == 1:  # another module reaches a global as an attribute
             return not self.local_to and f".{chain[0]}" in read
+        if chain[-1][0] == ".":
+            # Its owner is passed on, or asked for what no source here defines, such as __dict__.
+            owners, is_unknown = ("self", chain[-2]), not self.source.defines(read[-1])
+            return read[-1] in owners or (is_unknown and len(read) > 1 and read[-2] in owners)
         container = chain[-2].lstrip(".")
-        return chain[-1][0] != "." and any(
+        return any(
             step.lstrip(".") == container and after[0] != "["
             for step, after in zip(read, (*read[1:], "."), strict=True)
         )
@@ -179,7 +189,7 @@ class Variable:
         return self.chain[-1] in (read if len(self.chain) > 1 else read[:1])
 
     def _calls_reader(self, read: Chain) -> bool:
-        return any(step.lstrip(".") in self.readers for step in read)
+        return not self.readers.isdisjoint(words_of(read))
 
     def _spelling(self, read: Chain) -> Chain:
         """For `model.work`, that is `self.work` in `self.work.shape` and in `self.report()`."""
@@ -197,13 +207,13 @@ class VariableInRun(Variable):
     leaves one, so that always counts. So does the statement that the run shows using it.
     """
 
-    def __init__(self, variable: Variable, use: Site) -> None:
+    def __init__(self, variable: Variable, use: Site | None = None) -> None:
         super().__init__(variable.source, variable.chain, variable.local_to)
         self._use = use
 
     def reads_in(self, statement: Statement) -> Reads:
         """Those that this run must have made."""
-        is_use = statement is self._use.statement and not self.is_bound_by(statement)
+        is_use = self._use and statement is self._use.statement and not self.is_bound_by(statement)
         reads = super().reads_in(statement)
         return reads | {Read(self.chain, statement.first)} if is_use else reads
 
@@ -217,8 +227,9 @@ class VariableInRun(Variable):
         later = [*self._pins(), *map(chain_of, reads)]
         return self.chain[-1] in self.source.frozen_fields or any(map(self._is_metadata, later))
 
-    def _may_read(self, function: Function, words: set[str]) -> bool:
-        return function is self._use.function or super()._may_read(function, words)
+    def _may_read(self) -> list[tuple[Function, Statement]]:
+        named = self.source.naming.get(self.chain[-1].lstrip("."), [])
+        return named + ([(self._use.function, self._use.statement)] if self._use else [])
 
     def _counts(self, read: Chain, statement: Statement) -> bool:
         if self.source.left_no_trace(statement):
@@ -278,14 +289,9 @@ class _Walk:
             live = self._live_before(otherwise, live, exits)
             return self._live_before(body, live, exits._replace(error=exits.error | caught))
         if kind == "with":
-            caught = live if self._may_swallow(statement) else _NONE
+            caught = live if self._variable.source.may_swallow_errors(statement) else _NONE
             live = self._live_before(body, live, exits._replace(error=exits.error | caught))
         return self._without_rebound(statement, live)
-
-    def _may_swallow(self, statement: Statement) -> bool:
-        """Whether a `with` may catch an error, and so skip the assignments in its body."""
-        names = {chain_of(read)[-1].lstrip(".") for read in statement.reads}
-        return bool(names & _SWALLOW_ERRORS or names & self._variable.source.context_managers)
 
     def _without_rebound(self, statement: Statement, live: Reads) -> Reads:
         """`a.x = ...` ends the reads of `a.x`, but not those of `b.x`."""

@@ -145,7 +145,7 @@ def _graphs_at(
         blocks[which],
         np.unique(sites[which]),
         site,
-        model.lines.stacks[stack].line,
+        _own_line(model, training, stack),
         count,
         next((k for k, kept in keepers.most_common(1) if 2 * kept > size.sum() - viewed), None),
         bool(viewed >= least),
@@ -153,6 +153,13 @@ def _graphs_at(
         is_certain,
         at_failure,
     )
+
+
+def _own_line(model: Model, training: Training, stack: int) -> Frame:
+    """The caller's line, where a helper also builds graphs that are used."""
+    stacks = model.lines.stacks
+    shared = {frame for site in training.used_sites for frame in stacks[site].own_frames}
+    return next((f for f in stacks[stack].own_frames if f not in shared), stacks[stack].line)
 
 
 def finding_for(model: Model, space: SpaceUsage, graphs: Graphs, remark: str = "") -> Finding:

@@ -8,7 +8,7 @@ from batch import Batch
 
 pytestmark = [pytest.mark.hostcuda, pytest.mark.usefixtures("launches")]
 
-SEEDS = range(*map(int, os.environ.get("SEEDS", "0 30").split()))
+SEEDS = range(*map(int, os.environ.get("SEEDS", "0 24").split()))
 # Each array has a size of its own, so what is printed tells which one a name stood for.
 START = """\
 import contextlib, itertools, sys
@@ -37,9 +37,18 @@ class Box:
         print(self.p.shape)
 def describe(box):
     print([array.size for array in vars(box).values()])
-def main():
-    i, hooks = 0, []
+def peek():
+    print(a.size)
+def bump():
+    global a
+    a = new(8, a)
+    new(24)
+def twice(array):
+    half = new(8, array)
+    return new(16, half)
+a = new(4)
 """
+HEADERS = ["def main():", "def main():", "if True:"]  # so that the variables are local, or global
 OWNERS = {
     "one, other = Box(), Box()": ["one.p", "one.q", "other.p", "other.q"],
     "one = other = Box()": ["one.p", "one.q", "other.p", "other.q"],
@@ -69,11 +78,22 @@ def statement(rng, bound, places):
         f"print({x}.shape)",
         f"[new({mib}, {x}) for _ in range(2)]",
         f"if taken({bit}): print({x}.size)",
-        f"if taken({bit}): return",
-        f"try:\n    {x} = risky({bit}, {mib})\nexcept OSError:\n    pass",
-        f"with contextlib.suppress(OSError):\n    {x} = risky({bit}, {mib})",
-        rng.choice([f"hooks.append(lambda: {x}.size)", "print([hook() for hook in hooks])"]),
+        f"if taken({bit}): STOP",
+        f"{target} = twice({x})",
+        f"{target} = new(\n    {mib}, {x}\n)",
+        f"try:\n    new(24, {x})\nfinally:\n    print({y}.size)",
+        rng.choice(["peek()", "bump()", "hooks.append(peek)"]),
     ]
+    # After a use and a peak, each looks as if it had no need of x.
+    traps = [
+        f"try:\n    {x} = risky({bit}, {mib})\nexcept OSError:\n    pass\nprint({x}.size)",
+        f"with contextlib.suppress(OSError):\n    {x} = risky({bit}, {mib})\nprint({x}.size)",
+        f"for i in range(1 - taken({bit})):\n    {x} = new({mib})\nprint({x}.size)",
+        f"{y} = new({mib})\nif taken({bit}):\n    print(len({x}))",
+        "print([hook() for hook in hooks])",
+    ]
+    hook = f"hooks.append(lambda: len({x}))\n" * (rng.random() < 0.2)
+    common += [f"{x} = new(16)\n{hook}new(40)\n{trap}" for trap in traps]
     methods = ["one.step()", "other.show()", "describe(one)"] * ("one.p" in places)
     line = rng.choice(common + methods)
     bound |= {target} if line.startswith(f"{target} =") else set()
@@ -103,9 +123,11 @@ def block(rng, bound, places, depth, length, in_loop=False):
 def program(seed):
     rng = random.Random(seed)
     owners, places = rng.choice(list(OWNERS.items()))
-    body = [owners, "a = new(4)", *block(rng, {"a", *places}, places, 0, 14)]
-    start = START.replace("XP", library := "cp" if seed % 3 else "np")
-    return start + "".join(f"    {line}\n" for line in body).replace("XP", library) + "main()\n"
+    body = [owners, "i, hooks = 0, []", "a = new(4)", *block(rng, {"a", *places}, places, 0, 14)]
+    header = rng.choice(HEADERS)
+    stop, call = ("return", "main()") if "main" in header else ("pass", "")
+    text = "\n".join([START + header, *(f"    {line}" for line in body), call])
+    return text.replace("XP", "cp" if seed % 3 else "np").replace("STOP", stop)
 
 
 def test_a_patch_changes_no_result_and_keeps_its_promise(lab):
