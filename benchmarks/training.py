@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tables import print_table, spread
 
-ROUNDS, STEPS = 12, 8
+ROUNDS, STEPS = 16, 6
 
 
 def run(folder):

@@ -35,6 +35,7 @@ _PATH = np.dtype(
         ("shift", np.int64),  # a period has 2**shift allocations
         ("highest", np.int64),
         ("since", np.int64),  # the time of its first allocation
+        ("until", np.int64),  # and of its last
         ("first", np.int64, 2),  # the run's clock at its first allocation,
         ("last", np.int64, 2),  # at its last one,
         ("last_event", np.int64, 2),  # and at its last allocation or free
@@ -48,11 +49,12 @@ _EXTENDS_ARRAY = re.compile(r"\b(concat\w*|cat|\w+stack|(np|cp|xp|numpy|cupy)\.a
 
 
 class Growth(NamedTuple):
-    """A call path that grows: what it came to hold, and when it began, in nanoseconds."""
+    """A call path that grows: what it came to hold, and when it rose, in nanoseconds."""
 
     line: Frame
     bytes: int
     since: int
+    until: int
     is_released: bool  # it let most of that go afterwards, as a function does when it returns
     stacks: frozenset[int]
 
@@ -111,7 +113,9 @@ class GrowthCollector:
         table, is_new = self._table, self._table["allocations"][present] == 0
         table["since"][present[is_new]] = time[order[starts[is_new]]]
         table["first"][present[is_new]] = clock_at(order[starts[is_new]])
-        table["last"][present[counts > 0]] = clock_at(order[at[np.cumsum(counts)[counts > 0] - 1]])
+        latest = order[at[np.cumsum(counts)[counts > 0] - 1]]
+        table["last"][present[counts > 0]] = clock_at(latest)
+        table["until"][present[counts > 0]] = time[latest]
         table["last_event"][present] = clock_at(order[ends - 1])
         self._clock += len(made), allocated[-1]
         self._follow(present, starts, change, at, counts)
@@ -204,8 +208,8 @@ class GrowthCollector:
         size = int(path["highest"] if is_released else path["held"][_BYTES])
         if _is_one_statement(path, stacks, self._stack_bytes[numbers].sum(), is_released):
             return None
-        since = int(path["since"])
-        return Growth(self._lines.frames[line], size, since, is_released, frozenset(numbers))
+        times = int(path["since"]), int(path["until"])
+        return Growth(self._lines.frames[line], size, *times, is_released, frozenset(numbers))
 
     def _is_a_phase(self, path: Any, growth: Growth, peak: int) -> bool:
         """Whether it was a small part of the run, or filled up an input for the work after it."""

@@ -97,6 +97,8 @@ class SpaceCollector:
         training = self._training.result() if self._training else None
         if self._training and not training:  # a model that is moved here, as Lightning's at its end
             growing = [g for g in growing if not g.stacks & self._training.model_stacks]
+        if space == TORCH_HOST:  # or a model or data set that is built for the work on the GPU
+            growing = [g for g in growing if g.until > accounts.of(LIVE, TORCH_CUDA).peak_time]
         grows = {lines.number(growth.line) for growth in growing}
         at_peak = lines.by_line(live.held_at_peak)
         temporary = self._temporaries.result(at_peak, lines.by_line(self._growth.allocations))

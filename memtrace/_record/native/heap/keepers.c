@@ -254,7 +254,9 @@ static bool is_held_by_pytorch(const ScannedBlock *block)
             unexplained +=
                 (int64_t)array->tensor_references - 1; /* minus its own reference to storage */
     }
-    return storage_references + unexplained > 0;
+    /* PyTorch keeps a storage's Python object, as after torch.load, and a partial graph lacks it.
+     */
+    return storage_references + unexplained > (graph_is_partial && !block->last_node);
 }
 
 static bool has_weak_references(PyObject *object)
