@@ -108,7 +108,10 @@ def proposals(context: Context) -> Iterator[Proposal]:
     else:
         graph = _from_names(context.space, context.lines)
     for sources, mended in graph.causes(context.space, set(stacks[is_double & is_large].tolist())):
-        blocks = np.flatnonzero(is_double & np.isin(stacks, mended))
+        halves = is_double & np.isin(stacks, mended)
+        block, other, _ = context.pairs
+        halves[block[context.is_fft_plan[block] & halves[other]]] = True
+        blocks = np.flatnonzero(halves)
         lives = blocks, replay.start[blocks], replay.end[blocks]
         size = replay.most_freed_by(Change(*lives, scale=0))
         change = Change(*lives, scale=np.where(is_cast[blocks], 0, 0.5))

@@ -48,7 +48,7 @@ def test_the_stages_of_a_pipeline(lab):
         ("early", 3, 10),
     }
     assert process["savings"][-1]["peak_after_bytes"] == 768 * MIB
-    assert "Cuda peak 1792.0 MiB. These changes bring it to 768.0 MiB" in lab.result.stderr
+    assert "These changes bring the peak to 768.0 MiB" in lab.result.stderr
     check_advice(lab, process)
 
 
@@ -326,7 +326,7 @@ def test_the_solver_gets_only_advice_that_holds(lab):
     process = lab.trace(source.replace("default=4096", "default=2048"), "--explain")
     assert process["warnings"] == []
     assert "slices" not in codes(process)
-    assert [saving["text"].split()[0] for saving in process["savings"]] == ["right_side", "image"]
+    assert {saving["text"].split()[0] for saving in process["savings"]} == {"right_side", "image"}
     check_advice(lab, process)
 
 

@@ -31,8 +31,8 @@ typedef enum {
 static const struct {
     uint64_t milliseconds, per_cent;
 } budgets[PURPOSES] = {
-    [SMALL] = {60, 0},       [ROUTINE] = {150, 1},  [LOWER_PEAK] = {150, 3}, [NEW_PEAK] = {450, 6},
-    [MISSED_PEAK] = {50, 3}, [FAILURE] = {1000, 5}, [PARTIAL] = {150, 3},
+    [SMALL] = {60, 0},       [ROUTINE] = {150, 0},  [LOWER_PEAK] = {150, 1}, [NEW_PEAK] = {450, 3},
+    [MISSED_PEAK] = {50, 2}, [FAILURE] = {1000, 5}, [PARTIAL] = {150, 3},
 };
 
 #ifdef __SANITIZE_ADDRESS__
