@@ -95,6 +95,11 @@ class DeviceNeed:
         return rise_after_last_visit(self.runs) if self.has_failed else 0
 
     @property
+    def is_own_pool(self) -> bool:
+        """Whether the program made the pool, in place of the library's default one."""
+        return bool(self._log.pools) and 0 not in self._log.pools
+
+    @property
     def has_failed(self) -> bool:
         """Whether `runs` end with a failed request."""
         return self._log.failure_ends is not None
@@ -109,6 +114,8 @@ class DeviceNeed:
             return Need(why_not=self.why_unknown)
         if self.has_failed or recording.process.died_of_memory:
             return Need(None, found.bytes, "the run ran out of memory")
+        if recording.process.raised:
+            return Need(None, found.bytes, f"the run was ended by {recording.process.raised}")
         if not recording.complete and not recording.terminated:
             return Need(None, found.bytes, "the trace does not reach the end of the run")
         if not (found.is_exact and self._log.is_whole):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from memtrace._format.layout import Kind
+from memtrace._model.lines import Lines
 from memtrace._model.pool_log import REQUEST, Requests, Run, joined, unfolded
 from memtrace._model.replay import Replay
 from memtrace._read.events import Integers
@@ -28,18 +29,25 @@ def up_to_last_trim(runs: list[Run]) -> list[Run]:
     return []
 
 
-def with_trims(runs: list[Run], line_of: Integers, lines: list[int]) -> list[Run]:
-    """With a trim each time that one of these lines begins to allocate.
+def with_trims(runs: list[Run], lines: Lines, chosen: list[int]) -> list[Run]:
+    """With a trim each time that one of the chosen lines begins to allocate.
 
-    A line begins again after another has allocated, or when its first stack comes again.
+    A line begins again after another has allocated, when it is called from elsewhere, or when its
+    first stack comes again.
     """
+    call_of = np.zeros(len(lines.stacks), np.int64)  # 0 for the stacks of other lines
+    calls: dict[object, int] = {}
+    for number in np.flatnonzero(np.isin(lines.line_of, chosen)).tolist():
+        frames, line = lines.stacks[number].frames, lines.stacks[number].line
+        call = line.place, *((f, f.expression) for f in frames[frames.index(line) + 1 :])
+        call_of[number] = calls.setdefault(call, len(calls) + 1)
     changed = []
     for requests, repeats in runs:
         at = np.flatnonzero(requests["kind"] == Kind.ALLOCATE)
         stack = requests["stack"][at]
-        line = line_of[stack]
-        first = np.maximum.accumulate(np.arange(len(at)) * (np.diff(line, prepend=-1) != 0))
-        begins = at[np.isin(line, lines) & (stack == stack[first])]
+        called = call_of[stack]
+        first = np.maximum.accumulate(np.arange(len(at)) * (np.diff(called, prepend=-1) != 0))
+        begins = at[(called > 0) & (stack == stack[first])]
         rows = np.insert(_rows(requests), begins, _rows(a_trim()), axis=0)
         changed.append(Run(rows.ravel().view(REQUEST), repeats))
     return changed

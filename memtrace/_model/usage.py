@@ -41,6 +41,12 @@ class SpaceUsage(Holdings):
     has_peak_scans: bool
     needs: dict[int, DeviceNeed]  # by device; empty where there is no model of the pool
 
+    @property
+    def release(self) -> str:
+        """The call that gives back the cache of the pool that this run used."""
+        is_own = any(pool.is_own_pool for pool in self.needs.values())
+        return "free_all_blocks() on your pool" if is_own else TABLE[self.number].release
+
     @cached_property
     def need(self) -> Need:
         """The least limit of the pool for this run. The first use replays the pool."""

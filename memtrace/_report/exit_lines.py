@@ -34,6 +34,8 @@ def _lines(model: Model) -> Iterator[str]:
         line = f"{name} peak {format_size(space.peak)}"
         if space.need.bytes and not space.is_negligible:
             line += f", needs {format_size(space.need.bytes)}"
+            line += " on one GPU" * (len(space.needs) > 1)
+            line += " in this order of its threads" * model.is_threaded(space)
         if space.at_peak and not space.is_negligible and (top := space.at_peak[0]).line.line:
             line += f", top holder {top.line.place} with {format_size(top.bytes)}"
         yield line

@@ -7,7 +7,6 @@ from functools import partial
 from typing import NamedTuple
 
 from memtrace._format.layout import Kind
-from memtrace._format.spaces import BY_NAME
 from memtrace._model.model import Model
 from memtrace._model.needs import DeviceNeed
 from memtrace._model.pool_changes import allocated_first, up_to_last_trim, with_trims
@@ -93,7 +92,11 @@ def _of_need(model: Model, space: SpaceUsage, pool: DeviceNeed) -> Finding | Non
         return None
 
     follows_plan = pool not in space.needs.values()
-    so_far = "up to that allocation, " * is_answer + "after the safe changes, " * follows_plan
+    others = {at: other for at, other in space.needs.items() if other is not pool}
+    place = f"on GPU {min(space.needs.keys() - others)}, " if others and not follows_plan else ""
+    so_far = (
+        place + "up to that allocation, " * is_answer + "after the safe changes, " * follows_plan
+    )
     text = (
         f"Fragmentation: {so_far}the pool needs {format_size(need)} to hold {format_size(peak)}."
         f" {_cause(model, splits[0])} "
@@ -101,9 +104,11 @@ def _of_need(model: Model, space: SpaceUsage, pool: DeviceNeed) -> Finding | Non
     if remedy:
         after = "about " * (not remedy.runs) + format_size(remedy.bytes)
         text += f"{remedy.text} The need then falls to {after}."
+        for device, other in others.items() if place else ():
+            if other.search and other.search.bytes > remedy.bytes:
+                text += f" GPU {device} needs {format_size(other.search.bytes)} as it is."
     else:
-        text += f"Calling {BY_NAME[space.name].release} before the lines that pin the most does not"
-        text += " help."
+        text += f"The replay found no line before which {space.release} helps."
         if space.name == "Cuda":
             text += " cupy.cuda.set_allocator(None) turns the pool off, but slows each allocation."
     gain = need - (remedy.bytes if remedy else peak)
@@ -136,7 +141,7 @@ def pinned_cache(
     if not remedy or 2 * (now.bytes - remedy.bytes) < pinned:
         return None
     text = (
-        f"Fragmentation: {BY_NAME[space.name].release} cannot give back {format_size(pinned)} of"
+        f"Fragmentation: {space.release} cannot give back {format_size(pinned)} of"
         f" freed memory. {_cause(model, now.splits[0])} {remedy.text} The pool then keeps"
         f" {format_size(remedy.bytes)}, not {format_size(now.bytes)}."
     )
@@ -206,7 +211,7 @@ def _trims(
             int(line_of[s]) for split in outcomes[-1].splits for s in split.stacks
         )
         lines = [line for line in pinning if line and line not in chosen][:_LINES_TRIED]
-        tried = {line: measure(with_trims(runs, line_of, [*chosen, line])) for line in lines}
+        tried = {line: measure(with_trims(runs, model.lines, [*chosen, line])) for line in lines}
         known = {line: outcome for line, outcome in tried.items() if outcome}
         if not known:
             break
@@ -218,8 +223,8 @@ def _trims(
     if not count:
         return None
     frames = sorted((model.lines.frames[line] for line in chosen[:count]), key=lambda f: f.line)
-    text = f"Call {BY_NAME[space.name].release} before {listed([f.place for f in frames])}."
-    changed = with_trims(runs, line_of, chosen[:count])
+    text = f"Call {space.release} before {listed([f.place for f in frames])}."
+    changed = with_trims(runs, model.lines, chosen[:count])
     calls = _trim_count(changed) - _trim_count(runs)
     if calls >= _OFTEN:
         text += f" That makes {calls:,} calls, each of which waits for the GPU."

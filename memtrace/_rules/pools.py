@@ -42,7 +42,7 @@ def _idle_beside_failure(model: Model, space: SpaceUsage) -> Finding | None:
         return None
     text = (
         f"Pool cache: {row.library} kept {format_size(cache)} idle on that card."
-        f" {row.release} leaves it to the other libraries."
+        f" {space.release} leaves it to the other libraries."
     )
     return Finding("pool_cache", space.name, None, cache, text, frees=cache)
 
@@ -86,7 +86,7 @@ def _cache_at_exit(model: Model, space: SpaceUsage, pool: Pool) -> Finding | Non
     text = (
         f"{title}: {format_size(cache)} of the {format_size(pool.at_exit)} reserved at exit is"
         f" freed memory that {row.library} {where}{made}. nvidia-smi counts it, and no other"
-        f" library can use it. {row.release} gives it back."
+        f" library can use it. {space.release} gives it back."
     )
     return Finding("pool_cache", space.name, pool.maker, cache, text)
 

@@ -127,6 +127,19 @@ def test_each_device_has_a_pool_of_its_own(lab):
             cp.empty(30 << 20, "u1")
     """)
     assert need(process) == (60 * MIB, 60 * MIB)
+    assert "Fragmentation: on GPU 1, the pool needs 60.0 MiB" in lab.text()
+    assert "falls to 31.0 MiB. GPU 0 needs 50.0 MiB as it is." in lab.text()
+
+
+@pytest.mark.cupy
+def test_the_need_of_threads_is_said_to_depend_on_their_order(lab):
+    lab.trace("""
+        import concurrent.futures, cupy as cp
+        with concurrent.futures.ThreadPoolExecutor(2) as workers:
+            arrays = list(workers.map(cp.empty, [1 << 20] * 4))
+    """)
+    assert "needs 32.0 MiB in this order of its threads" in lab.result.stderr
+    assert "the next run may need more" in lab.text()
 
 
 @pytest.mark.cupy
@@ -169,7 +182,7 @@ def test_a_coarse_trace_has_no_need(lab):
 @pytest.mark.cupy
 @pytest.mark.parametrize(
     ("ending", "status", "least"),
-    [("cp.empty(90 << 20, 'u1')", 1, 130), ("os.kill(os.getpid(), 9)", None, 40)],
+    [("cp.empty(90 << 20, 'u1')", 1, 130), ("os.kill(os.getpid(), 9)", None, 40), ("1 / 0", 1, 40)],
 )
 def test_a_run_that_did_not_finish_gives_a_lower_bound(lab, ending, status, least):
     source = f"""

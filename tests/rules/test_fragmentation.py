@@ -186,3 +186,28 @@ def test_a_saving_that_leaves_the_need_says_so_and_fragmentation_follows_it(lab,
     lab.write(applied((lab.folder / "job.py").read_text(), [saving]))
     after = follow_trims(lab, fragmentation)["spaces"]["Cuda"]
     assert after["needs_bytes"] == fragmentation["needs_after_bytes"] == 264 * MIB
+
+
+@pytest.mark.cupy
+def test_a_helper_that_allocates_twice_in_a_row(lab):
+    (finding,) = lab.trace("""
+        import cupy
+        def reduce(x):
+            return cupy.empty(x.shape[1:], "u1")
+        plane = reduce(reduce(cupy.empty((50, 2, 1 << 20), "u1")))
+        volume = cupy.empty(110 << 20, "u1")
+    """)["findings"]
+    after = follow_trims(lab, finding)["spaces"]["Cuda"]
+    assert after["needs_bytes"] == finding["needs_after_bytes"] == 111 * MIB
+
+
+@pytest.mark.cupy
+def test_the_remedy_is_for_the_pool_that_the_program_uses(lab):
+    (finding,) = lab.trace("""
+        import cupy
+        cupy.cuda.set_allocator(cupy.cuda.MemoryPool().malloc)
+        cupy.empty(100 << 20, "u1")
+        mask = cupy.empty(1 << 20, "u1")
+        volume = cupy.empty(100 << 20, "u1")
+    """)["findings"]
+    assert "Call free_all_blocks() on your pool before job.py:4." in finding["text"]

@@ -75,6 +75,7 @@ def _parts(cuda: Any) -> dict[str, object]:
         **vars(memory),
         "PinnedMemory": pinned.PinnedMemory,
         "PooledPinnedMemory": pinned.PooledPinnedMemory,
+        "default_pool": sys.modules["cupy"].get_default_memory_pool(),
         "pool_malloc": memory.MemoryPool.malloc,
         "device_pool_malloc": memory.SingleDeviceMemoryPool.malloc,
         "pool_trim": memory.MemoryPool.free_all_blocks,

@@ -19,11 +19,18 @@ def cell(space: SpaceUsage | None) -> str:
 
 
 def remarks(model: Model) -> Iterator[str]:
-    """Why a need is not known, and the size of the card for each GPU."""
+    """What to know about each need, and the size of the card for each GPU."""
     for space in model.spaces.values():
         if space.need.why_not and not space.is_negligible:
             state = "unknown" if space.need.at_least is None else "a lower bound"
             yield f"The need of {space.name} is {state}: {space.need.why_not}."
+        elif space.need.bytes and not space.is_negligible and model.is_threaded(space):
+            yield (
+                f"Threads allocate in {space.name}. The need is that of their order in this run,"
+                " and the next run may need more."
+            )
+        if space.need.at_least and len(space.needs) > 1:
+            yield f"The need of {space.name} is for each GPU, and its peak is the sum of all."
     for card in model.cards:
         if need := model.card_need(card):
             pool, beside, is_exact = need

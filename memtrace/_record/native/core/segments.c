@@ -95,7 +95,9 @@ void record_pool_event(Kind kind, uint64_t pool, Fields fields)
 {
     bool is_new;
     recorders_begin_event();
-    fields.id |= table_number(&pools, pool, &is_new) << STREAM_BITS & ID_LIMIT;
+    if (pool)
+        fields.id |= (1 + table_number(&pools, pool, &is_new) % (ID_LIMIT >> STREAM_BITS))
+                     << STREAM_BITS;
     bool opens = kind == KIND_SEGMENT && !thread_is_paused(); /* as its block is about to */
     EACH_RECORDER (recorder)
         if ((recorder->state.opened || opens) && recorder_traces(recorder, fields.space) &&

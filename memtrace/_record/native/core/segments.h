@@ -19,7 +19,7 @@ bool segments_contain(uint64_t address);
 /* A small number for a stream's handle. */
 uint32_t segment_stream_number(uint64_t stream);
 /* Records KIND_SEGMENT or KIND_TRIM, which the replay of a pool needs. The id of `fields` is the
- * number of a stream, and `pool` is any non-zero key that tells the pool from others. */
+ * number of a stream, and `pool` is 0 for the library's default pool, or else any key. */
 RARE void record_pool_event(Kind kind, uint64_t pool, Fields fields);
 /* The bytes reserved on a device by the spaces of Gpu, and by one space. The lock may be held. */
 uint64_t segments_on_device(int device);

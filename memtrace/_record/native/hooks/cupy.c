@@ -11,7 +11,7 @@
 
 typedef struct {
     int pools;          /* the calls of pools that this thread is inside */
-    uintptr_t pool;     /* the latest of them */
+    PyObject *pool;     /* the latest of them */
     int other_calls;    /* the same for other allocators */
     bool in_async_pool; /* whose reserves CUDA reports as a total */
     bool refused;       /* by CUDA, during the outermost pool's call */
@@ -81,6 +81,11 @@ static PyObject *argument(Call call, Py_ssize_t index)
 
 /* Pools */
 
+static uint64_t pool_key(PyObject *pool)
+{
+    return pool == cupy.default_pool ? 0 : (uintptr_t)pool;
+}
+
 RARE static void follow_async_pool(PyObject *pool)
 {
     uint64_t total = take_number(PyObject_CallMethod(pool, "total_bytes", NULL));
@@ -92,7 +97,7 @@ static PyObject *pool_malloc(Call call, Space space, bool is_async)
     Thread *own = this_thread();
     bool outermost = !own->pools++;
     own->refused &= !outermost;
-    own->pool = (uintptr_t)call.self;
+    own->pool = call.self;
     own->in_async_pool = is_async;
     PyObject *pointer = call_original(call);
     own->in_async_pool = false;
@@ -144,7 +149,7 @@ PyObject *on_pool_trim(Call call)
         Fields trim = {.space = cupy_space_of_pool(call.self), .device = cupy_current_device()};
         if (stream && stream != Py_None)
             trim.id = segment_stream_number(cupy_stream_key(stream));
-        record_pool_event(KIND_TRIM, (uintptr_t)call.self, trim);
+        record_pool_event(KIND_TRIM, pool_key(call.self), trim);
     }
     return result;
 }
@@ -248,7 +253,7 @@ static void took_from_cuda(PyObject *memory, Space space)
         segment.id = segment_stream_number(cupy_current_stream());
     (space == ASK_CUDA ? segment_borrow : segment_reserve)((uintptr_t)memory, segment);
     if (segment.id)
-        record_pool_event(KIND_SEGMENT, thread.pool, segment);
+        record_pool_event(KIND_SEGMENT, pool_key(thread.pool), segment);
     if (!thread.pools)
         allocated(&thread, memory, &block, NULL);
 }

@@ -234,6 +234,7 @@ static PyObject *cupy_attach(PyObject *Py_UNUSED(module), PyObject *args)
         .async_memory = type_part(parts, "MemoryAsync"),
         .pinned_memory = type_part(parts, "PinnedMemory"),
         .pooled_pinned_memory = type_part(parts, "PooledPinnedMemory"),
+        .default_pool = part(parts, "default_pool"),
         .malloc_managed = part(parts, "malloc_managed"),
         .current_stream = part(parts, "current_stream"),
         .current_device = part(parts, "current_device"),

@@ -14,7 +14,7 @@ typedef struct {
 /* The parts of CuPy that events need. */
 typedef struct {
     PyTypeObject *base_memory, *pooled_memory, *async_memory, *pinned_memory, *pooled_pinned_memory;
-    PyObject *malloc_managed, *current_stream, *current_device, *pointer_attributes;
+    PyObject *default_pool, *malloc_managed, *current_stream, *current_device, *pointer_attributes;
     Attribute pointer_mem, pooled_identity;
 } Cupy;
 

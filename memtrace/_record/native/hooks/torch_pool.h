@@ -17,6 +17,6 @@ void torch_pool_freed(const Fields *block, uint64_t reserved);
 void torch_pool_set_reserved(int device, uint64_t reserved);
 
 /* The keys of PyTorch's pools for record_pool_event. */
-enum { TORCH_POOL = 1, TORCH_PRIVATE_POOL };
+enum { TORCH_POOL, TORCH_PRIVATE_POOL };
 /* aoti_torch_get_current_cuda_stream, of PyTorch's stable C interface; NULL if it has none. */
 extern int32_t (*torch_current_stream)(int32_t device, void **stream);
