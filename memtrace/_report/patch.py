@@ -32,7 +32,7 @@ def patch_of(model: Model, findings: Sequence[Finding]) -> Patch:
     process = model.recording.process
     source = Source(process.outlines, process.aliases)
     planned = [finding for finding in findings if finding.peak_after is not None]
-    taken = [finding for finding in planned if finding.edits and finding.condition is None]
+    taken = [finding for finding in planned if finding.is_in_patch]
     by_file = defaultdict(list)
     for edit in (edit for finding in taken for edit in finding.edits):
         by_file[edit.file].append(edit)
@@ -53,12 +53,14 @@ def patch_of(model: Model, findings: Sequence[Finding]) -> Patch:
 
 
 def _promises(model: Model, planned: list[Finding], taken: list[Finding]) -> Iterator[str]:
-    for space in dict.fromkeys(str(finding.space) for finding in taken):
-        safe = [f for f in planned if f.space == space and f.condition is None]
-        peaks = format_size(model.spaces[space].peak), format_size(safe[-1].peak_after or 0)
-        by_hand = sum(not finding.edits for finding in safe)
-        helped = f", with {counted(by_hand, 'change')} by hand," * bool(by_hand)
-        yield f"the patch{helped} brings the peak of {space} from {peaks[0]} to {peaks[1]}."
+    for space, peak in {str(finding.space): finding.peak_patched for finding in taken}.items():
+        before, after = format_size(model.spaces[space].peak), format_size(peak)
+        effect = (
+            "leaves the peak of {} at {}"
+            if before == after
+            else "brings the peak of {} from {} to {}"
+        )
+        yield f"the patch {effect.format(space, before, after)}."
     if not taken:
         is_explained = any(space.has_peak_scans for space in model.spaces.values())
         yield "there are no safe edits." + " Trace with --explain to find any." * (not is_explained)

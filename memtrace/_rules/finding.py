@@ -36,6 +36,7 @@ class Finding:
     needs_after: int | None = None  # likewise, the need
     peak_before: int = 0  # with all changes before it, also those that have a condition
     peak_with_all: int = 0  # with those and this one
+    peak_patched: int = 0  # with this one and those before it, as far as they are in the patch
     needs_with_all: int | None = None  # likewise, the need
     next_peak: str = ""  # for the last change of a plan: what holds the peak that remains
     used_at: Frame | None = None  # the last use of a dead block, or the first of an early one
@@ -50,6 +51,11 @@ class Finding:
     follows_plan: bool = False  # its figures are those after the safe changes
     covers: tuple[str, ...] = ()  # codes that would only repeat this one on its line
     stacks: frozenset[int] = frozenset()  # if it is about only these stacks of that line
+
+    @property
+    def is_in_patch(self) -> bool:
+        """Whether it is safe and mechanical."""
+        return bool(self.edits) and self.condition is None
 
     @property
     def answers_failure(self) -> bool:

@@ -50,6 +50,15 @@ def test_the_edit_takes_the_form_of_its_file(lab, form):
     assert lab.process("after")["spaces"]["Host"]["peak_bytes"] == 16 * MIB
 
 
+def test_its_promise_leaves_out_what_must_be_done_by_hand(lab):
+    rows = 'rows = [np.empty(8 << 20, "u1")[:1] for _ in range(4)]\n'
+    explain(lab, (LOOP.replace("for _", rows + "for _") + "\nprint(len(rows))").encode())
+    assert apply(lab).splitlines() == [
+        "memtrace: the patch brings the peak of Host from 64.0 MiB to 48.0 MiB.",
+        "memtrace: memtrace summary shows 1 more change to check and make by hand.",
+    ]
+
+
 def test_it_changes_no_file_and_keeps_a_missing_line_end(lab):
     path = explain(lab, LOOP.encode())
     assert lab.memtrace("patch", "traces").stdout.startswith("--- a/job.py\n+++ b/job.py\n")

@@ -122,6 +122,7 @@ def _priced(context: Context, plan: list[tuple[Change, Finding]]) -> Iterator[Fi
             peak_after=replay.peak_with(alone),
             peak_before=int(before.max()),
             peak_with_all=int(after.max()),
+            peak_patched=replay.peak_with([c for c, f in plan[: at + 1] if f.is_in_patch]),
             next_peak=_next_peak(context, with_all) if at == len(plan) - 1 else "",
             in_plan=True,
         )

@@ -53,10 +53,14 @@ def test_the_stages_of_a_pipeline(lab):
     ]
     assert {(s["space"], s["bytes"]) for s in process["savings"]} == {("Cuda", 16 * MIB)}
     for text in (" ".join(lab.result.stderr.split()), lab.text()):
-        assert "Cuda peak 112.0 MiB. These changes bring it to 48.0 MiB" in text
-        assert "-16.0 MiB 96.0 MiB scratch (job.py:4) is never used" in text
+        assert (
+            "Cuda peak 112.0 MiB, needs 112.0 MiB. These changes bring the peak to 48.0 MiB" in text
+        )
+        assert "-16.0 MiB 96.0 MiB 96.0 MiB scratch (job.py:4) is never used" in text
         assert "80.0 MiB counts is last used at job.py:7: del counts after that line" in text
-        assert "with next 64.0 MiB output (job.py:3) is not needed before job.py:10" in text
+        assert (
+            "with next 64.0 MiB 48.0 MiB output (job.py:3) is not needed before job.py:10" in text
+        )
     check_advice(lab, process)
 
 
