@@ -43,19 +43,16 @@ def answer(name: str, trials: list[Trial], at: int | None, fit: int | None) -> A
     size = fit or (trials[-1].card_size if sharing else None)
     sharing = sharing or list(spaces.values())
 
-    def fitting_with(error: float) -> Fitting | None:
-        if size is None:
-            return None
-        return fitting(
-            values, lambda n: sum(s.room(n) for s in sharing) * (1 + error), size - beside
-        )
+    def room(n: int) -> float:
+        return sum(space.room(n) for space in sharing)
 
-    fits = surely = fitting_with(0)
+    def most_room(n: int) -> float:
+        return sum((at.need or at.peak) * (1 + at.error) for at in (s.at(n) for s in sharing))
+
+    fits = fitting(values, room, size - beside) if size else None
     limit = fits and (fits.largest or fits.smallest)
+    surely = fitting(values, most_room, size - beside) if size and limit else fits
     predictions = {space: space.at(at or limit or values[-1]) for space in spaces.values()}
-    if limit:
-        there = [space.at(limit) if at else predictions[space] for space in sharing]
-        surely = fitting_with(sum(p.error * p.peak for p in there) / sum(p.peak for p in there))
     answers = {
         key: SpaceAnswer(
             predictions[space],

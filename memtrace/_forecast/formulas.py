@@ -213,11 +213,11 @@ class Fitter:
         ]
         return Fit(formulas[0], True, () if is_whole else tuple(formulas))
 
-    def estimate(self, measured: tuple[Bytes, ...], usual: Term) -> Fit:
-        """For what no formula gives. `usual` is the fastest growth that is known to occur."""
+    def estimate(self, measured: tuple[Bytes, ...], usual: Term, fastest: Term) -> Fit:
+        """For what no formula gives. The terms are the main and the fastest growth of the rest."""
         sizes, slack = np.array(measured, float).T
         seen = int(np.count_nonzero(sizes))  # a run without the block says nothing about its size
-        limit, noise = max(usual, CONSTANT), _NEAR + slack.max() / sizes.max() / 2
+        limit, noise = max(fastest, CONSTANT), _NEAR + slack.max() / sizes.max() / 2
         near = []
         for system in self._systems:
             if len(system.form) <= min(seen, 2) and (found := system.nearest(sizes)):
@@ -236,7 +236,9 @@ class Fitter:
             return is_plain or is_usual(formula)
 
         near = [each for each in near if is_credible(*each)]
-        best = min(near, key=lambda n: (n.miss * len(n.formula.terms), n.formula.growth != usual))
+        best = min(
+            near, key=lambda n: (n.miss * len(n.formula.terms) ** 0.5, n.formula.growth != usual)
+        )
         rivals = tuple(other.formula for other in near if other.miss <= 3 * best.miss)
         # Small problems often take another path, so a formula may hold only from some size on.
         larger = self._larger

@@ -47,7 +47,7 @@ class _Matcher:
         self._measured = [[*map(Bytes, s.size.tolist(), s.slack.tolist())] for s in samples]
         self._rules: dict[int, Rule] = {}
         self._matches: list[tuple[int, ...]] = []  # each has a block of each run
-        self._usual = LINEAR
+        self._growths = LINEAR, LINEAR
         self._estimates: dict[tuple[Bytes, ...], Fit] = {}
 
     def rules(self) -> list[Rule]:
@@ -61,7 +61,7 @@ class _Matcher:
             groups = self._by_landmarks([self._match(group) for group in groups])
             if count == len(self._matches):
                 break
-        self._usual = self._fastest_growth()
+        self._growths = self._main_and_fastest_growth()
 
         for pile in piles:
             self._scale(pile, pile[-1], is_pile=True)
@@ -103,14 +103,15 @@ class _Matcher:
             keys.append([*zip((sample.keys[b] for b in blocks), before, after, strict=True)])
         return _grouped(rest, keys)
 
-    def _fastest_growth(self) -> Term:
-        """That of any notable part of the matched blocks."""
+    def _main_and_fastest_growth(self) -> tuple[Term, Term]:
+        """That of most of the matched bytes, and the fastest of any notable part of them."""
         sizes: Counter[Term] = Counter()
         for block, rule in self._rules.items():
             sizes[rule.size.formula.growth] += self._measured[-1][block].size
         del sizes[CONSTANT]
         least = sizes.total() * _NOTABLE_SHARE
-        return max((term for term, size in sizes.items() if size >= least), default=LINEAR)
+        notable = [term for term, size in sizes.most_common() if size >= least] or [LINEAR]
+        return notable[0], max(notable)
 
     def _later_passes(self, loop: _Group) -> list[int]:
         last = max((block for block in loop[-1] if block in self._rules), default=-1)
@@ -126,13 +127,16 @@ class _Matcher:
 
     def _repeat(self, loop: _Group, blocks: list[int]) -> None:
         """A block of a later pass is like an earlier one of its size, or else like the largest."""
-        earlier = defaultdict(list)
+        earlier: dict[Bytes, list[Rule]] = defaultdict(list)
         for block in loop[-1][: len(loop[-1]) - len(blocks)]:
-            earlier[self._measured[-1][block]].append(self._rules[block])
+            alike, rule = earlier[self._measured[-1][block]], self._rules[block]
+            if alike and alike[-1].size.is_exact and not (rule.size.is_exact or rule.total):
+                self._rules[block] = rule = alike[-1]  # the loop is within another, and ran before
+            alike.append(rule)
         seen: dict[Bytes, int] = defaultdict(int)
         largest = self._largest(loop)
         for block in blocks:
-            if alike := earlier.get(measured := self._measured[-1][block]):
+            if alike := earlier[measured := self._measured[-1][block]]:
                 self._rules[block] = alike[seen[measured] % len(alike)]
                 seen[measured] += 1
             else:
@@ -169,7 +173,7 @@ class _Matcher:
 
     def _fit(self, measured: tuple[Bytes, ...]) -> Fit:
         if measured not in self._estimates:
-            fit = self._fitter.exact(measured) or self._fitter.estimate(measured, self._usual)
+            fit = self._fitter.exact(measured) or self._fitter.estimate(measured, *self._growths)
             self._estimates[measured] = fit
         return self._estimates[measured]
 

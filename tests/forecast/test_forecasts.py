@@ -107,6 +107,14 @@ EXACT = {
             layers = [layer(*shape) for shape in ((rows, 4096), (512, 512), (rows, 1024))]
             del layers
     """,
+    "a loop of pieces within another loop": """
+        data = cp.empty(n << 12, "u1")
+        for _ in range(3):
+            for start in range(0, n + 5, 7):
+                piece = cp.empty((min(7, n + 5 - start), 1 << 20), "u1")
+                del piece
+            sums = cp.empty(n << 10, "u1")
+    """,
     "a workspace that only some sizes get": """
         def call(sizes):
             return [cp.empty(size, "u1") for size in sizes][0]

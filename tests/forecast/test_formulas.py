@@ -24,5 +24,5 @@ def test_the_size_of_any_array_is_found_exactly(axes, item, values):
 def test_a_workspace_of_any_sizes_stays_within_reason(earlier, last):
     measured = tuple(Bytes(size << 20, 0) for size in [*earlier, last])
     fitter = Fitter([2, 4, 8, 12], 1)
-    fit = fitter.exact(measured) or fitter.estimate(measured, LINEAR)
+    fit = fitter.exact(measured) or fitter.estimate(measured, LINEAR, LINEAR)
     assert fit.formula.at(120) <= 200 * max(size for size, _ in measured)
