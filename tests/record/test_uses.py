@@ -264,12 +264,26 @@ def test_an_outline_has_names_and_no_values(lab):
     events_by_name(lab, source)
     reader = TraceFile(lab.file())
     list(reader.read())
-    (outline,) = reader.recording.process.outlines
+    (outline,) = [text for text in reader.recording.process.outlines if "job.py" in text]
     first, keys = json.loads(outline)[1][1:3]
     assert first == ["assign", 2, 2, ["str"], ["password"], [], [], "", ["str"], ["str"]]
     assert keys[3:5] == [["seen"], ["seen", "seen['raw']"]]
     for value in (b"hunter2", b"Ann Lee", b"4111-1111"):
         assert value not in lab.file().read_bytes()
+
+
+def test_outlining_loads_no_lazy_module(lab):
+    source = """
+        import sys, types, numpy as np
+        class Lazy(types.ModuleType):
+            __dict__ = property(lambda self: print("loaded"))
+            __getattr__ = lambda self, name: print("loaded")
+        x = np.empty(16 << 20, "u1")
+        np.empty(64 << 20, "u1")
+        sys.modules["lazy"] = Lazy("lazy")
+        """
+    assert [saving["cause"] for saving in lab.trace(source, "--explain")["savings"]] == ["dead"]
+    assert lab.result.stdout == ""
 
 
 def test_a_cupti_that_was_detached_gives_a_warning_and_no_advice(lab):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator
@@ -24,11 +25,12 @@ _COPIES = {"copy": "leave it out", "clone": "leave it out"}
 
 @cache
 def _parsed(expression: str) -> ast.expr | None:
-    """None for an expression that goes on in later lines, of which the trace has only the first."""
+    """Of an expression over several lines, the trace has only the first: a sum, if it ends in +."""
+    if expression.endswith("..."):
+        expression = expression.removesuffix("...").rstrip("\\ ") + " _"
     try:
         with warnings.catch_warnings(action="ignore"):
-            text = "" if expression.endswith("...") else expression
-            return ast.parse(text, mode="eval").body
+            return ast.parse(expression, mode="eval").body
     except (SyntaxError, ValueError, RecursionError):
         return None
 
@@ -54,7 +56,7 @@ def proposals(context: Context) -> Iterator[Proposal]:
     by_expression: dict[tuple[Frame, str], list[Integers]] = defaultdict(list)
     for group in context.groups(replay.size >= context.min_gain // 16, context.blocks["stack"]):
         line = context.line(context.blocks["stack"][group[0]])
-        if not line.package:
+        if context.lines.is_own(line.file):
             by_expression[line, line.expression].append(group)
 
     in_place: dict[Frame, dict[str, Integers]] = defaultdict(dict)
@@ -79,7 +81,7 @@ def _operands(context: Context) -> Integers:
 
     Of several, it is the one whose last use comes first.
     """
-    blocks, number, (made, other, time, _) = context.blocks, context.arrays.number, context.pairs
+    blocks, number, (made, other, time) = context.blocks, context.arrays.number, context.pairs
     fits = (time == blocks["first_use"][made]) & (blocks["first_use"][other] < time)
     fits &= (number[made] == number[other]) & (number[made] > 0) & context.followed[other]
     made, other = made[fits], other[fits]
@@ -93,6 +95,8 @@ def _is_last_use(context: Context, operands: Integers, made: Integers) -> np.nda
     """Whether each operand is never used again, and goes no later than the new block."""
     blocks, end = context.blocks, context.replay.end
     is_last = blocks["last_use"][operands] == blocks["first_use"][made]
+    if context.is_cut_short:  # what was live to the end might have been used next
+        is_last &= end[operands] < len(context.replay.levels)
     found: np.ndarray = is_last & context.finished_with[operands] & (end[operands] <= end[made])
     return found
 
@@ -129,10 +133,14 @@ def _in_place(
     operands, at = np.unique(operands, return_index=True)
     change = Change(operands, context.replay.start[operands], context.replay.start[made[at]])
     size = format_size(int(context.replay.size[made].max()))
+    about = context.about(context.largest(operands, 1)[0])
+    words = re.findall(r"[\w.]+", expressions[0])
+    is_named = about and about.path in words and not expressions[1:]
+    operand = f"{about.path}, which" if about and is_named else "an operand that"
     condition = "nothing else needs the operand's old values"
     text = (
         f"{listed([f'`{shortened(expression)}`' for expression in expressions])} at {line.place}"
-        f" {'each make' if expressions[1:] else 'makes'} {size} from an operand that is not used"
+        f" {'each make' if expressions[1:] else 'makes'} {size} from {operand} is not used"
         f" again: write into it, as with += or out=, if {condition}"
     )
     return Proposal(change, Finding("in_place", context.space.name, line, 0, text, condition))

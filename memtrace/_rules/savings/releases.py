@@ -53,15 +53,32 @@ class Release:
         blocks = [block for block, _ in site.path[: len(around) + 1]]
         passed = [s for block in blocks for s in block if s.last <= last]
         around = [s for s, block in zip(around, blocks[1:], strict=False) if block is s.blocks[0]]
-        return not any(name in s.binds for s in around) and not _surely_binds(passed, name)
+        return not any(name in s.binds for s in around) and not _surely_binds(
+            variable.source, passed, name
+        )
+
+    def may_lack_owner(self, variable: Variable) -> bool:
+        """Whether another call could get there with None for the object that the variable is in."""
+        owner, site = variable.chain[:-1], self.site
+        if owner in ((), ("self",)):
+            return False
+        prefixes = {"".join(owner[: at + 1]) for at in range(len(owner))} - {"self"}
+        tests = [site.statement, *(s for s in site.function.statements() if s.kind == "if")]
+        if any(prefixes.intersection(statement.reads) for statement in tests):
+            return True
+        is_assigned_here = len(owner) == 1 and owner[0] not in site.function.parameters
+        is_just_read = any(read.startswith(variable.text) for read in site.statement.reads)
+        is_in_its_block = len(self._around) >= len(site.enclosing) - 1
+        return not (is_assigned_here or (is_just_read and is_in_its_block))
 
 
-def _surely_binds(block: Sequence[Statement], name: str) -> bool:
+def _surely_binds(source: Source, block: Sequence[Statement], name: str) -> bool:
     for statement in block:
         if statement.kind in ("assign", "parameters", "with") and name in statement.binds:
             return True
         bodies = statement.blocks[: {"with": 1, "if": 2}.get(statement.kind, 0)]
-        if bodies and all(_surely_binds(body, name) for body in bodies):
+        is_whole = bodies and not source.may_swallow_errors(statement)
+        if is_whole and all(_surely_binds(source, body, name) for body in bodies):
             return True
     return False
 
@@ -123,7 +140,7 @@ class Releases:
         ]
         if not must_prove:
             variables = [VariableInRun(variable, site) for variable in variables]
-            aliases = [VariableInRun(alias, site) for alias in aliases]
+            aliases = [VariableInRun(alias) for alias in aliases]
         elif site.function.name == "__init__" and any(v.chain[0] == "self" for v in variables):
             return []  # no scan can have seen where the new object goes
         places = list(self._places(site, variables, callers)) if variables else []
@@ -149,7 +166,7 @@ class Releases:
             if not chain or not chain[0].isidentifier():
                 return None
             has_ended = bool(keeper.function) and (home is None or home < depth)
-            if has_ended and self._is_generator(keeper):
+            if has_ended and home is None and self._runs_beside(keeper):
                 return None
             if home == depth and not self._is_sole_holder(site, chain[0]):
                 return None
@@ -178,10 +195,11 @@ class Releases:
         depths = (at for at, f in enumerate(self._used) if (f.file, f.function) == place)
         return next(depths, None)
 
-    def _is_generator(self, keeper: Keeper) -> bool:
+    def _runs_beside(self, keeper: Keeper) -> bool:
+        """Whether it is a generator's, or a waiting thread's, and so does not end with a call."""
         functions = self._source.functions_called_as(keeper.function.rpartition(".")[2])
-        is_named = any(f.file == keeper.file and SUSPENDS in f.words for f in functions)
-        return is_named and not any(f.function == keeper.function for f in self._used)
+        is_generator = any(f.file == keeper.file and SUSPENDS in f.words for f in functions)
+        return is_generator or not self._evidence.is_on_any_stack(keeper)
 
     def _is_sole_holder(self, site: Site, name: str) -> bool:
         """A scan does not tell recursive calls apart, nor show what holds a package's arguments."""
@@ -320,6 +338,7 @@ def _is_valid(release: Release) -> bool:
         and _is_bound_before(variable, function, after)
         # An unbound name can be set to None, but not an attribute or item of it.
         and not (variable.chain[1:] and release.may_find_unbound(variable))
+        and not (release.is_proven and release.may_lack_owner(variable))
         for variable in release.variables
     )
 

@@ -129,8 +129,9 @@ def test_a_cycle_that_is_in_use_until_the_end_promises_nothing(lab):
     assert lab.trace(source, "--explain")["savings"] == []
 
 
-def test_host_memory_is_never_dead(lab):
+def test_host_memory_that_the_source_reads_is_not_dead(lab):
     source = "import numpy as np\nx = np.empty(16 << 20, 'u1')\ny = np.empty(64 << 20, 'u1')"
+    source += "\nprint(x[0], y[0])"
     assert lab.trace(source, "--explain")["savings"] == []
     assert "Host peak 80.0 MiB." not in lab.text()
 
@@ -145,7 +146,7 @@ def test_a_peak_of_temporaries(lab):
     assert (finding["code"], finding["line"]) == ("slices", 3)
     assert finding["peak_after_bytes"] == 417_856
     assert "24.0 MiB of working memory: run it on pieces of 16 along axis 0" in finding["text"]
-    assert "12.0 MiB was made by `np.sort(points[:, None] - points[None], axis=1)`" in lab.text()
+    assert "`np.sort(points[:, None] - points[None], axis=1)` made 12.0 MiB of this" in lab.text()
 
 
 def test_arrays_that_a_comprehension_gathers_are_no_temporaries(lab):
@@ -156,6 +157,7 @@ def test_arrays_that_a_comprehension_gathers_are_no_temporaries(lab):
         def main():
             first = buffer(32)
             rest = [buffer(16) for _ in range(4)]
+            return first, rest
         main()
         """
     assert codes(lab.trace(source, "--explain")) == []
@@ -176,10 +178,20 @@ def test_double_precision_among_single_is_a_question(lab, flags):
     (finding,) = (f for f in findings if f["code"] == "precision")
     assert (finding["line"], finding["bytes"]) == (3, 32 * MIB + 8192)
     assert finding["text"].startswith(
-        "`np.hanning(2048)` at job.py:3 ((2048,) float64) brings double precision into"
+        "`np.hanning(2048)` at job.py:3, a (2048,) float64 array, brings double precision into"
     )
 
 
 @pytest.mark.parametrize("value", ["image.astype(np.float64)", "image * image"])
 def test_no_question_where_the_precision_is_plain(lab, value):
     assert "precision" not in codes(lab.trace(DOUBLE.format(value), "--explain"))
+
+
+def test_a_run_without_stacks_gets_no_statement_to_cut(lab):
+    source = "import numpy as np\nx = np.ones(2048, 'f4')\n(x[:, None] * x * 2.0).sum(1)"
+    assert codes(lab.trace(source, "--explain", "--depth", "0")) == []
+
+
+def test_doubles_within_one_library_call_are_not_the_users_to_change(lab):
+    source = "import numpy as np\nx = np.ones((1024, 1024), 'f4')\nnp.fft.fft2(x).sum()"
+    assert "precision" not in codes(lab.trace(source, "--explain"))
