@@ -127,20 +127,27 @@ class _Matcher:
 
     def _repeat(self, loop: _Group, blocks: list[int]) -> None:
         """A block of a later pass is like an earlier one of its size, or else like the largest."""
+        largest = self._largest(loop)
+
+        def like_largest(block: int) -> Rule:
+            return Rule(self._fit(largest), self._measured[-1][block].size / largest[-1].size)
+
         earlier: dict[Bytes, list[Rule]] = defaultdict(list)
         for block in loop[-1][: len(loop[-1]) - len(blocks)]:
             alike, rule = earlier[self._measured[-1][block]], self._rules[block]
             if alike and alike[-1].size.is_exact and not (rule.size.is_exact or rule.total):
-                self._rules[block] = rule = alike[-1]  # the loop is within another, and ran before
+                rule = alike[-1]  # the loop is within another, and ran before
+            elif self._fit(largest).is_exact and not (rule.size.is_exact or rule.total):
+                rule = like_largest(block)  # as the remainder of such a loop is
+            self._rules[block] = rule
             alike.append(rule)
         seen: dict[Bytes, int] = defaultdict(int)
-        largest = self._largest(loop)
         for block in blocks:
             if alike := earlier[measured := self._measured[-1][block]]:
                 self._rules[block] = alike[seen[measured] % len(alike)]
                 seen[measured] += 1
             else:
-                self._rules[block] = Rule(self._fit(largest), measured.size / largest[-1].size)
+                self._rules[block] = like_largest(block)
 
     def _end(self, loop: _Group, later: set[int]) -> None:
         """Matches the last passes from the end. A remainder of the input may have any size."""
