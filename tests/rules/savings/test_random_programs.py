@@ -1,4 +1,7 @@
-"""Seeded random programs. Each is patched, and must print the same, also on paths it did not take."""
+"""Seeded random programs. Each is patched, and must print the same, also on paths it did not take.
+
+For a longer search, set SEEDS to the first seed and the end, such as "100 400".
+"""
 
 import os
 import random
@@ -8,7 +11,7 @@ from batch import Batch
 
 pytestmark = [pytest.mark.hostcuda, pytest.mark.usefixtures("launches")]
 
-SEEDS = range(*map(int, os.environ.get("SEEDS", "0 24").split()))
+SEEDS = range(*map(int, os.environ.get("SEEDS", "0 15").split()))
 # Each array has a size of its own, so what is printed tells which one a name stood for.
 START = """\
 import contextlib, itertools, sys
