@@ -32,8 +32,9 @@ def _lines(model: Model) -> Iterator[str]:
         yield f"Gpu peak {format_size(model.gpu.peak)}"
     for name, space in model.spaces.items():
         line = f"{name} peak {format_size(space.peak)}"
-        if space.need.bytes and not space.is_negligible:
-            line += f", needs {format_size(space.need.bytes)}"
+        need = space.need.bytes
+        if need and not space.is_negligible and format_size(need) != format_size(space.peak):
+            line += f", needs {format_size(need)}"
             line += " on one GPU" * (len(space.needs) > 1)
             line += " in this order of its threads" * model.is_threaded(space)
         if space.at_peak and not space.is_negligible and (top := space.at_peak[0]).line.line:

@@ -65,7 +65,7 @@ def _of_need(model: Model, space: SpaceUsage, pool: DeviceNeed) -> Finding | Non
     room = failure.room - pool.still_to_come if failure and failure.room and is_answer else None
     need, peak = search.bytes, search.most_live
     is_cause = room is not None and peak <= room
-    min_gain = max(_MIN_GAIN, need // 10)
+    min_gain = max(_MIN_GAIN, need // 8)
     if not is_cause and (need - peak < min_gain or not (is_answer or space.need.bytes)):
         return None
 

@@ -209,7 +209,7 @@ def test_sizes_that_cannot_tell_the_forms_apart(lab):
     assert (figures(space), space["at"]["uncertain"]) == (true, [])
 
 
-@pytest.mark.cupy
+@pytest.mark.hostcuda
 def test_the_largest_value_fits_and_the_next_does_not(lab):
     body = """
         table = cp.empty(20 << 20, "u1")
@@ -259,7 +259,7 @@ def test_devices_as_the_parameter(lab):
     assert (space["smallest_fit"], space["largest_fit"]) == (9, None)
 
 
-@pytest.mark.cupy
+@pytest.mark.hostcuda
 def test_another_allocator_has_a_peak_but_no_need(lab):
     body = """
         cp.cuda.set_allocator(None)

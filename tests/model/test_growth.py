@@ -176,7 +176,8 @@ LEAKS_IN_REAL_CODE = {
 @pytest.mark.parametrize("name", LEAKS_IN_REAL_CODE)
 def test_leaks_among_other_phases(lab, name, flags):
     mib, program = LEAKS_IN_REAL_CODE[name]
-    (finding,) = lab.trace("import numpy as np" + textwrap.dedent(program), *flags)["findings"]
+    findings = lab.trace("import numpy as np" + textwrap.dedent(program), *flags)["findings"]
+    (finding,) = [f for f in findings if f["code"] != "dead"]  # these programs read no array
     assert (finding["code"], finding["line"]) == ("growing", lab.line("# leak"))
     assert finding["bytes"] == mib * MIB
     assert "kept by kept" in finding["text"] or "--explain shows" in finding["text"]

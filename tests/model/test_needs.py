@@ -92,7 +92,8 @@ def test_the_need_is_shown_beside_the_peak(lab, trim, expected):
     """)
     assert need(process) == (expected * MIB, expected * MIB)
     assert f"Cuda 136.0 MiB {expected}.0 MiB 8.0 MiB" in lab.text()
-    assert f"Cuda peak 136.0 MiB, needs {expected}.0 MiB, top holder" in lab.result.stderr
+    said = f", needs {expected}.0 MiB" * (expected != 136)
+    assert f"Cuda peak 136.0 MiB{said}, top holder" in lab.result.stderr
 
 
 @pytest.mark.cupy
@@ -135,10 +136,12 @@ def test_each_device_has_a_pool_of_its_own(lab):
 def test_the_need_of_threads_is_said_to_depend_on_their_order(lab):
     lab.trace("""
         import concurrent.futures, cupy as cp
+        cp.empty(100 << 20, "u1")
         with concurrent.futures.ThreadPoolExecutor(2) as workers:
             arrays = list(workers.map(cp.empty, [1 << 20] * 4))
+        cp.empty(100 << 20, "u1")
     """)
-    assert "needs 32.0 MiB in this order of its threads" in lab.result.stderr
+    assert "needs 200.0 MiB in this order of its threads" in lab.result.stderr
     assert "the next run may need more" in lab.text()
 
 
@@ -280,5 +283,6 @@ def test_the_card_that_a_need_takes(lab):
         print(cp.cuda.Device().mem_info[1])
     """)
     beside = process["driver"][0]["highest"]["driver_bytes"] / MIB - 300
+    text = lab.text().replace(", other processes included,", ",")
     said = f"With {beside:.1f} MiB for the context and all else, this run takes a card of {beside + 200:.1f} MiB."
-    assert f"{said} GPU 0 has {int(lab.result.stdout) / 1024 / MIB:.1f} GiB." in lab.text()
+    assert f"{said} GPU 0 has {int(lab.result.stdout) / 1024 / MIB:.1f} GiB." in text
