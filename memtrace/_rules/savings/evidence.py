@@ -30,7 +30,8 @@ class Evidence:
         # A scan between two points may have come before a use that lies between them too.
         after_use = context.history.after_use[own["block"]]
         is_surely_late = own["previous"] >= after_use
-        self._late = own[is_surely_late if is_surely_late.any() else own["point"] >= after_use]
+        late = own[is_surely_late if is_surely_late.any() else own["point"] >= after_use]
+        self._late = _without_new_doubts(context, late)
         newest_first = (own if len(own) else seen)[::-1]
         self._latest = newest_first[np.unique(newest_first["block"], return_index=True)[1]]
 
@@ -124,3 +125,17 @@ class Evidence:
         """The running expression says nothing of who keeps a block afterwards."""
         described = self._context.described(observations)
         return [about for about in described if about.path or about.cause != "temporary"]
+
+
+def _without_new_doubts(context: Context, late: np.ndarray) -> np.ndarray:
+    """A partial scan cannot rule out further keepers. But once a scan has named all those of an
+    idle block, later doubts say nothing new."""
+    numbers, which = np.unique(late["description"], return_inverse=True)
+    paths = [{keeper.path for keeper in context.descriptions[n].keepers} for n in numbers]
+    has_doubt = np.array(["?" in some for some in paths], bool)[which]
+    is_whole = np.array([bool(some) for some in paths], bool)[which] & ~has_doubt
+    blocks, block = np.unique(late["block"], return_inverse=True)
+    first_whole = np.full(len(blocks), len(late))
+    np.minimum.at(first_whole, block[is_whole], np.flatnonzero(is_whole))
+    kept: np.ndarray = late[~has_doubt | (np.arange(len(late)) < first_whole[block])]
+    return kept
