@@ -75,43 +75,37 @@ def with_blocks(
 ) -> list[Run]:
     """With these blocks in place of the recorded ones, which are the first of them.
 
-    A block that goes sooner is freed right after the allocation before its end. One that is new
+    Requests are ordered by the replay's points, and then by their recorded positions. A new block
     takes the stream of the allocation that it follows.
     """
     requests = unfolded(runs)
     kind, count = requests["kind"], len(recorded.start)
     allocations = np.flatnonzero(kind == Kind.ALLOCATE)
-    was_at = np.append(allocations, len(requests))
-
-    def position_after(point: Integers) -> Integers:
-        """That of the last recorded allocation before the point, plus 1."""
-        return np.append(0, was_at[:-1] + 1)[np.searchsorted(recorded.start, point)]
-
-    # Positions are times 4, which leaves room for the moved frees and allocations in between.
-    source = np.minimum(np.searchsorted(recorded.start, start, "right").clip(1) - 1, count - 1)
-    source[:count] = np.arange(count)
-    begins = 4 * was_at[np.searchsorted(recorded.start, start)] - 1
-    begins[:count] += start[:count] == recorded.start
-    ends = np.maximum(4 * position_after(end) - 2, 0)
     frees = _frees_of(requests, allocations)
-    is_same_end = end[:count] == recorded.end
-    ends[:count][is_same_end] = 4 * frees[is_same_end]
-    ends = np.where(ends <= begins, begins, ends)
+    next_point = np.zeros(len(requests) + 1, np.int64)  # of each recorded request
+    next_point[frees], next_point[allocations] = recorded.end, recorded.start + 1
+    next_point = np.maximum.accumulate(np.append(0, next_point[:-2]))
 
-    is_made = (start < end) & (size > 0)
-    made = _rows(requests)[was_at[source[is_made]]].ravel().view(REQUEST)
-    made["size"] = size[is_made]
+    source = np.searchsorted(recorded.start, start, "right").clip(1) - 1
+    source[:count] = np.arange(count)
     is_longer = np.ones(len(size), bool)  # its address may then be another block's
     is_longer[:count] = (start[:count] < recorded.start) | (end[:count] > recorded.end)
-    made["address"][is_longer[is_made]] = 2 * np.flatnonzero(is_longer & is_made) + 3
-    made["trims_first"] = False
+    freed_at = np.full(len(size), -1)
+    freed_at[:count] = np.where(end[:count] == recorded.end, frees, -1)
+    at = np.flatnonzero((start < end) & (size > 0))
+    made = _rows(requests)[allocations[source[at]]].ravel().view(REQUEST)
+    made["size"], made["trims_first"] = size[at], False
+    made["address"] = np.where(is_longer[at], 2 * at + 3, made["address"])
     freed = joined([made])
     freed["kind"] = Kind.FREE
-    others = np.flatnonzero((kind == Kind.TRIM) | requests["trims_first"])
-    trims = np.repeat(a_trim(), len(others))
-    trims["stream"] = requests["stream"][others] * (kind[others] == Kind.TRIM)
-    order = np.argsort(np.concatenate([4 * others, begins[is_made], ends[is_made]]), kind="stable")
-    return [Run(_rows(joined([trims, made, freed]))[order].ravel().view(REQUEST))]
+    trimmed = np.flatnonzero((kind == Kind.TRIM) | requests["trims_first"])
+    trims = np.repeat(a_trim(), len(trimmed))
+    trims["stream"] = requests["stream"][trimmed] * (kind[trimmed] == Kind.TRIM)
+
+    points = np.concatenate([next_point[trimmed], end[at], start[at]])
+    positions = np.concatenate([trimmed, freed_at[at], np.full(len(at), len(requests) + 1)])
+    order = np.argsort(points * (len(requests) + 3) + positions + 1, kind="stable")
+    return [Run(_rows(joined([trims, freed, made]))[order].ravel().view(REQUEST))]
 
 
 def _frees_of(requests: Requests, allocations: Integers) -> Integers:

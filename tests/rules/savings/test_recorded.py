@@ -33,6 +33,11 @@ def test_the_savings_need_only_the_trace(lab):
     }
 
 
+def test_the_need_follows_an_allocation_that_moves(lab):
+    safe = [f for f in lab.process(TRACE)["findings"] if not f["condition"]]
+    assert [f["needs_after_bytes"] // MIB for f in safe] == [1536, 1280, 1024, 1024, 768, 768]
+
+
 @pytest.mark.parametrize("share", [0.4, 0.6, 0.8])
 def test_a_trace_that_is_cut_short_calls_nothing_dead(lab, share):
     with open(shutil.copy(TRACE, lab.folder), "r+b") as file:
