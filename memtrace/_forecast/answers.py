@@ -4,7 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from memtrace._forecast.forecast import Fitting, HeldOut, Prediction, fitting, forecast_spaces
+from memtrace._forecast.forecast import (
+    Fitting,
+    HeldOut,
+    Prediction,
+    fitting_together,
+    forecast_spaces,
+)
 from memtrace._forecast.runs import Trial
 from memtrace._format.spaces import GPU_NAMES
 from memtrace._units import MIB, format_size
@@ -43,16 +49,12 @@ def answer(name: str, trials: list[Trial], at: int | None, fit: int | None) -> A
     size = fit or (trials[-1].card_size if sharing else None)
     sharing = sharing or list(spaces.values())
 
-    def room(n: int) -> float:
-        return sum(space.room(n) for space in sharing)
-
-    def most_room(n: int) -> float:
-        return sum((at.need or at.peak) * (1 + at.error) for at in (s.at(n) for s in sharing))
-
-    fits = fitting(values, room, size - beside) if size else None
-    limit = fits and (fits.largest or fits.smallest)
-    surely = fitting(values, most_room, size - beside) if size and limit else fits
-    predictions = {space: space.at(at or limit or values[-1]) for space in spaces.values()}
+    fits, surely = fitting_together(sharing, size - beside) if size else (None, None)
+    ends = [fits.largest, fits.smallest] if fits else []
+    if sharing[0].peak(values[-1]) < sharing[0].peak(values[0]):  # as with the number of ranks
+        ends.reverse()
+    shown = at or next(filter(None, ends), values[-1])
+    predictions = {space: space.at(space.checked(shown)) for space in spaces.values()}
     answers = {
         key: SpaceAnswer(
             predictions[space],

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from memtrace._errors import MemtraceError
@@ -16,6 +16,7 @@ from memtrace._format.spaces import SPACES
 _FEWEST_VALUES = 3  # 2 to find a formula and confirm it, and 1 to test the forecast
 _LARGEST_VALUE = 1 << 48
 _NOTABLE_DOUBT = 0.002  # as a share of the peak
+_LARGE_ERROR = 0.25
 _WORTH_A_RUN = 0.02  # as an error
 
 
@@ -50,6 +51,7 @@ class Fitting:
     smallest: int | None
     largest: int | None
     fits: bool
+    allows_for_error: bool = False
 
 
 class SpaceForecast:
@@ -66,6 +68,13 @@ class SpaceForecast:
     def depends_on_size(self) -> bool:
         """Whether any block does."""
         return any(resizer.depends_on_size for resizer in self._resizers)
+
+    def checked(self, value: int) -> int:
+        """The value, if a forecast can be made for it."""
+        n = checked_value(value)
+        if any(resizer.overflows(n) for resizer in self._resizers):
+            raise MemtraceError(f"{n} is too large to forecast: no machine has that much memory")
+        return n
 
     def peak(self, n: int) -> int:
         """The most that is live at once."""
@@ -120,7 +129,9 @@ class SpaceForecast:
 
         resizer, outcome = max(zip(self._resizers, expected, strict=True), key=_by_peak)
         doubter, worst = max(zip(self._resizers, highest, strict=True), key=_by_peak)
-        doubts = [d for d in doubter.doubts(n, worst) if d.bytes > _NOTABLE_DOUBT * peak]
+        at_stake = max(high - low, (_need(highest) or 0) - (_need(lowest) or 0))
+        doubts = [d._replace(bytes=min(d.bytes, at_stake)) for d in doubter.doubts(n, worst)]
+        doubts = [d for d in doubts if d.bytes > _NOTABLE_DOUBT * peak]
         to_add = min(2 * self.values[-1], n) if n > self.values[0] else max(self.values[0] // 2, n)
         is_worth_it = doubt + tested > _WORTH_A_RUN and to_add not in self.values
         holders, owner = resizer.holders(n, outcome), outcome.sample.owner
@@ -185,7 +196,27 @@ def forecast_spaces(name: str, trials: list[Trial]) -> dict[str, SpaceForecast]:
     return spaces
 
 
-def fitting(values: list[int], room: Callable[[int], float], available: int) -> Fitting:
+def fitting_together(spaces: list[SpaceForecast], available: int) -> tuple[Fitting, Fitting]:
+    """What fits, and what fits with the error added. A large error is added to both."""
+
+    def room(n: int) -> float:
+        return sum(space.room(n) for space in spaces)
+
+    def most_room(n: int) -> float:
+        return sum((at.need or at.peak) * (1 + at.error) for at in (s.at(n) for s in spaces))
+
+    fits = _fitting(spaces[0].values, room, available)
+    if not (limit := fits.largest or fits.smallest):
+        return fits, fits
+    surely = _fitting(spaces[0].values, most_room, available)
+    surely = replace(  # the error sets no end where memory sets none
+        surely, smallest=fits.smallest and surely.smallest, largest=fits.largest and surely.largest
+    )
+    is_vague = surely.fits and most_room(limit) > (1 + _LARGE_ERROR) * room(limit)
+    return replace(surely, allows_for_error=True) if is_vague else fits, surely
+
+
+def _fitting(values: list[int], room: Callable[[int], float], available: int) -> Fitting:
     """The values whose `room` is available. They are taken to lie side by side."""
     start = next((n for n in values[::-1] if room(n) <= available), None)
     if start is None:

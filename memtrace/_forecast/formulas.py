@@ -239,6 +239,14 @@ class Fitter:
         best = min(
             near, key=lambda n: (n.miss * len(n.formula.terms) ** 0.5, n.formula.growth != usual)
         )
+        scatter = 3 * best.miss + _CLOSE_FIT
+        # Steps, as of a padded length, hide the growth from a fit. It is then the usual one.
+        steps = [n for n in near if len(n.formula.terms) == 1]
+        steps = [n for n in steps if n.formula.growth == usual and n.miss <= 2 * best.miss]
+        if steps and sizes.all() and min(np.diff(sizes)) == 0 and best.miss > _POOR_FIT / 2:
+            best = steps[0]
+            ratios = [s / best.formula.at(n) for s, n in zip(sizes, self._values, strict=True) if s]
+            scatter = max(scatter, float(max(ratios) / min(ratios)) - 1)
         rivals = tuple(other.formula for other in near if other.miss <= 3 * best.miss)
         # Small problems often take another path, so a formula may hold only from some size on.
         larger = self._larger
@@ -251,7 +259,7 @@ class Fitter:
                     return replace(fit, is_exact=False, rivals=rivals)
                 rivals += (fit.formula,)
             larger = larger._larger
-        return Fit(best.formula, False, rivals, 3 * best.miss + _CLOSE_FIT)
+        return Fit(best.formula, False, rivals, scatter)
 
 
 class _Near(NamedTuple):

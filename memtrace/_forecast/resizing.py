@@ -24,6 +24,7 @@ LOWEST, EXPECTED, HIGHEST = range(3)
 PRECISION = 0.001  # as a share: no smaller doubt is followed, and no smaller error is stated
 
 _REPLAYS, _FEW_REQUESTS = 60, 5_000  # the search for a need is made for many sizes, so it is short
+_LARGEST_BLOCK = 1 << 50
 _MOST_BYTES = 1 << 61  # of all blocks together, so that sums do not overflow
 
 
@@ -107,6 +108,7 @@ class Resizer:
         self._size_fit = np.array([numbers[id(rule.size)] for rule in rules], np.int64)
         self._total_fit = np.array([numbers[id(r.total or r.size)] for r in rules], np.int64)
         self._share = np.array([rule.share for rule in rules])
+        self._most_bytes = min(_MOST_BYTES // max(len(rules), 1), _LARGEST_BLOCK)
         is_matched = np.array([r.size.is_exact and r.share == 1 and not r.total for r in rules])
         asked = self._rounded(self._bytes(values[-1], EXPECTED)[0])
         self._padding = np.clip(sample.size - asked, 0, sample.slack) * is_matched.astype(int)
@@ -117,6 +119,10 @@ class Resizer:
     def depends_on_size(self) -> bool:
         """Whether any block does."""
         return any(term != CONSTANT for fit in self._fits for term, _ in fit.formula.terms)
+
+    def overflows(self, n: int) -> bool:
+        """Whether a block is too large at this size to be replayed as it is."""
+        return any(fit.formula.at(n) >= self._most_bytes for fit in self._fits)
 
     def at(self, n: int, case: int = EXPECTED) -> Outcome:
         """The run at this size, with each block at its LOWEST, EXPECTED or HIGHEST size."""
@@ -162,7 +168,7 @@ class Resizer:
         ranges = np.array([fit.range_at(n) for fit in self._fits]).reshape(-1, 3)
         expected, chosen = ranges[:, EXPECTED], ranges[:, case]
         chosen = np.where(np.abs(chosen - expected) > PRECISION * expected, chosen, expected)
-        chosen = np.minimum(chosen, _MOST_BYTES // max(len(self._share), 1))
+        chosen = np.minimum(chosen, self._most_bytes)
         return chosen[self._size_fit] * self._share, chosen[self._total_fit] * self._share
 
     def _rounded(self, sizes: Floats) -> Integers:

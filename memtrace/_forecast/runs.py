@@ -153,7 +153,7 @@ def _sample(model: Model, name: str, device: int | None, owner: str) -> Sample:
         alignment = space.alignment
         slack = alignment - 1 + np.clip(size - MIB - alignment, 0, MIB)
     stacks = model.lines.stacks
-    keys = {n: hash(tuple((f.place, f.expression) for f in stacks[n].frames)) for n in {*ids}}
+    keys = {n: hash(tuple((f.place, f.column) for f in stacks[n].frames)) for n in {*ids}}
     return Sample(
         owner,
         alignment,

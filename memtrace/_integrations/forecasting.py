@@ -7,9 +7,8 @@ from collections.abc import Callable, Iterable
 from memtrace._errors import MemtraceError
 from memtrace._forecast.forecast import (
     SpaceForecast,
-    checked_value,
     checked_values,
-    fitting,
+    fitting_together,
     forecast_spaces,
 )
 from memtrace._forecast.runs import Trial, read_trial
@@ -27,25 +26,25 @@ class Forecast:
     def peak(self, n: int, space: str) -> int:
         """The most bytes that the call holds at once."""
         with unrecorded():
-            return self._space(space).peak(checked_value(n))
+            return (found := self._space(space)).peak(found.checked(n))
 
     def needs(self, n: int, space: str) -> int | None:
         """The least pool limit for the call, or None where that is unknown. Host has no pool."""
         with unrecorded():
             if BY_NAME[SPACES[find_space(space)]].memory == "host":
                 return self.peak(n, space)
-            return self._space(space).need(checked_value(n))
+            return (found := self._space(space)).need(found.checked(n))
 
     def error(self, n: int, space: str) -> float:
         """How far the peak and the need may be off, as a share."""
         with unrecorded():
-            return self._space(space).at(checked_value(n)).error
+            return (found := self._space(space)).at(found.checked(n)).error
 
     def largest(self, free_bytes: int, space: str) -> int | None:
         """The largest size whose need fits, or whose peak does if that is unknown. None if none."""
         forecast = self._space(space)
         with unrecorded():
-            fits = fitting(forecast.values, forecast.room, free_bytes)
+            fits, _ = fitting_together([forecast], free_bytes)
         if fits.fits and fits.largest is None:
             raise MemtraceError(f"no size is the largest: {space} does not grow with it")
         return fits.largest

@@ -19,6 +19,7 @@ class Frame:
     function: str = ""
     source: str = ""
     expression: str = field(default="", compare=False)  # the part of the source that was running
+    column: int = field(default=0, compare=False)  # where that begins
 
     @property
     def place(self) -> str:
@@ -44,5 +45,7 @@ def parse_frame(payload: bytes, aliases: dict[str, str]) -> Frame:
     if file == "<dynamic-code>":  # cloudpickle gives this one file to functions from everywhere
         file = f"<{function}>"
     expression = b"" if end is None else source[start:end] if end else source[start:] + b"..."
-    texts = (text.decode("utf-8-sig", "replace").strip() for text in (source, expression))
-    return Frame(aliases.get(file, file), line or 0, function, *texts)
+    source_text, running = (
+        text.decode("utf-8-sig", "replace").strip() for text in (source, expression)
+    )
+    return Frame(aliases.get(file, file), line or 0, function, source_text, running, start or 0)

@@ -89,19 +89,21 @@ def _what_fits(answers: Answers, key: str, space: SpaceAnswer) -> str:
         return ""
     room, name = "a card of " * (key in GPU_NAMES) + format_size(answers.size), answers.name
     if not fits.fits:
-        return f"No {name} fits {room}."
+        return f"No value of {name} fits {room}."
     if fits.largest and fits.smallest:
-        return f"{name} from {fits.smallest} to {fits.largest} fits {room}."
+        return f"Values of {name} from {fits.smallest} to {fits.largest} fit {room}."
     if fits.largest:
         return f"The largest {name} that fits {room} is {fits.largest}."
     if fits.smallest:
         return f"The smallest {name} that fits {room} is {fits.smallest}."
-    return f"Every {name} fits {room}."
+    return f"Every value of {name} fits {room}."
 
 
 def _conditions(answers: Answers, key: str, space: SpaceAnswer) -> list[str | Table]:
     sentences = []
-    if space.fitting and space.surely_fitting and space.surely_fitting != space.fitting:
+    if space.fitting and space.fitting.allows_for_error:
+        sentences.append("That allows for the forecast's error, which is large, so more may fit.")
+    elif space.fitting and space.surely_fitting and space.surely_fitting != space.fitting:
         sentences.append(_with_error(space.surely_fitting, answers.name))
     if answers.beside_pools:
         beside = format_size(answers.beside_pools)
@@ -113,7 +115,7 @@ def _conditions(answers: Answers, key: str, space: SpaceAnswer) -> list[str | Ta
 
 def _with_error(fits: Fitting, name: str) -> str:
     if not fits.fits:
-        return f"With the forecast's error added, no {name} fits."
+        return f"With the forecast's error added, no value of {name} fits."
     ends = [f"at least {fits.smallest}"] * bool(fits.smallest)
     ends += [f"at most {fits.largest}"] * bool(fits.largest)
     return f"To allow for the forecast's error, take {' and '.join(ends)}."

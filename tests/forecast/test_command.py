@@ -52,7 +52,8 @@ def test_ranks_go_by_the_largest(lab):
     lab.write(f"#!/bin/sh\n{launch}", "launch").chmod(0o755)
     flags = "forecast", "--try", "n=2,3,4", "--fit", "18MiB"
     text = lab.memtrace(*flags, "--", "./launch", "{n}").stdout
-    assert text.startswith("n from 7 to 13 fits 18.0 MiB.")
+    assert text.startswith("Values of n from 7 to 13 fit 18.0 MiB.")
+    assert "Host at n=7:" in text
     for ranks, owner, formulas in (
         (6, "rank", ["120 MiB / n"]),
         (60, "rank 0", ["1 MiB × n", "60 MiB / n"]),
@@ -136,6 +137,7 @@ def test_a_function_chooses_its_piece_size(lab):
         pytest.raises(MemoryError, denoise, n + 1)
         for call, message in (
             (lambda: model.peak(9, "TorchCuda"), "did not use TorchCuda, only Cuda"),
+            (lambda: model.needs(10**11, "Cuda"), "too large to forecast"),
             (lambda: model.peak(2.5, "Cuda"), "whole number"),
             (lambda: memtrace.forecast(denoise, [4, 6]), "too few sizes"),
             (lambda: memtrace.forecast(denoise, [4, 6, 900]), "n=900 failed: OutOfMemoryError"),

@@ -79,6 +79,12 @@ EXACT = {
             piece = cp.empty(3 << 20, "u1")
             results.append(cp.empty(n * 3072, "u1"))
     """,
+    "equal expressions on one line": """
+        kept = []
+        for _ in range(n // 16):
+            w = cp.empty(n * n); t = cp.empty(n * n); kept.append(cp.empty(n * n)); del w, t
+        whole = cp.empty((len(kept), n * n))
+    """,
     "a list whose length is rounded up": """
         parts = [cp.empty((n, n), "f8") for _ in range(-(-n // 10))]
     """,
@@ -182,6 +188,18 @@ def test_a_line_without_a_formula_is_named_and_counted_in_the_error(lab):
     assert f"No formula fits some blocks of job.py:{lab.line('# work')} " in text(lab)
 
 
+@pytest.mark.hostcuda
+def test_a_large_error_is_taken_off_what_fits(lab):
+    body = """
+        image, padded = cp.empty((n, n), "f4"), 1 << (2 * n - 1).bit_length()
+        spectrum = cp.empty((padded, padded), "c8")
+    """
+    space, (peak, _) = forecast(lab, body, [300, 500, 700, 1000], 4100, "--fit", "2GiB")
+    assert peak <= space["at"]["peak_bytes"] * (1 + space["at"]["error"])
+    assert 2048 < space["largest_fit"] <= 4096  # the next step takes 2 GiB
+    assert "That allows for the forecast's error, which is large" in text(lab)
+
+
 @pytest.mark.cupy
 def test_the_held_out_run_shows_a_change_of_path(lab):
     body = """
@@ -209,7 +227,7 @@ def test_sizes_that_cannot_tell_the_forms_apart(lab):
     assert (figures(space), space["at"]["uncertain"]) == (true, [])
 
 
-@pytest.mark.cupy
+@pytest.mark.hostcuda
 def test_the_largest_value_fits_and_the_next_does_not(lab):
     body = """
         table = cp.empty(20 << 20, "u1")
@@ -228,7 +246,7 @@ def test_the_largest_value_fits_and_the_next_does_not(lab):
     assert (result.stdout, "OutOfMemoryError" in result.stderr) == ("fits\n", True)
 
     lab.arguments += ("--fit", "10MiB")
-    assert text(lab).startswith("No n fits a card of 10.0 MiB.")
+    assert text(lab).startswith("No value of n fits a card of 10.0 MiB.")
 
 
 @pytest.mark.hostcuda
@@ -259,7 +277,7 @@ def test_devices_as_the_parameter(lab):
     assert (space["smallest_fit"], space["largest_fit"]) == (9, None)
 
 
-@pytest.mark.cupy
+@pytest.mark.hostcuda
 def test_another_allocator_has_a_peak_but_no_need(lab):
     body = """
         cp.cuda.set_allocator(None)
