@@ -212,7 +212,7 @@ def fitting_together(spaces: list[SpaceForecast], available: int) -> tuple[Fitti
     surely = replace(  # the error sets no end where memory sets none
         surely, smallest=fits.smallest and surely.smallest, largest=fits.largest and surely.largest
     )
-    is_vague = surely.fits and most_room(limit) > (1 + _LARGE_ERROR) * room(limit)
+    is_vague = most_room(limit) > (1 + _LARGE_ERROR) * room(limit)
     return replace(surely, allows_for_error=True) if is_vague else fits, surely
 
 

@@ -216,6 +216,8 @@ class Fitter:
     def estimate(self, measured: tuple[Bytes, ...], usual: Term, fastest: Term) -> Fit:
         """For what no formula gives. The terms are the main and the fastest growth of the rest."""
         sizes, slack = np.array(measured, float).T
+        if padded := self._padded(sizes):
+            return padded
         seen = int(np.count_nonzero(sizes))  # a run without the block says nothing about its size
         limit, noise = max(fastest, CONSTANT), _NEAR + slack.max() / sizes.max() / 2
         near = []
@@ -260,6 +262,20 @@ class Fitter:
                 rivals += (fit.formula,)
             larger = larger._larger
         return Fit(best.formula, False, rivals, scatter)
+
+    def _padded(self, sizes: Floats) -> Fit | None:
+        """For axes that are rounded up to a power of 2. The runs do not show where it steps."""
+        values, found = np.array(self._values, float), []
+        for power in range(1, _HIGHEST_POWER + 1) if sizes.all() else ():
+            for axes in range(1, power + 1):
+                padded, step = sizes / values ** (power - axes), 2**axes
+                steps, factors = np.log2(padded / padded[0]) / axes, sizes / values**power
+                low, high = factors.max() / step, factors.min() * step
+                is_stepped = steps.any() and np.allclose(steps, steps.round(), 0, _NEAR)
+                if is_stepped and factors.max() < high:
+                    ends = math.sqrt(low * high), low, high
+                    found += [Formula(((Term(1, power), float(end)),)) for end in ends]
+        return Fit(found[0], False, tuple(found)) if found else None
 
 
 class _Near(NamedTuple):

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ from memtrace._forecast.runs import Sample
 from memtrace._read.events import Integers
 
 _ROUNDS = 6
+_MOST_PER_PASS = 32  # blocks of one stack that are told apart
 _NOTABLE_SHARE = 0.02
 _MOST_SINGLE_ESTIMATES = 256  # more irregular blocks than this are estimated together
 
@@ -31,6 +33,34 @@ class Rule(NamedTuple):
     share: float = 1.0  # of the formulas, where they are those of a group of blocks
     total: Fit | None = None  # if the block stands for more or fewer of its like: their bytes
     in_loop: bool = False  # whether its stack allocates more or less often with the size
+
+
+def told_apart(samples: list[Sample]) -> list[Sample]:
+    """Where a stack makes unlike blocks in each pass of a loop, gives each a key of its own."""
+    keys = [sample.keys.copy() for sample in samples]
+    for stack in _grouped([[*range(len(run))] for run in keys], keys):
+        if not _follows_size([*map(len, stack)]):
+            continue
+        period, *others = {*map(_period, samples[-2:], stack[-2:])}
+        if period > 1 and not others:
+            for run, blocks in zip(keys, stack, strict=True):
+                for number, block in enumerate(blocks):
+                    run[block] = run[block], number % period
+    return [replace(sample, keys=run) for sample, run in zip(samples, keys, strict=True)]
+
+
+def _period(sample: Sample, blocks: list[int]) -> int:
+    """After how many blocks their sizes and lifetimes repeat."""
+    size, freed = sample.size[blocks], np.searchsorted(sample.born[blocks], sample.died[blocks])
+
+    def unlike(period: int) -> float:
+        later = freed[period:] - freed[:-period]  # 0 for results, and a pass for temporaries
+        return float(
+            np.mean(size[period:] != size[:-period]) + np.mean(~np.isin(later, (0, period)))
+        )
+
+    misses = {k: unlike(k) for k in range(1, min(len(blocks) // 2, _MOST_PER_PASS) + 1)}
+    return next((k for k, miss in misses.items() if miss <= 2 * min(misses.values())), 1)
 
 
 def rules_for(values: list[int], samples: list[Sample]) -> list[Rule]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from memtrace._forecast.formulas import CONSTANT, Fit, Floats, Formula
 from memtrace._forecast.loops import Loops
-from memtrace._forecast.matching import live_at_peak, rules_for
+from memtrace._forecast.matching import live_at_peak, rules_for, told_apart
 from memtrace._forecast.runs import Sample
 from memtrace._format.layout import Kind
 from memtrace._model.needs import STEPS
@@ -100,6 +100,7 @@ class Resizer:
     """Knows how each block of one space changes with the size, in one process."""
 
     def __init__(self, values: list[int], samples: list[Sample]) -> None:
+        samples = told_apart(samples)
         self.sample = sample = samples[-1]
         self.rules = rules = rules_for(values, samples)
         fits = {id(fit): fit for rule in rules for fit in (rule.size, rule.total) if fit}

@@ -88,21 +88,27 @@ def _what_fits(answers: Answers, key: str, space: SpaceAnswer) -> str:
     if not (fits := space.fitting) or answers.size is None:
         return ""
     room, name = "a card of " * (key in GPU_NAMES) + format_size(answers.size), answers.name
+    if not fits.fits and fits.allows_for_error:
+        return f"The forecast is too uncertain to say which value of {name} fits {room}."
     if not fits.fits:
         return f"No value of {name} fits {room}."
     if fits.largest and fits.smallest:
         return f"Values of {name} from {fits.smallest} to {fits.largest} fit {room}."
+    noun = name if len(name) == 1 else f"value of {name}"  # a word may be a plural
     if fits.largest:
-        return f"The largest {name} that fits {room} is {fits.largest}."
+        return f"The largest {noun} that fits {room} is {fits.largest}."
     if fits.smallest:
-        return f"The smallest {name} that fits {room} is {fits.smallest}."
+        return f"The smallest {noun} that fits {room} is {fits.smallest}."
     return f"Every value of {name} fits {room}."
 
 
 def _conditions(answers: Answers, key: str, space: SpaceAnswer) -> list[str | Table]:
     sentences = []
     if space.fitting and space.fitting.allows_for_error:
-        sentences.append("That allows for the forecast's error, which is large, so more may fit.")
+        if space.fitting.fits:
+            sentences.append(
+                "That allows for the forecast's error, which is large, so more may fit."
+            )
     elif space.fitting and space.surely_fitting and space.surely_fitting != space.fitting:
         sentences.append(_with_error(space.surely_fitting, answers.name))
     if answers.beside_pools:

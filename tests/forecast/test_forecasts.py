@@ -73,6 +73,14 @@ EXACT = {
             del scratch
         whole = cp.empty((n, n, 128), "u1")
     """,
+    "results and temporaries from one stack": """
+        parts = []
+        for _ in range(n // 4):
+            first, second, result = [cp.empty((n, n), "u1") for _ in range(3)]
+            parts.append(result)
+            del first, second
+        whole = cp.empty((len(parts), n, n), "u1")
+    """,
     "results that each pin a temporary's segment": """
         results = []
         for _ in range(n // 4):
@@ -168,6 +176,29 @@ def test_batches_whose_results_are_collected(lab):
 
 
 @pytest.mark.cupy
+def test_a_remainder_puts_no_doubt_on_the_full_pieces(lab):
+    body = """
+        results = []
+        for start in range(0, n, 100):
+            work = cp.empty((min(100, n - start), n, 64), "u1")
+            results.append(cp.empty(512, "u1"))
+            del work
+    """
+    space, (peak, _) = forecast(lab, body, [250, 340, 520, 710], 7030)
+    assert space["at"]["peak_bytes"] == pytest.approx(peak, rel=0.001)
+    assert space["at"]["uncertain"] == []
+
+
+@pytest.mark.hostcuda
+def test_a_grid_that_is_padded_to_a_power_of_2(lab):
+    body = """
+        padded = cp.empty((1 << (n - 1).bit_length(),) * 3, "u1")
+    """
+    space, (peak, _) = forecast(lab, body, [40, 60, 80, 120], 260)
+    assert 1 < peak / space["at"]["peak_bytes"] <= 1 + space["at"]["error"] < 8
+
+
+@pytest.mark.cupy
 def test_an_exponent(lab):
     space, true = forecast(lab, '\nstate = cp.empty(2**n, "c16")\n', [10, 12, 14, 16], 24)
     assert (figures(space), [*formulas(space).values()]) == (true, ["16 B × 2^n"])
@@ -200,7 +231,7 @@ def test_a_large_error_is_taken_off_what_fits(lab):
     assert "That allows for the forecast's error, which is large" in text(lab)
 
 
-@pytest.mark.cupy
+@pytest.mark.hostcuda
 def test_the_held_out_run_shows_a_change_of_path(lab):
     body = """
         rows = cp.empty(n << 20, "u1")
@@ -210,6 +241,8 @@ def test_the_held_out_run_shows_a_change_of_path(lab):
     assert space["held_out"] == {"value": 32, "peak_error": -0.5, "needs_error": -0.5}
     assert abs(space["at"]["peak_bytes"] / true[0] - 1) <= space["at"]["error"]
     assert space["at"]["add_value"] == 64
+    lab.arguments += ("--fit", "2500KiB")  # n=1 is expected to take 2 MiB
+    assert text(lab).startswith("The forecast is too uncertain to say which value of n fits")
 
 
 @pytest.mark.cupy
