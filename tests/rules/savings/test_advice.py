@@ -59,7 +59,7 @@ def test_the_stages_of_a_pipeline(lab):
         assert "-16.0 MiB 96.0 MiB 96.0 MiB scratch (job.py:4) is never used" in text
         assert "80.0 MiB counts is last used at job.py:7: del counts after that line" in text
         assert (
-            "with next 64.0 MiB 48.0 MiB output (job.py:3) is not needed before job.py:10" in text
+            "with next 64.0 MiB 64.0 MiB output (job.py:3) is not needed before job.py:10" in text
         )
     check_advice(lab, process)
 

@@ -31,7 +31,7 @@ typedef enum {
 static const struct {
     uint64_t milliseconds, per_cent;
 } budgets[PURPOSES] = {
-    [SMALL] = {60, 0},       [ROUTINE] = {150, 0},  [LOWER_PEAK] = {150, 1}, [NEW_PEAK] = {450, 3},
+    [SMALL] = {60, 0},       [ROUTINE] = {150, 0},  [LOWER_PEAK] = {250, 1}, [NEW_PEAK] = {800, 3},
     [MISSED_PEAK] = {50, 2}, [FAILURE] = {1000, 5}, [PARTIAL] = {150, 3},
 };
 
@@ -269,8 +269,9 @@ static void run_due_scan(ScanSchedule *schedule)
         return;
     ScanResult result = run_scan(schedule, SCAN_PEAK, due, NULL);
     schedule->follow_up.previous_scan = result;
-    if (peak >= SMALL_PEAK_BYTES && 10 * result.temporary_bytes[due.space] > peak &&
-        is_at_scanned_peak(schedule, due.space)) {
+    /* A partial scan leaves out the blocks that have no name yet, and so cannot count them. */
+    bool has_unnamed = due.purpose == PARTIAL || 10 * result.temporary_bytes[due.space] > peak;
+    if (peak >= SMALL_PEAK_BYTES && has_unnamed && is_at_scanned_peak(schedule, due.space)) {
         schedule->follow_up.polls_left = MAX_POLLS;
         schedule->follow_up.trigger = (ScanTrigger){due.purpose, due.space, {0}};
         note_position(&schedule->follow_up.position, PyThreadState_Get());
