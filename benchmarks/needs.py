@@ -19,7 +19,7 @@ sizes, live = [int(2 ** draw.uniform(9, 24)) for _ in range(1000)], [None] * 50
 with memtrace.trace(dir=sys.argv[1], quiet=True):
     for step in range(events // 2):
         at = step if is_loop else draw.getrandbits(20)
-        live[at % 50] = malloc(sizes[at % 1000] if is_loop else draw.choice(sizes))
+        live[at % 50] = malloc(sizes[at % 50] if is_loop else draw.choice(sizes))
 """
 WITHOUT = """
 from memtrace._format.spaces import TABLE

@@ -14,7 +14,6 @@ ROUNDS = 8
 WAYS = {
     "untraced": {"MEMTRACE": "0"},
     "memtrace": {"MEMTRACE": "1"},
-    "memtrace, explain": {"MEMTRACE": "1", "MEMTRACE_EXPLAIN": "1"},
 }
 
 
@@ -34,6 +33,6 @@ def run(folder, has_gpu):
     for flags in ([], ["--size=512", "--steps=50"]) if has_gpu else (["--cpu", "--size=512"],):
         seconds(folder, flags, WAYS["untraced"])  # compiles the kernels
         rounds = [[seconds(folder, flags, way) for way in WAYS.values()] for _ in range(ROUNDS)]
-        ratios = [figure([times[way] / times[0] for times in rounds]) for way in (1, 2)]
-        rows.append([" ".join(["solver.py", *flags]), figure([t[0] for t in rounds]), *ratios])
-    print_table("Solver: seconds untraced, and ratios; median ± spread", ["Run", *WAYS], rows)
+        ratio = figure([traced / untraced for untraced, traced in rounds])
+        rows.append([" ".join(["solver.py", *flags]), figure([t[0] for t in rounds]), ratio])
+    print_table("Solver: seconds untraced, and the ratio; median ± spread", ["Run", *WAYS], rows)

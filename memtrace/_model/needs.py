@@ -20,7 +20,7 @@ from memtrace._read.reader import Recording
 
 # What one search may take. A step is about one request, and takes about 0.1 microseconds.
 STEPS = 24_000_000
-QUICK_STEPS = 3_000_000  # at a job's exit, and for a long trace, whose reading is slow enough
+QUICK_STEPS = 2_000_000  # at a job's exit, and for a long trace, whose reading is slow enough
 _LONG_TRACE = 4_000_000  # events
 _CHECK_STEPS = 4_000_000
 _TOLERANCE = 200  # the model's reserves may be off by this part of their peak
@@ -60,7 +60,10 @@ class DeviceNeed:
             return "the trace is coarse"
         if len(self._log.pools) > 1:
             return "several pools share the space"
-        pool, fits = Replayer(self.rules, _CHECK_STEPS).replay(self._log.runs(), checks=True)
+        runs = self._log.runs()
+        if not self._log.is_whole:
+            return _TOO_LONG
+        pool, fits = Replayer(self.rules, _CHECK_STEPS).replay(runs, checks=True)
         if not pool.most_reserved:
             return "its blocks do not come from the library's own pool"
         if not fits:
@@ -118,7 +121,7 @@ class DeviceNeed:
             return Need(None, found.bytes, f"the run was ended by {recording.process.raised}")
         if not recording.complete and not recording.terminated:
             return Need(None, found.bytes, "the trace does not reach the end of the run")
-        if not (found.is_exact and self._log.is_whole):
+        if not found.is_exact:
             return Need(None, found.bytes, _TOO_LONG)
         return Need(found.bytes, found.bytes)
 
@@ -129,6 +132,7 @@ class NeedCollector:
     def __init__(self, accounts: Accounts, recording: Recording) -> None:
         self._accounts, self._recording = accounts, recording
         self._events = 0
+        self._too_long: set[int] = set()  # spaces whose logs have ended
         self._logs: defaultdict[tuple[int, int], PoolLog] = defaultdict(PoolLog)
 
     def add(self, events: Events) -> None:
@@ -136,14 +140,20 @@ class NeedCollector:
         self._events += len(events)
         if self._recording.coarse_from is None:
             for space in distinct(events.space):
-                for device, own in _by_device(space, events) if self._rules(space) else ():
+                if not self._rules(space) or space in self._too_long:
+                    continue
+                for device, own in _by_device(space, events):
                     self._logs[space, device].add(own)
+                    if not self._logs[space, device].is_whole:
+                        self._too_long.add(space)
 
     def result(self, space: int, is_quick: bool) -> dict[int, DeviceNeed]:
         """For each device that the space has used."""
         rules = self._rules(space)
         steps = QUICK_STEPS if is_quick or self._events > _LONG_TRACE else STEPS
         steps //= max(len(self._logs), 1)
+        for (of, _), log in self._logs.items():
+            log.is_whole &= of not in self._too_long
         return {
             device: DeviceNeed(rules, steps, self._logs[space, device], self._recording)
             for device in (self._accounts.devices(LIVE, space) if rules else ())

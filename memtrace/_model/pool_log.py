@@ -94,7 +94,7 @@ class PoolLog:
         self._waiting_count = sum(map(len, self._waiting))
         self._runs += [Run(joined([run.requests]), run.repeats) for run in runs]
         self._stored += sum(len(run.requests) for run in runs)
-        self.is_whole = self._stored <= _MAX_STORED
+        self.is_whole &= self._stored <= _MAX_STORED
 
 
 def joined(parts: list[Requests]) -> Requests:
