@@ -18,8 +18,12 @@ events, is_loop = int(sys.argv[2]), sys.argv[3] == "loop"
 sizes, live = [int(2 ** draw.uniform(9, 24)) for _ in range(1000)], [None] * 50
 with memtrace.trace(dir=sys.argv[1], quiet=True):
     for step in range(events // 2):
-        at = step if is_loop else draw.getrandbits(20)
-        live[at % 50] = malloc(sizes[at % 50] if is_loop else draw.choice(sizes))
+        if not is_loop:
+            live[draw.randrange(50)] = malloc(draw.choice(sizes))
+            continue
+        if step % 50 == 0:
+            live = []
+        live.append(malloc(sizes[step % 50]))
 """
 WITHOUT = """
 from memtrace._format.spaces import TABLE
