@@ -188,7 +188,10 @@ def test_idle_stretches_are_marked_where_all_uses_are_known(lab, open_report):
 
 def test_a_run_explained_on_a_gpu(open_report):
     page = open_report(TESTS / "data/stages.memtrace")
-    assert page.texts("h3")[1] == "Cuda peak 1792.0 MiB, needs 1792.0 MiB. These changes bring the peak to 768.0 MiB"
+    assert (
+        page.texts("h3")[1]
+        == "Cuda peak 1792.0 MiB, needs 1792.0 MiB. These changes bring the peak to 768.0 MiB"
+    )
     output, scratch, *others = page.texts(".label")
     assert output.startswith("output (67108864,) float32 256.0 MiB stages.py:7")
     assert scratch.startswith("scratch") and page.titles(".block")[1].endswith("not used")
