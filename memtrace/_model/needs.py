@@ -176,14 +176,3 @@ def largest_need(needs: list[Need], peak: int) -> Need:
     least = max([peak, *(need.at_least or 0 for need in needs)])
     why_not = next((need.why_not for need in needs if need.why_not), "")
     return Need(None if why_not else least, least, why_not)
-
-
-def need_of(space: int, events: Events) -> Need:
-    """That of any events of the space, without a check against the reserves among them."""
-    needs = []
-    for _, own in _by_device(space, events):
-        log = PoolLog()
-        log.add(own)
-        found = Replayer(TABLE[space].pool_model, STEPS).least_limit(log.runs())
-        needs.append(Need(None, found.bytes, "" if found.is_exact else _TOO_LONG))
-    return largest_need(needs, 0)
